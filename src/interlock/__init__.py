@@ -1,0 +1,1 @@
+"""Interlock governs what AI agents do."""

@@ -1,0 +1,20 @@
+"""What an agent proposes."""
+
+from typing import Any
+
+from msgspec import Struct
+
+
+class Action(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """One proposal: a bash `script`, an `argv` to execute, or a `tool` with its `args`."""
+
+    agent: str
+    workspace: str
+    cwd: str
+    script: str | None = None
+    argv: tuple[str, ...] = ()
+    tool: str | None = None
+    args: dict[str, Any] | None = None
+    nonce: str = ""
+    expires: int = 0
+    """Milliseconds since the epoch, after which the action can no longer be approved or run."""

@@ -1,0 +1,30 @@
+"""The verdict on an action, with its reasons."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from interlock.model.effect import Effect
+
+Verdict = Literal["allow", "ask", "deny"]
+
+
+class Match(Struct, frozen=True):
+    """A rule, with the effects for which it had the last word."""
+
+    rule: str
+    verdict: Verdict
+    reason: str
+    effects: tuple[Effect, ...]
+
+
+class Decision(Struct, frozen=True):
+    verdict: Verdict
+    matches: tuple[Match, ...]
+    """The rules that gave `verdict`, sorted by id."""
+    policy: str
+    """The hash of the policy in force."""
+
+    @property
+    def rules(self) -> list[str]:
+        return [match.rule for match in self.matches]

@@ -1,0 +1,53 @@
+"""What an action does, in the words that rules match."""
+
+from typing import Final
+
+from msgspec import Struct
+
+KINDS: Final = {
+    "process.exec": "A program or shell builtin runs.",
+    "tool.call": "A tool is called.",
+    "net.connect": "A connection is made to a host.",
+    "file.read": "A file is read.",
+    "file.create": "A file, link or folder appears.",
+    "file.modify": "The content or mode of an existing file changes.",
+    "file.delete": "A file, link or folder goes.",
+    "git.update": "A repository's refs, index or other state change.",
+    "git.remove_history": "A repository, stash, unmerged branch, reflog or needed object is removed.",
+    "git.set_program": "A git hook, or a git setting that runs a program, changes.",
+    "unknown": "Something runs that Interlock cannot work out from the text.",
+}
+
+TRAITS: Final = {
+    "observed": "Seen on the stage after the run. Every other effect is predicted from the text.",
+    "confined": "The sandbox keeps this predicted effect from reaching anything real.",
+    "wrapper": "The program only starts another one, which has effects of its own.",
+    "outside": "The path is outside the workspace.",
+    "vital": "The path is `/`, the home folder, or a folder above the home folder or the workspace.",
+    "folder": "The path is a folder.",
+    "named": "The command gives a literal path to this one file.",
+    "rebuildable": "Build output, installed dependencies or a cache.",
+    "lost": "Uncommitted content is deleted, emptied or reset, and survives nowhere.",
+    "moved": "The content lives on in another file, or in a stash or commit that this action made.",
+    "checkout": "Git removed the file on its way to another commit.",
+    "scratch": "In a folder, removed by name, that holds only what the same agent has just made.",
+}
+
+UNKNOWN_TEXT: Final = "\ufffc"
+"""Stands in a word of `Effect.argv` for text that is only known at run time."""
+
+
+class Effect(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """One thing that an action does."""
+
+    kind: str
+    path: str | None = None
+    """Absolute and normalised."""
+    traits: frozenset[str] = frozenset()
+    argv: tuple[str, ...] = ()
+    """The simple command that causes a predicted effect."""
+    host: str | None = None
+    tool: str | None = None
+    target: str | None = None
+    """What is acted on, where that is no path or host: a branch, a setting, a table."""
+    reversible: bool = True

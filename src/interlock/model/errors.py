@@ -1,0 +1,37 @@
+"""Errors that a user can act on."""
+
+
+class InterlockError(Exception):
+    """A failure with its cause (the message) and the next step (the hint)."""
+
+    def __init__(self, message: str, *, hint: str = "") -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+class PolicyError(InterlockError):
+    """A policy file cannot be used."""
+
+
+class LedgerError(InterlockError):
+    """The ledger cannot be read or written."""
+
+
+class VerificationError(LedgerError):
+    """The ledger, or an export of it, does not verify."""
+
+
+class SandboxError(InterlockError):
+    """The sandbox cannot start, so the command has not run."""
+
+
+class StageError(InterlockError):
+    """A stage cannot be read, landed or undone. The workspace is unchanged."""
+
+
+class RecoveryError(InterlockError):
+    """An interrupted landing left a state that only a person can settle."""
+
+
+class LimitError(InterlockError):
+    """An input is past a stated limit of size or nesting."""
