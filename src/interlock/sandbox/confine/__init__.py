@@ -1,0 +1,8 @@
+"""Runs one command confined: its writes go to layers, and the rest of the machine is out of reach."""
+
+from interlock.sandbox.confine.doctor import diagnose
+from interlock.sandbox.confine.launch import run
+from interlock.sandbox.confine.paths import find_program
+from interlock.sandbox.confine.spec import Check, Exit, Layer, Spec
+
+__all__ = ["Check", "Exit", "Layer", "Spec", "diagnose", "find_program", "run"]

@@ -1,0 +1,62 @@
+"""The variables that a command gets."""
+
+import os
+from fnmatch import fnmatchcase
+
+from interlock.formats.secrets import is_secret_variable
+from interlock.sandbox.confine.plan import Access, Plan
+from interlock.sandbox.confine.spec import Spec
+
+# Their sockets are out of reach, and programs cope better with no address than with a dead one.
+_SOCKETS = frozenset(
+    {"SSH_AUTH_SOCK", "SSH_AGENT_PID", "GPG_AGENT_INFO", "GNOME_KEYRING_CONTROL", "NOTIFY_SOCKET"}
+    | {"DBUS_SESSION_BUS_ADDRESS", "DBUS_SYSTEM_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY", "SESSION_MANAGER"}
+    | {"TMUX", "STY", "SWAYSOCK", "I3SOCK", "NVIM", "VSCODE_IPC_HOOK_CLI", "VSCODE_GIT_IPC_HANDLE"}
+)
+# Housekeeping in the background would be cut short, and would make parallel commands conflict.
+_GIT_SETTINGS = {"gc.auto": "0", "maintenance.auto": "false"}
+
+
+def withheld(spec: Spec) -> set[str]:
+    return {
+        name
+        for name, value in spec.environment.items()
+        if (name in _SOCKETS or is_secret_variable(name, value))
+        and not any(fnmatchcase(name, pattern) for pattern in spec.settings.pass_env)
+    }
+
+
+def inside(spec: Spec, plan: Plan) -> dict[str, str]:
+    secret = withheld(spec)
+    variables = {name: value for name, value in spec.environment.items() if name and name not in secret}
+    variables |= {"INTERLOCK_SANDBOX": "1", "GIT_OPTIONAL_LOCKS": "0"} | _git_settings(variables)
+    if not _is_writable(variables.get("TMPDIR") or "/tmp", plan):
+        variables["TMPDIR"] = "/tmp" if _is_writable("/tmp", plan) else "/var/tmp"
+    return variables
+
+
+def _git_settings(variables: dict[str, str]) -> dict[str, str]:
+    count = variables.pop("GIT_CONFIG_COUNT", "").strip()
+    settings = []
+    for index in range(min(int(count), len(variables)) if count.isdecimal() else 0):
+        key, value = (variables.pop(f"GIT_CONFIG_{part}_{index}", None) for part in ("KEY", "VALUE"))
+        # Git refuses to run when half of an entry is missing, so one with a withheld value goes whole.
+        if key is not None and value is not None:
+            settings.append((key, value))
+    settings += _GIT_SETTINGS.items()
+    numbered = {"GIT_CONFIG_COUNT": str(len(settings))}
+    for index, (key, value) in enumerate(settings):
+        numbered |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+    return numbered
+
+
+def _is_writable(folder: str, plan: Plan) -> bool:
+    folder = os.path.realpath(folder)
+    place, access = plan.place_of(folder)
+    if isinstance(access, Access):
+        return access is Access.SCRATCH and place == folder
+    if access is plan.tmp and folder != place:
+        # An overlay cannot copy up another user's folder, such as the /tmp/user above /tmp/user/1000.
+        top = os.path.join(place, os.path.relpath(folder, place).partition("/")[0])
+        return os.path.isdir(folder) and os.stat(top).st_uid == os.geteuid()
+    return True

@@ -1,0 +1,37 @@
+"""Comparing paths, and finding programs that no command can have planted."""
+
+import os
+
+_MAX_LINKS = 40
+
+
+def within(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or lies beneath it. Both are absolute and normalised."""
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def find_program(name: str, path: str, workspace: str) -> str | None:
+    """Look `name` up in the search path `path`, skipping whatever the workspace has a say in."""
+    workspace = os.path.realpath(workspace)
+    for folder in path.split(os.pathsep):
+        program = os.path.join(folder, name)
+        usable = os.path.isabs(folder) and os.path.isfile(program) and os.access(program, os.X_OK)
+        # Nothing is writable when the workspace is the root, so nothing was planted there.
+        if usable and (workspace == "/" or not _passes_through(program, workspace)):
+            return program
+    return None
+
+
+def _passes_through(path: str, folder: str) -> bool:
+    """Whether any step of resolving `path` is in `folder`: one link there redirects all the rest."""
+    here, steps, links = "/", path.split("/"), 0
+    while steps:
+        step = os.path.normpath(os.path.join(here, steps.pop(0)))
+        if within(step, folder) or links > _MAX_LINKS:
+            return True
+        if os.path.islink(step):
+            steps = os.path.join(here, os.readlink(step)).split("/") + steps
+            here, links = "/", links + 1
+        else:
+            here = step
+    return False

@@ -1,0 +1,148 @@
+"""Which paths look different inside the sandbox. Every other path is the host's, read-only."""
+
+import enum
+import glob
+import os
+import pwd
+import site
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+import interlock
+from interlock.sandbox.confine import hidden
+from interlock.sandbox.confine.paths import within
+from interlock.sandbox.confine.spec import Layer, Spec
+
+SYSTEM_FOLDERS = frozenset(
+    {"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/boot", "/sys"}
+    | {"/snap", "/nix/store", "/gnu/store"}
+)
+"""Programs and their settings. No service listens there, so they are shown as they are, at full speed."""
+_NOT_ONLY_PROGRAMS = ("/usr/local", "/usr/src")
+_SCRATCH = ("/var/tmp", "/dev/shm", "/run")
+_NEEDED_FROM_RUN = ("/run/current-system", "/run/booted-system", "/run/opengl-driver", "/run/media")
+
+
+class Access(enum.Enum):
+    READ_ONLY = enum.auto()
+    INSTALLATION = enum.auto()
+    """Read-only, because it is Interlock's own."""
+    SCRATCH = enum.auto()
+    """Empty, writable and gone afterwards."""
+    HIDDEN = enum.auto()
+
+
+class Plan:
+    def __init__(self, spec: Spec) -> None:
+        self.workspace = os.path.realpath(spec.workspace)
+        self.state = os.path.realpath(spec.state)
+        self.tmp = spec.tmp
+        self.homes = _homes(spec.environment.get("HOME", ""))
+        self.places: dict[str, Access | Layer] = {}
+        """By real path. What holds for a path is what the nearest place at or above it says."""
+        self.links: dict[str, str] = {}
+        """Symlinks to make in the emptied /run."""
+        self._add_private_folders(spec)
+        self._add_workspace(spec)
+        self._add_installation()
+        self._add_hidden(spec)
+
+    def place_of(self, path: str) -> tuple[str, Access | Layer]:
+        while path not in self.places and path != "/":
+            path = os.path.dirname(path)
+        return path, self.places.get(path, Access.READ_ONLY)
+
+    def is_staged(self, path: str) -> bool:
+        access = self.place_of(path)[1]
+        return isinstance(access, Layer) and access is not self.tmp
+
+    def _add_private_folders(self, spec: Spec) -> None:
+        runtime = spec.environment.get("XDG_RUNTIME_DIR", "")
+        for path in (*_SCRATCH, runtime) if within(runtime, "/run") else _SCRATCH:
+            if os.path.isdir(path):
+                self.places[os.path.realpath(path)] = Access.SCRATCH
+        self.places[os.path.realpath(spec.tmp.root)] = spec.tmp
+        for path in _NOT_ONLY_PROGRAMS:
+            if os.path.isdir(path):
+                self.places[os.path.realpath(path)] = Access.READ_ONLY
+        search_path = spec.environment.get("PATH", "").split(":")
+        for path in (*_NEEDED_FROM_RUN, os.path.realpath("/etc/resolv.conf"), *search_path):
+            path = os.path.normpath(path)
+            if path.startswith("/run/") and os.path.exists(path):
+                real = os.path.realpath(path)
+                self._keep_read_only(real)
+                if real != path:
+                    self.links[path] = real
+
+    def _add_workspace(self, spec: Spec) -> None:
+        # Under /tmp, a write to the home folder or beside the workspace would seem to work and then be lost.
+        for path in (*self.homes, os.path.dirname(self.workspace)):
+            self._keep_read_only(path)
+        if not spec.layers and self.workspace != "/":
+            self.places[self.workspace] = Access.READ_ONLY
+        for layer in spec.layers:
+            self.places[os.path.realpath(layer.root)] = layer
+
+    def _keep_read_only(self, path: str) -> None:
+        place, access = self.place_of(path)
+        uncovered = place == "/" and any(within(path, folder) for folder in SYSTEM_FOLDERS)
+        if place != path and (access is not Access.READ_ONLY or uncovered):
+            self.places[path] = Access.READ_ONLY
+
+    def _add_installation(self) -> None:
+        for path in sorted(self._installation()):
+            if self.place_of(path)[1] not in (Access.READ_ONLY, Access.INSTALLATION):
+                self.places[path] = Access.INSTALLATION
+
+    def _installation(self) -> set[str]:
+        paths = [os.path.dirname(interlock.__file__), *site.getsitepackages()]
+        if site.ENABLE_USER_SITE:
+            paths.append(site.getusersitepackages())
+        for prefix in {sys.prefix, sys.base_prefix}:
+            # After `python -m venv .` the prefix is the project itself.
+            if within(self.workspace, os.path.realpath(prefix)):
+                paths += [os.path.join(prefix, name) for name in ("bin", "lib", "pyvenv.cfg")]
+            else:
+                paths.append(prefix)
+        return {os.path.realpath(path) for path in paths if os.path.exists(path)}
+
+    def _add_hidden(self, spec: Spec) -> None:
+        revealed = set(self._expand(spec.settings.reveal))
+        for usual in hidden.usual_paths(self.homes, spec.environment):
+            for path in hidden.targets(usual):
+                # A stray variable or link, such as GNUPGHOME=$HOME, must not blank out a whole home.
+                too_wide = any(within(home, path) for home in self.homes) or path == "/tmp"
+                if not too_wide and not _within_any((path, os.path.realpath(usual)), revealed):
+                    self.places[path] = Access.HIDDEN
+        for path in revealed:
+            if self.place_of(path)[1] is Access.HIDDEN:
+                self.places[path] = Access.READ_ONLY
+        asked = [path for each in self._expand(spec.settings.hide) for path in hidden.targets(each)]
+        for path in (*asked, self.state):
+            self.places = {
+                place: access
+                for place, access in self.places.items()
+                if not within(place, path) or place == self.workspace or isinstance(access, Layer)
+            }
+            self.places[path] = Access.HIDDEN
+
+    def _expand(self, patterns: Iterable[str]) -> Iterator[str]:
+        for pattern in patterns:
+            in_home = pattern.partition("/")[0] == "~"
+            for base in self.homes if in_home else (self.workspace,):
+                rest = "." + pattern[1:] if in_home else os.path.expanduser(pattern)
+                for match in {rest, *glob.glob(rest, root_dir=base, include_hidden=True)}:
+                    if os.path.exists(path := os.path.join(base, match)):
+                        yield os.path.realpath(path)
+
+
+def _within_any(paths: Iterable[str], folders: set[str]) -> bool:
+    return any(within(path, folder) for path in paths for folder in folders)
+
+
+def _homes(from_environment: str) -> set[str]:
+    homes = {from_environment}
+    with suppress(KeyError):
+        homes.add(pwd.getpwuid(os.geteuid()).pw_dir)
+    return {os.path.realpath(home) for home in homes if os.path.isabs(home) and os.path.isdir(home)}
