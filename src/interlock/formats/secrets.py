@@ -1,0 +1,236 @@
+"""Replaces secrets of known shapes in text.
+
+Time is linear: each pattern starts at a literal or at the start of a run of its own characters, and a scan
+never returns to text that it has consumed. Patterns are compiled on first use, since most text needs none.
+"""
+
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from itertools import accumulate
+
+from interlock.formats.secret_names import NAME_HINTS, is_secret_name
+
+REDACTED = "[redacted]"
+
+_Span = tuple[int, int]
+_compiled: Callable[[str], re.Pattern[str]] = cache(re.compile)
+
+# Each vendor's literal prefixes, and the pattern of what follows them.
+_VENDORS: tuple[tuple[tuple[str, ...], str], ...] = (
+    (("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"), r"\w{20,}"),
+    (("glpat-", "glrt-", "gldt-", "glptt-", "dckr_pat_", "GOCSPX-", "ya29."), r"[\w.-]{20,}"),
+    (("xoxa-", "xoxb-", "xoxe-", "xoxp-", "xoxr-", "xoxs-", "xapp-"), r"\d[\w-]{9,}"),
+    (("AKIA", "ASIA"), r"[A-Z0-9]{16}\b"),
+    (("AIza",), r"[\w-]{35,}"),
+    (("sk-ant-", "sk-proj-", "sk-svcacct-", "sk-admin-", "sk-or-"), r"[\w-]{20,}"),
+    (("sk-", "xai-", "gsk_", "hf_", "npm_", "r8_", "pplx-", "dop_v1_", "shpat_"), r"[A-Za-z0-9]{30,}"),
+    (("sk_live_", "sk_test_", "rk_live_", "rk_test_", "whsec_"), r"[A-Za-z0-9]{16,}"),
+    (("pypi-AgE", "hvs.", "AGE-SECRET-KEY-1"), r"[\w-]{24,}"),
+    (("SG.",), r"[\w-]{22}\.[\w-]{43}"),
+    (("eyJ",), r"[\w-]{8,}\.[\w-]{2,}\.[\w.-]*"),
+)
+# Programs that take a secret in an option whose name does not say so.
+_PROGRAMS = {
+    "curl": r"\s(?:-[a-zA-Z]*[uU]\s?|--(?:proxy-)?user[ =])[\"']?[^\s:]*:",
+    "mysql": r"\s-p",
+    "mariadb": r"\s-p",
+    "sshpass": r"(?<=sshpass)\s+-p\s?",
+    "login": r"\s-p\s",
+    "redis-cli": r"\s(?:-a|--pass)\s",
+    "openssl": r"\spass:",
+}
+_REST_OF_COMMAND = r"(?:[^\n\\;&|\"']+|\\[\s\S]|\"[^\"]*\"?|'[^']*'?)*"
+_HEADER = (
+    r"(?i)(?:authorization\\?[\"']?\]?[ \t]*[:=][ \t]*(?:\\?[\"'])?(?:(?:basic|bearer|token|apikey|bot) +)?"
+    r"(?!(?:basic|bearer|token|apikey|bot)\b)(?=[\w.~+/=-]{4})"
+    r"|\bbearer (?=[\w.~+/=-]{20}))([\w.~+/=:-]+)"
+)
+_COOKIE = r"(?i)\bcookie: *([\w.-]+=[^\s\"';$`]+(?:; ?[\w.-]+=[^\s\"';$`]*)*)"
+_URL = r"://[^\s/:\"']*:(?![$<{\[])([^\s/\"']+)@|://([0-9a-f]{32,})@"
+_WEBHOOK = r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]{20,})"
+_SIGNED_URL = r"(?i)[?&](?:sig|x-amz-signature|x-goog-signature|key)=([\w%+/=-]{20,})"
+_PEM = r"(?s)PRIVATE KEY(?: BLOCK)?-----(.*?)(?:-----|\Z)"
+_PEM_BODY = (
+    r"(?<!\\)[A-Za-z0-9+/=]{40,}(?:(?:\s|\\[rn])+[A-Za-z0-9+/=]{40,})*"
+    r"|(?<![A-Za-z0-9+/=])[A-Za-z0-9+/=]{4,39}(?=(?:[\s\"'+,]|\\[rn])*\Z)"
+)
+_ASSIGNMENT = r"(?<![\w.-])([\w.-]+)(?:\\?[\"']\]?)?([ \t]*(?::=|=>|=(?![=~])|:(?![:/]))[ \t]*)"
+_OPTION = r"(?:(?<![\w-])--(?=\w)|\bset[ \t]+(?://\S{1,200}:)?)([\w.-]+)[ \t]+(?!-)"
+# Values end before a substitution, so that scrubbing does not hide a command from whoever reads the text.
+_VALUE = (
+    r"\\\"((?:[^\\\n`$]|\$(?!\())*)"
+    r"|\"((?:[^\"\\\n`$]|\\.|\$(?!\())*)"
+    r"|'([^'\n]*)"
+    r"|((?:[^\s\"'`;&|<>\\$]|\\[^\n\"]|\$(?!\())*)"
+)
+_NO_VALUE = (
+    r"\\?[\"'](?:[\s,;)]|\$\{?[A-Za-z_]\w*\}?\\?[\"']|\$?\{\{|\{\w*\}\\?[\"']|\[redacted\]|<[\w -]{1,40}>)"
+    r"|\"\$[{(]|[$<\[{(]|(?:\\?[\"'])?(?i:true|false|null|none|nil|undefined|yes|no|on|off|[01]|%s|\*+)"
+    r"(?![^\s\"'\\,;)}])"
+)
+_CODE = (
+    r"[A-Za-z_][\w.]*[(\[]|[A-Za-z_]+(?:\.[A-Za-z_]+)+(?![^\s,;)])|[A-Za-z_]+(?:\)|,(?!\S))"
+    r"|(?:str|string|String|bytes|int|bool|Token)\b(?![^\s,;)])|[bfr][\"']"
+)
+_PROSE = r"[A-Za-z_]+[ \t]+[^\s#]"
+
+
+def _groups(pattern: str, text: str) -> Iterator[_Span]:
+    for found in _compiled(pattern).finditer(text):
+        yield found.span(found.lastindex or 0)
+
+
+def _value(text: str, start: int) -> _Span | None:
+    """The literal at `start`, without its quotes. A reference, a placeholder or a switch is none."""
+    if _compiled(_NO_VALUE).match(text, start):
+        return None
+    found = _compiled(_VALUE).match(text, start)
+    assert found and found.lastindex, "the last alternative matches anywhere"
+    begin, end = found.span(found.lastindex)
+    if begin == start:
+        end = begin + len(text[begin:end].rstrip(",)}"))
+    return (begin, end) if end > begin else None
+
+
+def _values_after(pattern: str, text: str, wanted: Callable[[re.Match[str]], bool] = bool) -> Iterator[_Span]:
+    start = 0
+    while found := _compiled(pattern).search(text, start):
+        start = found.end()
+        if wanted(found) and (span := _value(text, start)):
+            yield span
+            start = span[1]
+
+
+def _assigns_secret(found: re.Match[str]) -> bool:
+    name, sign = found.groups()
+    if not is_secret_name(name):
+        return False
+    if sign == "=" and (name.isupper() or name.startswith("-")):
+        return True
+    text, start = found.string, found.end()
+    if sign.startswith("=") and sign != "=":  # `TOKEN= make` clears the variable
+        return text.startswith(("'", '"'), start)
+    if _compiled(_CODE).match(text, start):
+        return False
+    return sign == "=" or not _compiled(_PROSE).match(text, start)
+
+
+def _assignments(text: str) -> Iterator[_Span]:
+    return _values_after(_ASSIGNMENT, text, _assigns_secret)
+
+
+def _options(text: str) -> Iterator[_Span]:
+    return _values_after(_OPTION, text, lambda found: is_secret_name(found[1]))
+
+
+def _program_options(text: str) -> Iterator[_Span]:
+    for program, option in _PROGRAMS.items():
+        if program in text:
+            for command in _compiled(rf"\b{program}{_REST_OF_COMMAND}").finditer(text):
+                for begin, end in _values_after(option, command[0]):
+                    yield command.start() + begin, command.start() + end
+
+
+def _private_keys(text: str) -> Iterator[_Span]:
+    for begin, end in _groups(_PEM, text):
+        yield from (found.span() for found in _compiled(_PEM_BODY).finditer(text, begin, end))
+
+
+def _shape(pattern: str) -> Callable[[str], Iterator[_Span]]:
+    return lambda text: _groups(pattern, text)
+
+
+def _vendor(prefixes: tuple[str, ...], rest: str) -> Callable[[str], Iterator[_Span]]:
+    return _shape(rf"(?a)(?:(?<![\w-])|(?<=\\[nt]))(?:{'|'.join(map(re.escape, prefixes))}){rest}")
+
+
+# Each finder runs only on text that holds one of its hints, in lower case.
+_FINDERS: tuple[tuple[tuple[str, ...], Callable[[str], Iterator[_Span]]], ...] = (
+    *((tuple(map(str.lower, prefixes)), _vendor(prefixes, rest)) for prefixes, rest in _VENDORS),
+    (("authorization", "bearer "), _shape(_HEADER)),
+    (("cookie:",), _shape(_COOKIE)),
+    (("@",), _shape(_URL)),
+    (("hooks.slack.", "/webhooks/"), _shape(_WEBHOOK)),
+    (("sig=", "signature=", "key="), _shape(_SIGNED_URL)),
+    (("private key",), _private_keys),
+    (NAME_HINTS, _assignments),
+    (NAME_HINTS, _options),
+    (tuple(_PROGRAMS), _program_options),
+)
+
+
+@cache
+def _any_hint() -> re.Pattern[str]:
+    # Grouped by first letter, which lets `re` pass over most positions with one comparison each.
+    rests: dict[str, set[str]] = {}
+    for hints, _ in _FINDERS:
+        for hint in hints:
+            rests.setdefault(hint[0], set()).add(re.escape(hint[1:]))
+    return re.compile("|".join(f"{re.escape(first)}(?:{'|'.join(rest)})" for first, rest in rests.items()))
+
+
+def may_hold_secret(text: str) -> bool:
+    """A quick test. If it says no, nothing would be scrubbed from any part of `text`."""
+    return _any_hint().search(text.lower()) is not None
+
+
+def _spans(text: str) -> list[_Span]:
+    if not may_hold_secret(text):
+        return []
+    lowered = text.lower()
+    return [span for hints, find in _FINDERS if any(hint in lowered for hint in hints) for span in find(text)]
+
+
+def _redact(text: str, spans: Iterable[_Span]) -> str:
+    pieces: list[str] = []
+    done = 0
+    for begin, end in sorted(spans):
+        if begin > done or not pieces:
+            pieces += text[done:begin], REDACTED
+        done = max(done, end)
+    return "".join(pieces) + text[done:]
+
+
+def scrub(text: str) -> str:
+    """Return `text` with each secret of a known shape replaced by `[redacted]`."""
+    return _redact(text, _spans(text))
+
+
+def scrub_words(argv: Sequence[str]) -> list[str]:
+    """Scrub an argument list, where an option and its secret may be two words."""
+    if not may_hold_secret(" ".join(argv)):
+        return list(argv)
+    spans = [_spans(word) for word in argv]
+    # No shell reads these words, so their spaces, quotes and operators are ordinary characters of a value.
+    plain = [_compiled(r"[\s\"'`;&|<>\\$(){]").sub("~", word) or "~" for word in argv]
+    starts = [0, *accumulate(len(word) + 1 for word in plain)]
+    line = " ".join(plain)
+    for begin, _ in (*_options(line), *_program_options(line)):
+        place = bisect_right(starts, begin) - 1
+        if argv[place]:
+            spans[place].append((begin - starts[place], len(argv[place])))
+    for place, word in enumerate(argv):
+        is_script = place > 0 and _compiled(r"-[a-z]*c").fullmatch(argv[place - 1])
+        name, _, value = word.partition("=")
+        if not is_script and is_secret_entry(name, value):
+            spans[place].append((len(name) + 1, len(word)))
+    return [_redact(word, found) for word, found in zip(argv, spans, strict=True)]
+
+
+def is_secret_entry(name: str, value: str) -> bool:
+    """Whether the name alone marks `value` as a secret, as in a mapping's `"password": "x"`."""
+    return (
+        _compiled(r"[\w.-]+").fullmatch(name) is not None
+        and (is_secret_name(name) or name.lower() in ("authorization", "proxy-authorization", "cookie"))
+        and value.lower() not in ("", "0", "1", "true", "false", "yes", "no", "on", "off", "none")
+    )
+
+
+def is_secret_variable(name: str, value: str) -> bool:
+    """Whether an environment variable bears a secret, by its name or by the shape of its value."""
+    if name in ("PATH", "HOME", "PWD", "OLDPWD", "LS_COLORS"):
+        return False
+    names_a_file = name.upper().endswith(("CREDENTIALS", "SSH_KEY")) and value.startswith(("/", "~/", "./"))
+    return (is_secret_entry(name, value) and not names_a_file) or bool(_spans(value))
