@@ -61,6 +61,11 @@ def confinement(root: str) -> list[str]:
     options += ["--bind", root, "/", "--proc", "/proc", "--dev", "/dev"]
     if os.path.isdir(f"{root}/dev/shm"):
         options += ["--bind", f"{root}/dev/shm", "/dev/shm"]
+    for stream in filter(os.isatty, range(3)):
+        # The terminal needs a name inside, or `tty` and its like deny that there is one.
+        with suppress(OSError):
+            options += ["--dev-bind-try", os.ttyname(stream), "/dev/console"]
+            break
     if os.geteuid() == 0:
         # The kernel's settings yield to user 0 even when it has no capability.
         return [*options, "--remount-ro", "/proc"]

@@ -79,8 +79,9 @@ def _paths(line: str, cwd: str) -> Iterator[str]:
     quoted = re.findall("['\"`\u2018]([^'\"`\u2019]+)['\"`\u2019]", line)
     words = re.findall("[^\\s'\"`\u2018\u2019:,;=()\\[\\]]+", line)
     for word in (*quoted, *(word.rstrip(".?") for word in words)):
-        if word and "\0" not in word and len(word) < 1024:
-            yield os.path.realpath(os.path.join(cwd, word))
+        with suppress(OSError, ValueError, RecursionError):  # Any text can come here, not only paths.
+            if 0 < len(word) < 1024:
+                yield os.path.realpath(os.path.join(cwd, word))
 
 
 def _is_socket(path: str) -> bool:

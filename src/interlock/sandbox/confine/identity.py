@@ -16,8 +16,6 @@ def enter_namespaces(program: str, have_ids_mapped: Callable[[], None]) -> None:
         if user == 0:
             linux.unshare(linux.NEW_USER)
             have_ids_mapped()
-            # In a namespace of its own, user 0 could mount kernel file systems whose files it owns.
-            linux.write("/proc/sys/user/max_user_namespaces", b"0")
         elif bubblewrap.apparmor_restricts():
             # Bubblewrap makes it, so that the profile can name that one program and not all of Python.
             holder = bubblewrap.Holder(program, ["--unshare-user", "--dev-bind", "/", "/"])
@@ -45,13 +43,21 @@ def map_all_ids(pid: int) -> None:
         linux.write(f"/proc/{pid}/{table}", b"".join(b"%s %s %s\n" % (at, at, n) for at, _, n in ranges))
 
 
-def _command_capabilities() -> int:
-    return linux.FILE_CAPABILITIES if os.geteuid() == 0 else 0
-
-
-def drop_privileges() -> None:
+def join_sandbox(first_process: int) -> None:
+    """Enter bubblewrap's namespaces, and keep only the capabilities that the supervisor needs."""
+    namespaces = linux.NEW_MOUNT | linux.NEW_PID | linux.NEW_NET | linux.NEW_IPC | linux.NEW_UTS
+    if os.geteuid() == 0:
+        # In a namespace of its own, user 0 could mount kernel file systems whose files it owns.
+        linux.write("/proc/sys/user/max_user_namespaces", b"0")
+    else:
+        namespaces |= linux.NEW_USER
+    linux.join(first_process, namespaces)
     linux.bound_capabilities(_command_capabilities())
     override_modes(False)
+
+
+def _command_capabilities() -> int:
+    return linux.FILE_CAPABILITIES if os.geteuid() == 0 else 0
 
 
 def override_modes(on: bool) -> None:

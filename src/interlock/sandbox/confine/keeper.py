@@ -78,9 +78,7 @@ class _Keeper:
         self._filter = _install_filter()
         self._supervisor = Supervisor(self._filter, os.open("/proc", os.O_PATH))
         self._holder = bubblewrap.Holder(orders.bubblewrap, bubblewrap.confinement(root))
-        namespaces = linux.NEW_MOUNT | linux.NEW_PID | linux.NEW_NET | linux.NEW_IPC | linux.NEW_UTS
-        linux.join(self._holder.pidfd, namespaces | (linux.NEW_USER if os.geteuid() else 0))
-        identity.drop_privileges()
+        identity.join_sandbox(self._holder.pidfd)
         linux.die_with_parent()  # A change of credentials may have cleared it.
         try:
             os.chdir(orders.spec.cwd)

@@ -38,7 +38,12 @@ def run(spec: Spec) -> Exit:
         tail.handed_over()
         watch = _Watch(pid, channel, signals, tail)
         watch.until_over()
-    status, survivors = watch.outcome()
+    if watch.result is None:
+        if not watch.started:
+            raise watch.failure
+        # The command ran and died with its keeper. It may have made changes, so this is no SandboxError.
+        return Exit(128 + signal.SIGKILL, hint=f"{watch.failure}; {watch.failure.hint}")
+    status, survivors = watch.result
     interrupted = watch.interruption(status)
     hint = hints.explain(status, tail.text(), spec, plan) if status and not interrupted else None
     return Exit(status, interrupted, survivors, hint)
@@ -84,8 +89,8 @@ class _Watch:
         self._pid, self._channel, self._signals, self._tail = pid, channel, signals, tail
         self._keeper_alive = True
         self._first_pid: int | None = None
-        self._result: tuple[int, int] | None = None
-        self._failure = SandboxError("the sandbox was killed as it started", hint="run the command again")
+        self.result: tuple[int, int] | None = None
+        self.failure = SandboxError("the sandbox was killed from outside", hint="run the command again")
         self._received: dict[int, float] = {}
 
     def until_over(self) -> None:
@@ -105,7 +110,7 @@ class _Watch:
             if self._signals in events:
                 self._forward()
             self._tail.advance(events)
-        if self._result is None and self._first_pid is not None:
+        if self.result is None and self._first_pid is not None:
             _wait_for_exit(self._first_pid)
 
     def _listen(self) -> None:
@@ -117,9 +122,9 @@ class _Watch:
             case ("started", pid):
                 self._first_pid = pid
             case ("ended", status, survivors):
-                self._result = status, survivors
+                self.result = status, survivors
             case ("failed", message, hint):
-                self._failure = SandboxError(message, hint=hint)
+                self.failure = SandboxError(message, hint=hint)
             case _:
                 self._keeper_alive = False
 
@@ -129,12 +134,9 @@ class _Watch:
         # A key reaches the whole foreground group. A hang-up may reach only the session's leader.
         self._channel.send("signal", number, code == _SENT_BY_KERNEL and number != signal.SIGHUP)
 
-    def outcome(self) -> tuple[int, int]:
-        if self._result is not None:
-            return self._result
-        if self._first_pid is not None:
-            return 128 + signal.SIGKILL, 0  # The command ran, and died with its keeper.
-        raise self._failure
+    @property
+    def started(self) -> bool:
+        return self._first_pid is not None
 
     def interruption(self, status: int) -> int | None:
         for number in keeper.ENDING_SIGNALS:

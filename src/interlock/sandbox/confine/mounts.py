@@ -28,10 +28,14 @@ class Mounts:
         """The mount points strictly beneath a folder."""
         return self._leads.get(folder, set())
 
-    def kind(self, path: str) -> str:
+    def point(self, path: str) -> str:
+        """Where the file system that holds `path` is mounted."""
         while path not in self._kinds and path != "/":
             path = os.path.dirname(path)
-        return self._kinds.get(path, "unknown")
+        return path
+
+    def kind(self, path: str) -> str:
+        return self._kinds.get(self.point(path), "unknown")
 
     def is_remote(self, path: str) -> bool:
         return bool(_REMOTE.fullmatch(self.kind(path)))

@@ -56,32 +56,47 @@ class _View:
         self._fill(self._outline("/", self._root_path))
         writable = []
         for path, access in sorted(self._plan.places.items()):
-            if access is Access.HIDDEN:
-                self._hide(path)
-                continue
-            self._make_mount_point(path)
-            if isinstance(access, Layer):
-                self._stage(path, access)
-            elif access is Access.SCRATCH:
-                self._mount("tmpfs", path, "mode=700" if path.startswith("/run/") else "mode=1777")
-            else:
-                self._show(path, is_folder=os.path.isdir(path))
-                continue
-            writable.append(linux.open_beneath(self._root, path))
+            try:
+                self._place(path, access)
+            except OSError as error:
+                raise self._explain_place(path, error) from error
+            if isinstance(access, Layer) or access is Access.SCRATCH:
+                writable.append(linux.open_beneath(self._root, path))
         for path, target in sorted(self._plan.links.items()):
             with suppress(OSError):
                 self._make_mount_point(os.path.dirname(path))
                 os.symlink(target, self._root_path + path)
         linux.mount(None, self._root_path, flags=linux.MS_PRIVATE)
-        # Bubblewrap binds device nodes from here, and root could otherwise change their modes.
-        with _closing(os.open("/dev", os.O_PATH)) as devices:
-            linux.restrict_mounts(devices, linux.READ_ONLY)
+        # Device nodes and bubblewrap's own file (as /proc/1/exe) reach the sandbox from the host's tree.
+        with _closing(os.open("/", os.O_PATH)) as host:
+            linux.restrict_mounts(host, linux.READ_ONLY)
+        writable.append(os.open("/proc", os.O_PATH))  # Bubblewrap writes its id maps there.
         linux.restrict_mounts(self._root, linux.READ_ONLY | linux.NO_SETUID | linux.NO_DEVICES)
         for mount in writable:
             linux.make_writable(mount)
             os.close(mount)
         os.close(self._root)
         return self._root_path
+
+    def _place(self, path: str, access: Access | Layer) -> None:
+        if access is Access.HIDDEN:
+            self._hide(path)
+            return
+        self._make_mount_point(path)
+        if isinstance(access, Layer):
+            self._stage(path, access)
+        elif access is Access.SCRATCH:
+            self._mount("tmpfs", path, "mode=700" if path.startswith("/run/") else "mode=1777")
+        else:
+            self._show(path, is_folder=os.path.isdir(path))
+
+    def _explain_place(self, path: str, error: OSError) -> SandboxError:
+        hint = "check that it exists and that you can read it"
+        if error.errno in (errno.ELOOP, errno.ENOTDIR) and within(path, self._plan.tmp.root):
+            hint = f"remove what an earlier command put in its way from {self._plan.tmp.upper}"
+        return SandboxError(
+            f"the sandbox cannot start: {path} cannot be set up ({error.strerror})", hint=hint
+        )
 
     def _mount(self, kind: str, path: str, options: str) -> None:
         # Earlier commands wrote part of this tree (the private /tmp), so no symlink is followed.
@@ -122,10 +137,10 @@ class _View:
         try:
             self._overlay(path, options, lower, layer.upper, layer.work)
         except OSError as error:
-            raise self._explain(lower, layer, error) from error
+            raise self._explain_overlay(lower, layer, error) from error
         self._fill(entries)
 
-    def _explain(self, path: str, layer: Layer, error: OSError) -> SandboxError:
+    def _explain_overlay(self, path: str, layer: Layer, error: OSError) -> SandboxError:
         if inner := sorted(self._mounts.beneath(path)):
             return SandboxError(
                 f"the sandbox cannot start: {inner[0]} is a mount point inside {path}, "
@@ -161,9 +176,9 @@ class _View:
 
     def _show(self, path: str, *, is_folder: bool, outlined: bool = False) -> None:
         """Show a host path read-only. `outlined` says that its place in the view is a new, empty folder."""
-        remote = self._mounts.is_remote(path) and not any(
-            within(used, path) or within(path, used) for used in self._in_use
-        )
+        # A remote mount that holds the home or the workspace is known to answer. No other is looked into.
+        point = self._mounts.point(path)
+        remote = self._mounts.is_remote(path) and not any(within(used, point) for used in self._in_use)
         if remote or path in SYSTEM_FOLDERS or self._mounts.is_socketless(path):
             self._bind(path, path)
         elif not is_folder:
