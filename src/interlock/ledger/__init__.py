@@ -1,0 +1,8 @@
+"""The signed, append-only record of every step."""
+
+from interlock.ledger.export import verify_export
+from interlock.ledger.ledger import Ledger
+from interlock.ledger.record import Record
+from interlock.ledger.verify import Verified, verify_receipt
+
+__all__ = ["Ledger", "Record", "Verified", "verify_export", "verify_receipt"]

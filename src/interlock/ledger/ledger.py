@@ -1,0 +1,133 @@
+"""The live ledger."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from interlock.formats import merkle
+from interlock.formats.note import to_base64
+from interlock.ledger import rows, tree
+from interlock.ledger.export import write_export
+from interlock.ledger.record import Record, is_name, prepare
+from interlock.ledger.verify import Audit, Verified, open_checkpoint, open_key, verify_receipt
+from interlock.ledger.writer import Writer
+from interlock.model.errors import LedgerError, VerificationError
+from interlock.model.receipt import Receipt
+from interlock.store import Store, Transaction
+from interlock.store.group import Group
+
+_PAGE = 256
+_PAST_EVERY_INDEX = 2**63 - 1
+
+
+class Ledger:
+    """Safe to share between threads. Any number of processes may use one home."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._writer = Writer(store)
+        self._appends = Group(self._writer.write)
+        self._this_thread = threading.local()
+
+    def append(
+        self,
+        kind: str,
+        action: str,
+        fields: Mapping[str, Any],
+        details: Mapping[str, Any] | None = None,
+        *,
+        also: Callable[[Transaction], None] | None = None,
+    ) -> int:
+        """Return the record's index once it and a signed checkpoint over it are durable.
+
+        `also` runs in the same transaction, perhaps on another thread. If it raises, neither is written.
+        """
+        self._store.check_not_writing()
+        return self._appends.submit(prepare(kind, action, fields, details, also))
+
+    async def append_async(
+        self,
+        kind: str,
+        action: str,
+        fields: Mapping[str, Any],
+        details: Mapping[str, Any] | None = None,
+        *,
+        also: Callable[[Transaction], None] | None = None,
+    ) -> int:
+        """`append` for coroutines. If the caller is cancelled, the record may still be written."""
+        appends = getattr(self._this_thread, "appends", None)
+        if appends is None or not appends.is_current():
+            from interlock.store.awaited import AwaitedGroup
+
+            appends = self._this_thread.appends = AwaitedGroup(self._appends)
+        index: int = await appends.submit(prepare(kind, action, fields, details, also))
+        return index
+
+    def of_action(self, action: str) -> list[Record]:
+        """The records of one action, oldest first."""
+        if not is_name(action):
+            return []
+        return list(rows.read(self._store, self._select("idx", "action = ? ORDER BY idx", action)))
+
+    def newest(self, kind: str | None = None) -> Iterator[Record]:
+        """Records from the newest back, read as they are asked for."""
+        of_kind, kinds = ("", []) if kind is None else ("kind = ? AND", [kind])
+        before = _PAST_EVERY_INDEX
+        while page := self._select(
+            "idx", f"{of_kind} idx < ? ORDER BY idx DESC LIMIT ?", *kinds, before, _PAGE
+        ):
+            yield from rows.read(self._store, page)
+            before = page[-1][0]
+
+    def actions_with_prefix(self, prefix: str, limit: int = 2) -> list[str]:
+        if not is_name(prefix):
+            return []
+        within = "action >= ? AND action < ? AND action <> '' ORDER BY action LIMIT ?"
+        return [
+            row[0] for row in self._select("DISTINCT action", within, prefix, prefix + "\U0010ffff", limit)
+        ]
+
+    def vkey(self) -> str:
+        """The verifier key, in signed-note form."""
+        return self._writer.signer().verifier.vkey
+
+    def receipt(self, index: int) -> Receipt:
+        """Prove a record against the latest checkpoint."""
+        verifier = self._writer.signer().verifier
+        # No snapshot is needed: the rows under a committed checkpoint never change.
+        note = tree.require_head(self._store).checkpoint
+        size = open_checkpoint(note, verifier, "the ledger's checkpoint").size
+        if not 0 <= index < size:
+            raise LedgerError(f"the ledger has no record {index}", hint=f"it has {size}, numbered from 0")
+        leaf = b"".join(tree.as_bytes(row[0]) for row in self._select("record", "idx = ?", index))
+        proof = merkle.prove_inclusion(index, size, tree.subtrees(self._store))
+        receipt = Receipt(leaf.decode(errors="replace"), index, tuple(map(to_base64, proof)), note.decode())
+        try:
+            verify_receipt(receipt, verifier.vkey)
+        except VerificationError as error:
+            error.hint = "run `interlock ledger verify` to find what was changed"
+            raise
+        return receipt
+
+    def export(self, folder: Path) -> int:
+        """Write the ledger, without details, into `folder`. Return the number of records."""
+        self._writer.start()
+        with self._store.snapshot() as snapshot:
+            return write_export(snapshot, folder)
+
+    def verify(self, key: str | None = None, since: bytes | None = None) -> Verified:
+        """Verify all that is stored. `key` is a verifier key and `since` an earlier checkpoint."""
+        self._writer.start()
+        # The key file, not the database, says which key is ours: whoever edits one may not have the other.
+        verifier = self._writer.signer().verifier if key is None else open_key(key)
+        with self._store.snapshot() as snapshot:
+            head = tree.require_head(snapshot)
+            audit = Audit(head.checkpoint, verifier, pinned_key=key is not None, since=since)
+            if head.vkey != verifier.vkey:
+                raise tree.stored_hashes_changed()
+            return rows.verify(snapshot, head, audit)
+
+    def _select(self, columns: str, where: str, *params: Any) -> list[Any]:
+        self._store.ensure("ledger", tree.TABLES)
+        return self._store.query(f"SELECT {columns} FROM ledger_records WHERE {where}", params)

@@ -1,0 +1,67 @@
+"""Reads and verifies the rows of the live ledger, with all that is stored beside the records."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from interlock.ledger import details, tree
+from interlock.ledger.record import ERASE, Envelope, Record, bad_record, read_envelope
+from interlock.ledger.verify import Audit, Verified
+from interlock.store import Snapshot, Store
+
+_CHUNK = 512
+
+
+def _check_row(reader: Store | Snapshot, envelope: Envelope, row: tuple[Any, ...]) -> bool:
+    """Check a row's index, kind, action and digest of details. Return whether the details were erased."""
+    index, kind, action, digest = row
+    if (index, kind, action) != (envelope.index, envelope.kind, envelope.action):
+        raise bad_record(envelope.index, "is filed under another index, kind or action than its own")
+    if digest == envelope.details:
+        return False
+    if digest is not None:
+        raise bad_record(index, "has details that do not match their digest")
+    erasures = "SELECT 1 FROM ledger_records WHERE action = ? AND idx > ? AND kind = ? LIMIT 1"
+    if not reader.query(erasures, (action, index, ERASE)):
+        raise bad_record(index, "has lost its details, and no record says that they were erased")
+    return True
+
+
+def read(store: Store, indexes: list[tuple[int]]) -> Iterator[Record]:
+    """One at a time, since the details of each may be large."""
+    for (index,) in indexes:
+        rows = store.query("SELECT kind, action, record, details FROM ledger_records WHERE idx = ?", (index,))
+        for kind, action, leaf, sealed in rows:
+            envelope = read_envelope(tree.as_bytes(leaf), index)
+            digest = None if sealed is None else details.digest(tree.as_bytes(sealed))
+            _check_row(store, envelope, (index, kind, action, digest))
+            yield envelope.record(None if sealed is None else details.unseal(tree.as_bytes(sealed)))
+
+
+def verify(snapshot: Snapshot, head: tree.Head, audit: Audit) -> Verified:
+    stream = snapshot.stream("SELECT idx, kind, action, record, details FROM ledger_records ORDER BY idx")
+    erased = 0
+    nodes_match = True
+    while True:
+        leaves, rows = [], []
+        for index, kind, action, leaf, sealed in islice(stream, _CHUNK):
+            leaves.append(tree.as_bytes(leaf))
+            rows.append(
+                (index, kind, action, None if sealed is None else details.digest(tree.as_bytes(sealed)))
+            )
+        if not leaves:
+            break
+        start = audit.frontier.size
+        envelopes, completed = audit.add(leaves)
+        for envelope, row in zip(envelopes, rows, strict=True):
+            if row != (envelope.index, envelope.kind, envelope.action, envelope.details):
+                erased += _check_row(snapshot, envelope, row)
+        nodes_match &= tree.node_rows(completed) == tree.stored_node_rows(
+            snapshot, start, start + len(leaves)
+        )
+    verified = audit.finish(*([f"Records whose details were erased: {erased}."] if erased else []))
+    # Only now, because a changed record spoils these too and is the better thing to name.
+    if not nodes_match:
+        raise tree.stored_hashes_changed()
+    tree.frontier_of(head, audit.signed)
+    return verified

@@ -1,0 +1,157 @@
+"""The checks that the live ledger, an export and a receipt have in common. No I/O happens here."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from interlock.formats import checkpoint, merkle
+from interlock.formats.checkpoint import Checkpoint
+from interlock.formats.note import NoteError, Verifier, from_base64, to_base64
+from interlock.ledger.record import (
+    TAMPERED_HINT,
+    Envelope,
+    Record,
+    bad_record,
+    link,
+    read_envelope,
+)
+from interlock.model.errors import VerificationError
+from interlock.model.receipt import Receipt
+
+
+class Verified(Struct, frozen=True):
+    size: int
+    root: str
+    """In base64, as in the checkpoint."""
+    pinned_key: bool
+    """Whether the caller supplied the key."""
+    extended: bool
+    """Whether the ledger was shown to extend a checkpoint that the caller supplied."""
+    notes: tuple[str, ...]
+    """What this verification could not show."""
+
+
+def _as_written(saved: bytes, what: str) -> str:
+    """Take off what editors and shells add. No key or checkpoint of ours holds any of it."""
+    try:
+        return saved.decode("utf-8-sig").replace("\r\n", "\n").strip()
+    except UnicodeDecodeError:
+        raise VerificationError(
+            f"{what} is not UTF-8 text", hint="save it as UTF-8, or copy it again"
+        ) from None
+
+
+def open_key(vkey: bytes | str, what: str = "the given key") -> Verifier:
+    saved = vkey.encode(errors="surrogatepass") if isinstance(vkey, str) else vkey
+    try:
+        return Verifier.parse(_as_written(saved, what))
+    except NoteError as error:
+        raise VerificationError(
+            f"{what} cannot be used: {error}", hint="give the line in the `vkey` file of an export"
+        ) from error
+
+
+def open_checkpoint(note: bytes, verifier: Verifier, what: str) -> Checkpoint:
+    try:
+        return checkpoint.verify(f"{_as_written(note, what)}\n".encode(), verifier)
+    except NoteError as error:
+        raise VerificationError(
+            f"{what} does not verify: {error}",
+            hint="check that the key and the checkpoint are of the same ledger; if so, one was changed",
+        ) from error
+
+
+def check_size(found: int, signed: Checkpoint) -> None:
+    if found < signed.size:
+        raise bad_record(found, f"is missing: the checkpoint covers {signed.size} records")
+    if found > signed.size:
+        raise bad_record(signed.size, f"was added unsigned: the checkpoint covers {signed.size} records")
+
+
+def first_difference(found: Sequence[Any], expected: Sequence[Any]) -> int | None:
+    if found == expected:
+        return None
+    return next(place for place, pair in enumerate(zip(found, expected, strict=True)) if pair[0] != pair[1])
+
+
+class Audit:
+    """Takes a ledger's records in order, a chunk at a time, and holds them against its checkpoint."""
+
+    def __init__(self, note: bytes, verifier: Verifier, *, pinned_key: bool, since: bytes | None) -> None:
+        self.signed = open_checkpoint(note, verifier, "the ledger's checkpoint")
+        self.frontier = merkle.Frontier()
+        self._pinned_key = pinned_key
+        self._since = None if since is None else open_checkpoint(since, verifier, "the earlier checkpoint")
+        self._root_then = merkle.EMPTY_ROOT
+        self._previous = ""
+
+    def add(self, leaves: list[bytes]) -> tuple[list[Envelope], list[tuple[int, list[bytes]]]]:
+        """Return the records' envelopes and the subtrees that they complete."""
+        start = self.frontier.size
+        hashes = list(map(merkle.leaf_hash, leaves))
+        links = [self._previous, *map(link, hashes)]
+        envelopes, failure = _read_envelopes(leaves[: self.signed.size - start], start)
+        broken = first_difference([envelope.previous for envelope in envelopes], links[: len(envelopes)])
+        if broken is not None:
+            raise bad_record(
+                max(start + broken - 1, 0), "was changed: the next record's link to it is broken"
+            )
+        if failure:
+            raise failure
+        if start + len(leaves) > self.signed.size:
+            check_size(start + len(leaves), self.signed)
+        if self._since and start < self._since.size <= start + len(leaves):
+            then = merkle.Frontier(start, self.frontier.peaks)
+            then.extend(hashes[: self._since.size - start])
+            self._root_then = then.root()
+        self._previous = links[-1]
+        return envelopes, self.frontier.extend(hashes)
+
+    def finish(self, *notes: str) -> Verified:
+        size, since = self.signed.size, self._since
+        check_size(self.frontier.size, self.signed)
+        if self.frontier.root() != self.signed.root:
+            raise bad_record(
+                max(size - 1, 0),
+                "was changed, or a run of records up to it: they do not give the signed root",
+            )
+        if since and since.size > size:
+            raise bad_record(size, f"is missing: the earlier checkpoint covers {since.size} records")
+        if since and since.root != self._root_then:
+            raise VerificationError(
+                f"the first {since.size} records are not those of the earlier checkpoint", hint=TAMPERED_HINT
+            )
+        if not self._pinned_key:
+            notes += ("The key came with the ledger, so a ledger signed anew would pass. Pin it with --key.",)
+        if not since:
+            notes += (
+                "No earlier checkpoint was given, so an older copy, or a rewrite by the key's holder, "
+                "would pass. Give one with --since.",
+            )
+        return Verified(size, to_base64(self.signed.root), self._pinned_key, since is not None, notes)
+
+
+def _read_envelopes(leaves: list[bytes], start: int) -> tuple[list[Envelope], VerificationError | None]:
+    """The envelopes up to the first that is malformed or out of place, and what is wrong with that one."""
+    envelopes: list[Envelope] = []
+    try:
+        for index, leaf in enumerate(leaves, start):
+            envelopes.append(read_envelope(leaf, index))
+    except VerificationError as failure:
+        return envelopes, failure
+    return envelopes, None
+
+
+def verify_receipt(receipt: Receipt, key: str) -> Record:
+    """Check a receipt offline against a verifier key. Return its record, which comes without details."""
+    signed = open_checkpoint(
+        receipt.checkpoint.encode(errors="surrogatepass"), open_key(key), "the checkpoint"
+    )
+    leaf = receipt.record.encode(errors="surrogatepass")
+    try:
+        proof = [from_base64(step) for step in receipt.proof]
+        merkle.check_inclusion(receipt.index, signed.size, merkle.leaf_hash(leaf), proof, signed.root)
+    except ValueError as error:
+        raise bad_record(receipt.index, f"is not shown to be in the ledger: {error}") from error
+    return read_envelope(leaf, receipt.index).record(None)
