@@ -1,0 +1,9 @@
+"""The policy language: load the rules in force, and decide on an action's effects."""
+
+from interlock.policy.examples import ExampleResult
+from interlock.policy.loading import load
+from interlock.policy.policy import Policy
+from interlock.policy.rule import Rule
+from interlock.policy.source import Source
+
+__all__ = ["ExampleResult", "Policy", "Rule", "Source", "load"]

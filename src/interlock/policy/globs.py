@@ -1,0 +1,92 @@
+"""Globs over one word, and a tree that finds the ones a word fits without trying them all."""
+
+import fnmatch
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+_SPECIAL = re.compile(r"[*?[\]]")
+
+
+def escape(text: str) -> str:
+    """Return the glob that fits `text` alone."""
+    return re.sub(r"[*?[]", r"[\g<0>]", text)
+
+
+class Glob:
+    """A pattern with `*`, `?` and `[...]`. Whatever fits it starts with `prefix` and ends with `suffix`."""
+
+    def __init__(self, text: str) -> None:
+        pieces = _SPECIAL.split(text)
+        self.text = text
+        self.literal = len(pieces) == 1
+        self.prefix = pieces[0]
+        self.suffix = pieces[-1]
+
+    @cached_property
+    def _regex(self) -> re.Pattern[str]:
+        # fnmatch puts each `*` in an atomic group, so no pattern backtracks exponentially.
+        return re.compile(fnmatch.translate(self.text.replace("[^", "[!")))
+
+    def fits(self, word: str) -> bool:
+        return word == self.text if self.literal else self._regex.match(word) is not None
+
+
+class GlobTree(Generic[T]):
+    """A tree whose edges are globs, with values at its nodes."""
+
+    __slots__ = ("_by_prefix", "_by_suffix", "_globbed", "_literal", "values")
+
+    def __init__(self) -> None:
+        self.values: list[T] = []
+        self._literal: dict[str, GlobTree[T]] = {}
+        self._globbed: dict[str, GlobTree[T]] = {}
+        # Length of the literal end -> that end -> edges. A look-up costs one probe for each length.
+        self._by_prefix: dict[int, dict[str, list[tuple[Glob, GlobTree[T]]]]] = {}
+        self._by_suffix: dict[int, dict[str, list[tuple[Glob, GlobTree[T]]]]] = {}
+
+    @property
+    def has_children(self) -> bool:
+        return bool(self._literal or self._globbed)
+
+    def grow(self, globs: Iterable[Glob]) -> "GlobTree[T]":
+        """Return the node at the end of these edges, adding those that are missing."""
+        node = self
+        for glob in globs:
+            children = node._literal if glob.literal else node._globbed
+            if glob.text not in children:
+                children[glob.text] = GlobTree()
+                if not glob.literal:
+                    by_prefix = len(glob.prefix) >= len(glob.suffix)
+                    table, end = (
+                        (node._by_prefix, glob.prefix) if by_prefix else (node._by_suffix, glob.suffix)
+                    )
+                    table.setdefault(len(end), {}).setdefault(end, []).append((glob, children[glob.text]))
+            node = children[glob.text]
+        return node
+
+    def step(self, word: str) -> "list[GlobTree[T]]":
+        """Return the children whose edge `word` fits."""
+        found = [self._literal[word]] if word in self._literal else []
+        if self._globbed:
+            for length, edges in self._by_prefix.items():
+                for glob, child in edges.get(word[:length], ()):
+                    if glob.fits(word):
+                        found.append(child)
+            for length, edges in self._by_suffix.items():
+                for glob, child in edges.get(word[-length:], ()):
+                    if glob.fits(word):
+                        found.append(child)
+        return found
+
+    def below(self) -> Iterator[T]:
+        """Yield the values of every node under this one."""
+        parents = [self]
+        while parents:
+            parent = parents.pop()
+            for child in (*parent._literal.values(), *parent._globbed.values()):
+                yield from child.values
+                parents.append(child)

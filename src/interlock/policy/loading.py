@@ -1,0 +1,180 @@
+"""Puts the built-in, user and project files together into the policy in force."""
+
+import hashlib
+import os
+from typing import Any, Final
+
+from msgspec.structs import replace
+
+from interlock.model.settings import Settings
+from interlock.policy.examples import Predict, run_examples
+from interlock.policy.matching import Place
+from interlock.policy.parsing import BUILT_IN, PolicyFile, parse
+from interlock.policy.policy import Policy
+from interlock.policy.rule import Rule
+from interlock.policy.source import Source
+
+_TIGHTENING_SETTINGS: Final = {("sandbox", "hide"), ("stage", "precious")}
+
+
+def load(
+    user: Source | None, project: Source | None, *, trusted: bool, workspace: str, home: str, predict: Predict
+) -> Policy:
+    """Return the policy in force, or raise `PolicyError`.
+
+    `trusted` says whether the user trusts this exact project file. `predict` gives the effects that an
+    example's shell text would have, unconfined in the workspace.
+    """
+    place = Place(workspace, home)
+    built_in = {name: parse(_packaged(name), place) for name in BUILT_IN}
+    known = {rule.id: rule for file in built_in.values() for rule in file.rules}
+
+    mine = _read(user, place, predict)
+    _refuse_reused_ids(mine, known)
+    known |= {rule.id: rule for rule in mine.rules}
+    _check_overrides(mine, known)
+
+    theirs = _rename_reused_ids(_read(project, place, predict), known)
+    my_base = mine.extends or "default"
+    their_base = theirs.extends or my_base
+    base, wanted = _rules_of(my_base, built_in), _rules_of(their_base, built_in)
+    ignored: list[str] = []
+    if trusted:
+        _check_overrides(theirs, known | {rule.id: rule for rule in theirs.rules})
+        base = wanted + [_tightening(rule) for rule in base if rule.locked and rule not in wanted]
+        unmatched = BUILT_IN[their_base]
+    else:
+        ignored = _loosening(theirs, my_base)
+        theirs = _tightening_part(theirs)
+        # Whatever either base stops stays stopped, and only what both let through gets through.
+        shared = [rule for rule in base if rule in wanted]
+        others = [rule for rule in base + wanted if rule not in shared and rule.verdict != "allow"]
+        base = shared + [_tightening(rule) for rule in others]
+        unmatched = "deny" if BUILT_IN[their_base] == "deny" else BUILT_IN[my_base]
+
+    return Policy(
+        rules=base + mine.rules + theirs.rules,
+        unmatched=unmatched,
+        settings=_settings(mine, theirs),
+        ignored=ignored,
+        digest=_digest(
+            [file.spot.source for file in (*built_in.values(), mine, theirs)], trusted and bool(project)
+        ),
+        place=place,
+        predict=predict,
+    )
+
+
+def _packaged(name: str) -> Source:
+    with open(os.path.join(os.path.dirname(__file__), "builtin", f"{name}.toml"), "rb") as file:
+        return Source("built-in", file.read())
+
+
+def _rules_of(name: str | None, built_in: dict[str, PolicyFile]) -> list[Rule]:
+    return [] if name is None else _rules_of(built_in[name].extends, built_in) + built_in[name].rules
+
+
+def _read(source: Source | None, place: Place, predict: Predict) -> PolicyFile:
+    file = parse(source or Source("", b""), place)
+    for number, rule in enumerate(file.rules):
+        for result in run_examples(rule, place, predict):
+            if not result.passed:
+                raise file.spot.at("rule", number, "match" if result.should_match else "not_match").error(
+                    f"example {result.example!r} of rule {rule.id!r} {result.problem}",
+                    "Correct the rule or the example.",
+                    near=result.example,
+                )
+    return file
+
+
+def _refuse_reused_ids(file: PolicyFile, known: dict[str, Rule]) -> None:
+    for number, rule in enumerate(file.rules):
+        if rule.id in known:
+            hint = f"Choose another id. To loosen the built-in rule, add overrides = [{rule.id!r}]."
+            raise file.spot.at("rule", number, "id").error(f"{rule.id!r} is the id of a built-in rule", hint)
+
+
+def _rename_reused_ids(file: PolicyFile, known: dict[str, Rule]) -> PolicyFile:
+    """Keep both rules: a project's author cannot know which ids each user has chosen."""
+    taken = {*known, *(rule.id for rule in file.rules)}
+    renamed = {}
+    for rule in file.rules:
+        if rule.id in known:
+            name = rule.id
+            while name in taken:
+                name = f"project:{name}"
+            taken.add(name)
+            renamed[rule.id] = name
+    rules = [
+        replace(
+            rule,
+            id=renamed.get(rule.id, rule.id),
+            overrides=tuple(name if name == rule.id else renamed.get(name, name) for name in rule.overrides),
+        )
+        for rule in file.rules
+    ]
+    return replace(file, rules=rules)
+
+
+def _check_overrides(file: PolicyFile, known: dict[str, Rule]) -> None:
+    spots = {
+        rule.id: file.spot.at("rule", n, "overrides") for n, rule in enumerate(file.rules) if rule.overrides
+    }
+    for overriding, spot in spots.items():
+        for name in known[overriding].overrides:
+            if name not in known:
+                raise spot.unknown("rule", name, known)
+            if known[name].locked:
+                raise spot.error(f"rule {name!r} is locked", "Remove it from 'overrides'.", near=name)
+    if spots:
+        import graphlib
+
+        # Rules that lifted each other would both fall silent.
+        try:
+            graphlib.TopologicalSorter({name: known[name].overrides for name in spots}).prepare()
+        except graphlib.CycleError as error:
+            circle = error.args[1]
+            message = f"overrides go round in a circle: {', '.join(map(repr, circle))}"
+            raise spots[circle[0]].error(message, "Remove one of them.") from None
+
+
+def _tightening(rule: Rule) -> Rule:
+    return replace(rule, tightens_only=True, overrides=())
+
+
+def _tightening_part(file: PolicyFile) -> PolicyFile:
+    return replace(
+        file,
+        rules=[_tightening(rule) for rule in file.rules if rule.verdict != "allow"],
+        settings={key: value for key, value in file.settings.items() if key in _TIGHTENING_SETTINGS},
+    )
+
+
+def _loosening(file: PolicyFile, my_base: str) -> list[str]:
+    """Describe what `file` asks for beyond its tightening part."""
+    wishes = []
+    if file.extends not in (None, my_base) and (file.extends, my_base) != ("strict", "default"):
+        wishes.append(f"Whatever extends = {file.extends!r} would loosen")
+    for rule in file.rules:
+        if rule.verdict == "allow":
+            wishes.append(f"The allow rule {rule.id!r}")
+        else:
+            wishes += [f"The override of {name!r} by {rule.id!r}" for name in rule.overrides]
+    wishes += [f"The setting {'.'.join(key)}" for key in file.settings if key not in _TIGHTENING_SETTINGS]
+    return [f"{wish} is ignored until {file.spot.source.name} is trusted." for wish in wishes]
+
+
+def _settings(*files: PolicyFile) -> Settings:
+    """Lists add up. Any other value comes from the last file that states it."""
+    tables: dict[str, Any] = {name: getattr(Settings(), name) for name in Settings.__struct_fields__}
+    for file in files:
+        for (name, key), value in file.settings.items():
+            if isinstance(value, tuple):
+                value = tuple(dict.fromkeys(getattr(tables[name], key) + value))
+            tables[name] = replace(tables[name], **{key: value})
+    return Settings(**tables)
+
+
+def _digest(sources: list[Source], trusted: bool) -> str:
+    parts = b"".join(hashlib.sha256(source.data).digest() for source in sources)
+    return hashlib.sha256(parts + bytes([trusted])).hexdigest()
