@@ -1,0 +1,193 @@
+import os
+import sqlite3
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from interlock.model.errors import LedgerError
+from interlock.store import Store
+
+TABLES = ["CREATE TABLE things (n BIGINT PRIMARY KEY, data BYTEA)"]
+
+
+@pytest.fixture
+def store(tmp_path):
+    with closing(Store(tmp_path / "state/home", timeout=0.2)) as store:
+        store.ensure("things", TABLES)
+        yield store
+
+
+def add(number, data=None, then=None):
+    def work(tx):
+        count = tx.execute("INSERT INTO things VALUES (?, ?)", (number, data))
+        if then:
+            raise then
+        return count
+
+    return work
+
+
+def numbers(store):
+    return [row[0] for row in store.query("SELECT n FROM things ORDER BY n")]
+
+
+def in_one_batch(store, works):
+    """Queue the works behind a write that is in progress, and return their futures."""
+    writing, release = threading.Event(), threading.Event()
+    with ThreadPoolExecutor(len(works) + 1) as pool:
+        pool.submit(store.write, lambda tx: (writing.set(), release.wait()))
+        writing.wait()
+        futures = []
+        for work in works:
+            futures.append(pool.submit(store.write, work))
+            while len(store._writes._waiting) < len(futures):
+                time.sleep(0.001)
+        release.set()
+    return futures
+
+
+def test_a_new_home_is_private_and_durable(store):
+    assert store.write(add(1)) == 1
+    assert store.home.stat().st_mode & 0o777 == 0o700
+    assert {path.stat().st_mode & 0o777 for path in store.home.iterdir()} == {0o600}
+    modes = store.write(lambda tx: tx.query("PRAGMA journal_mode") + tx.query("PRAGMA synchronous"))
+    assert modes == [("wal",), (2,)]
+
+
+@pytest.mark.parametrize("error", [OSError("mine"), SystemExit(3)])
+def test_a_failure_takes_back_only_its_own_work(store, error):
+    with pytest.raises(type(error)) as alone:
+        store.write(add(9, then=error))
+    first, failed, duplicate, last = in_one_batch(store, [add(1), add(2, then=error), add(1), add(3)])
+    assert alone.value is failed.exception() is error
+    assert isinstance(duplicate.exception(), LedgerError)
+    assert (first.result(), last.result(), numbers(store)) == (1, 1, [1, 3])
+
+
+def test_waiting_writes_share_a_transaction(store):
+    assert len({future.result() for future in in_one_batch(store, [lambda tx: tx] * 5)}) == 1
+
+
+def test_an_interrupt_fails_its_batch_and_blocks_nothing(store):
+    futures = in_one_batch(store, [add(1), add(2, then=KeyboardInterrupt()), add(3)])
+    names = sorted(type(future.exception()).__name__ for future in futures)
+    assert names == ["KeyboardInterrupt", "LedgerError", "LedgerError"]
+    store.write(add(4))
+    assert numbers(store) == [4]
+
+
+def test_on_a_full_disk_exactly_the_acknowledged_writes_are_stored(store):
+    store.write(lambda tx: tx.query("PRAGMA max_page_count = 20"))
+    futures = in_one_batch(store, [add(1), add(2, bytes(2**20)), add(3)])
+    assert "free some space" in futures[1].exception().hint
+    assert numbers(store) == [n for n, future in enumerate(futures, 1) if not future.exception()]
+    assert store.write(add(4)) == 1
+
+
+def test_work_cannot_go_on_after_its_transaction_is_lost(store):
+    def stubborn(tx):
+        tx.query("PRAGMA max_page_count = 20")
+        with pytest.raises(LedgerError):
+            add(1, bytes(2**20))(tx)
+        add(2)(tx)
+
+    with pytest.raises(LedgerError, match="full"):
+        store.write(stubborn)
+    assert numbers(store) == []
+
+
+def test_a_write_inside_a_write_is_refused_and_a_read_is_not(store):
+    with pytest.raises(LedgerError, match="inside another"):
+        store.write(lambda tx: store.write(add(1)))
+    assert store.write(lambda tx: (add(1)(tx), numbers(store))) == (1, [])
+
+
+def test_a_snapshot_does_not_move(store):
+    with store.snapshot() as snapshot:
+        assert numbers(snapshot) == []
+        store.write(add(1))
+        assert numbers(snapshot) == []
+
+
+def test_ensure_runs_only_new_statements_and_refuses_newer_tables(store):
+    store.write(add(1))
+    Store(store.home).ensure("things", [*TABLES, "INSERT INTO things VALUES (2, NULL)"])
+    assert numbers(store) == [1, 2]
+    with pytest.raises(LedgerError, match="newer"):
+        Store(store.home).ensure("things", TABLES)
+
+
+def test_a_newer_format_is_refused(store):
+    store.write(lambda tx: tx.execute("PRAGMA user_version = 2"))
+    for use in (lambda: store.write(add(1)), lambda: numbers(Store(store.home))):
+        with pytest.raises(LedgerError, match="format 2"):
+            use()
+
+
+def test_a_lock_held_too_long(store):
+    with closing(sqlite3.connect(store.home / "interlock.db")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.raises(LedgerError, match="locked") as caught:
+            store.write(add(1))
+    assert "another process" in caught.value.hint
+    assert store.write(add(1)) == 1
+
+
+def test_a_removed_database_takes_no_writes(store):
+    (store.home / "interlock.db").unlink()
+    with pytest.raises(LedgerError, match="removed"):
+        store.write(add(1))
+
+
+def test_a_damaged_database_is_reported_and_kept(tmp_path):
+    (tmp_path / "interlock.db").write_bytes(b"no database " * 500)
+    with pytest.raises(LedgerError) as caught:
+        Store(tmp_path).ensure("things", TABLES)
+    assert "damaged" in caught.value.hint
+    assert (tmp_path / "interlock.db").read_bytes() == b"no database " * 500
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="root can write anywhere")
+@pytest.mark.parametrize(("locked", "home"), [(".", "."), (".", "new"), ("interlock.db", ".")])
+def test_an_unwritable_home(store, locked, home):
+    store.close()
+    (store.home / locked).chmod(0o500)
+    with pytest.raises(LedgerError) as caught:
+        Store(store.home / home).write(add(1))
+    (store.home / locked).chmod(0o700)
+    assert "writable" in caught.value.hint
+
+
+def test_forked_children_start_a_home_at_once_and_outlive_their_parents_connection(tmp_path):
+    script = f"""
+import os, sys, pathlib
+from interlock.store import Store
+
+def run_children(store, first, before_start):
+    gate, opener = os.pipe()
+    for number in range(first, first + 8):
+        if os.fork() == 0:
+            os.close(opener)
+            store.query("SELECT 1") if first else None
+            os.read(gate, 1)
+            store.ensure("things", {TABLES!r})
+            store.write(lambda tx: tx.execute("INSERT INTO things VALUES (?, NULL)", (number,)))
+            os._exit(0)
+    before_start()
+    os.close(opener)
+    assert [os.wait()[1] for _ in range(8)] == [0] * 8
+
+for home in range(4):
+    store = Store(pathlib.Path(sys.argv[1], str(home)))
+    run_children(store, 0, lambda: None)
+    store.write(lambda tx: tx.execute("INSERT INTO things VALUES (16, NULL)"))
+    run_children(store, 8, store.close)
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
+    for home in tmp_path.iterdir():
+        assert numbers(Store(home)) == list(range(17))
