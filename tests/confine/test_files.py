@@ -143,10 +143,11 @@ def test_a_mount_in_the_workspace_is_explained(box):
 
 
 def test_a_link_left_in_tmp_does_not_move_the_next_workspace(box):
-    (box.state / "tmp" / box.root.name).symlink_to("/var/tmp")
+    (box.state / "tmp" / box.root.name).symlink_to(box.outside)
     with pytest.raises(SandboxError, match="cannot be set up") as caught:
         box.run("true")
     assert str(box.state / "tmp") in caught.value.hint
+    assert not os.listdir(box.outside)
 
 
 def test_the_state_is_empty_and_read_only(anywhere):

@@ -5,6 +5,7 @@ import fcntl
 import os
 import platform
 import select
+import shlex
 import signal
 import subprocess
 import termios
@@ -215,6 +216,26 @@ def test_the_terminal_comes_back_from_an_interactive_shell(box):
     terminal.type("more\n")
     terminal.expect("read more")
     terminal.finish()
+
+
+def test_ctrl_z_suspends_the_job(box):
+    job = shlex.join(box.prepare("echo ready; read line; echo got $line"))
+    terminal = Terminal(["bash", "--norc", "-mc", f"{job}; echo suspended $?; fg"])
+    terminal.expect("ready")
+    terminal.type("\x1a")
+    terminal.expect(f"suspended {128 + signal.SIGTSTP}")
+    terminal.type("more\n")
+    terminal.expect("got more")
+    terminal.finish()
+
+
+def test_commands_run_side_by_side(box):
+    env = {"TMPDIR": str(write(box.root / "scratch/old").parent)}
+    script = "ls $TMPDIR; read _; echo {0} > $TMPDIR/{0}; echo {0} > {1}/{0}"
+    running = [box.start(script.format(n, box.root), env=env) for n in range(4)]
+    for process in running:
+        process.communicate("\n", timeout=10)
+    assert box.output(f"cd {box.root}; cat [0-3] scratch/[0-3]").split() == list("01230123")
 
 
 def test_kill_0_stays_inside(box):

@@ -30,7 +30,7 @@ def inside(spec: Spec, plan: Plan) -> dict[str, str]:
     secret = withheld(spec)
     variables = {name: value for name, value in spec.environment.items() if name and name not in secret}
     variables |= {"INTERLOCK_SANDBOX": "1", "GIT_OPTIONAL_LOCKS": "0"} | _git_settings(variables)
-    if not _is_writable(variables.get("TMPDIR") or "/tmp", plan):
+    if not _is_writable(plan.tmpdir, plan):
         variables["TMPDIR"] = "/tmp" if _is_writable("/tmp", plan) else "/var/tmp"
     return variables
 
@@ -55,8 +55,4 @@ def _is_writable(folder: str, plan: Plan) -> bool:
     place, access = plan.place_of(folder)
     if isinstance(access, Access):
         return access is Access.SCRATCH and place == folder
-    if access is plan.tmp and folder != place:
-        # An overlay cannot copy up another user's folder, such as the /tmp/user above /tmp/user/1000.
-        top = os.path.join(place, os.path.relpath(folder, place).partition("/")[0])
-        return os.path.isdir(folder) and os.stat(top).st_uid == os.geteuid()
-    return True
+    return os.path.isdir(folder)

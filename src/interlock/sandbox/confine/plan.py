@@ -38,6 +38,7 @@ class Plan:
         self.workspace = os.path.realpath(spec.workspace)
         self.state = os.path.realpath(spec.state)
         self.tmp = spec.tmp
+        self.tmpdir = os.path.realpath(spec.environment.get("TMPDIR") or "/tmp")
         self.homes = _homes(spec.environment.get("HOME", ""))
         self.places: dict[str, Access | Layer] = {}
         """By real path. What holds for a path is what the nearest place at or above it says."""

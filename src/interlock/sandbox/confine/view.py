@@ -35,6 +35,18 @@ def _closing(fd: int) -> Iterator[int]:
         os.close(fd)
 
 
+def _copy_up(root: str, folder: str, upper: str) -> None:
+    """Make `folder` and its parents in an upper layer, stopping at whatever a command has put in the way."""
+    with suppress(OSError), ExitStack() as stack:
+        parent = stack.enter_context(_closing(os.open(upper, os.O_PATH)))
+        for name in folder.removeprefix(root).split("/")[1:]:
+            root = os.path.join(root, name)
+            with suppress(FileExistsError):
+                os.mkdir(name, os.stat(root + "/").st_mode & 0o777 | 0o700, dir_fd=parent)
+            flags = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+            parent = stack.enter_context(_closing(os.open(name, flags, dir_fd=parent)))
+
+
 class _View:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -130,6 +142,11 @@ class _View:
         lower, entries = path, {}
         if layer is self._plan.tmp:
             os.chmod(layer.upper, 0o1777)
+            # Commands share this upper layer. When two have both seen a folder that neither has copied up,
+            # the slower one fails to write in it. So the folders that all of them see go up beforehand.
+            for folder in {self._plan.tmpdir, *map(os.path.dirname, self._plan.places)}:
+                if self._plan.place_of(folder)[1] is layer:
+                    _copy_up(path, folder, layer.upper)
             if self._mounts.beneath(path):
                 lower = f"{self._scaffold}/tmp"
                 entries = self._outline(path, lower)
