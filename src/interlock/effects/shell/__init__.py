@@ -1,0 +1,1 @@
+"""An interpreter that follows a bash script without running it."""
