@@ -245,3 +245,16 @@ def test_memory_does_not_grow_with_the_ledger(ledger, tmp_path):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < peaks[0] * 1.3
+
+
+def test_an_action_is_found_across_a_long_ledger(ledger):
+    ids = ["0123456789a", "0123456789b", "01234567"]
+    for _ in range(2):
+        for action in ids:
+            ledger.append("step", action, {})
+        append_at_once(ledger, 9000)
+    assert [record.index for record in ledger.of_action(ids[0])] == [0, 9003]
+    assert [record.index for record in ledger.of_action(ids[2])] == [2, 9005]
+    assert ledger.actions_with_prefix("012345678") == ids[:2]
+    assert ledger.actions_with_prefix("0123456", limit=9) == sorted(ids)
+    assert len(ledger.actions_with_prefix("a")) == 2

@@ -180,7 +180,8 @@ def _spans(text: str) -> list[_Span]:
     if not may_hold_secret(text):
         return []
     lowered = text.lower()
-    return [span for hints, find in _FINDERS if any(hint in lowered for hint in hints) for span in find(text)]
+    finders = {find for hints, find in _FINDERS for hint in hints if hint in lowered}
+    return [span for find in finders for span in find(text)]
 
 
 def _redact(text: str, spans: Iterable[_Span]) -> str:

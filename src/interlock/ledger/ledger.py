@@ -66,9 +66,7 @@ class Ledger:
 
     def of_action(self, action: str) -> list[Record]:
         """The records of one action, oldest first."""
-        if not is_name(action):
-            return []
-        return list(rows.read(self._store, self._select("idx", "action = ? ORDER BY idx", action)))
+        return list(rows.read(self._store, sorted(self._by_action("idx", action, ""))))
 
     def newest(self, kind: str | None = None) -> Iterator[Record]:
         """Records from the newest back, read as they are asked for."""
@@ -81,12 +79,8 @@ class Ledger:
             before = page[-1][0]
 
     def actions_with_prefix(self, prefix: str, limit: int = 2) -> list[str]:
-        if not is_name(prefix):
-            return []
-        within = "action >= ? AND action < ? AND action <> '' ORDER BY action LIMIT ?"
-        return [
-            row[0] for row in self._select("DISTINCT action", within, prefix, prefix + "\U0010ffff", limit)
-        ]
+        found = self._by_action("DISTINCT action", prefix, "\U0010ffff", "AND action <> '' LIMIT ?", limit)
+        return sorted(action for (action,) in found)
 
     def vkey(self) -> str:
         """The verifier key, in signed-note form."""
@@ -131,3 +125,9 @@ class Ledger:
     def _select(self, columns: str, where: str, *params: Any) -> list[Any]:
         self._store.ensure("ledger", tree.TABLES)
         return self._store.query(f"SELECT {columns} FROM ledger_records WHERE {where}", params)
+
+    def _by_action(self, columns: str, start: str, last_ending: str, *rest: Any) -> list[Any]:
+        if not is_name(start):
+            return []
+        self._store.ensure("ledger", tree.TABLES)
+        return tree.select_by_action(self._store, columns, start, start + last_ending, *rest)

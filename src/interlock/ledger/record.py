@@ -52,8 +52,7 @@ class Envelope(Struct, gc=False, forbid_unknown_fields=True):
 
 
 encode_envelope = msgspec.json.Encoder().encode
-decode_envelope = msgspec.json.Decoder(Envelope).decode
-UNDECODABLE = (ValueError, TypeError, RecursionError)
+_UNDECODABLE = (ValueError, TypeError, RecursionError)
 
 
 def link(leaf_hash: bytes) -> str:
@@ -68,8 +67,8 @@ def bad_record(index: int, problem: str) -> VerificationError:
 def read_envelope(leaf: bytes, index: int) -> Envelope:
     """Decode the record that should have this index, or say what is wrong with it."""
     try:
-        envelope = decode_envelope(leaf)
-    except UNDECODABLE:
+        envelope = msgspec.json.decode(leaf, type=Envelope)
+    except _UNDECODABLE:
         envelope = None
     version = envelope.version if envelope else _version_of(leaf)
     if version > VERSION:
@@ -87,7 +86,7 @@ def read_envelope(leaf: bytes, index: int) -> Envelope:
 def _version_of(leaf: bytes) -> int:
     try:
         return int(canonical.decode(leaf)["version"])
-    except (*UNDECODABLE, KeyError):
+    except (*_UNDECODABLE, KeyError):
         return VERSION
 
 

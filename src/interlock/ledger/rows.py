@@ -21,8 +21,8 @@ def _check_row(reader: Store | Snapshot, envelope: Envelope, row: tuple[Any, ...
         return False
     if digest is not None:
         raise bad_record(index, "has details that do not match their digest")
-    erasures = "SELECT 1 FROM ledger_records WHERE action = ? AND idx > ? AND kind = ? LIMIT 1"
-    if not reader.query(erasures, (action, index, ERASE)):
+    steps = tree.select_by_action(reader, "idx, kind", action, action)
+    if not any(later > index and its_kind == ERASE for later, its_kind in steps):
         raise bad_record(index, "has lost its details, and no record says that they were erased")
     return True
 

@@ -14,7 +14,9 @@ TABLES = (
     """CREATE TABLE ledger_records (
         idx BIGINT PRIMARY KEY, kind TEXT NOT NULL, action TEXT NOT NULL, record BYTEA NOT NULL, details BYTEA
     )""",
-    "CREATE INDEX ledger_records_by_action ON ledger_records (action)",
+    # Action ids are random, so in a plain index each record of a batch would dirty a page of its own. Here
+    # appends stay within the newest segment, and a look-up pays with one probe a segment.
+    "CREATE INDEX ledger_records_by_action ON ledger_records ((idx / 8192), substr(action, 1, 8))",
     "CREATE INDEX ledger_records_by_kind ON ledger_records (kind)",
     "CREATE TABLE ledger_nodes (id BIGINT PRIMARY KEY, hash BYTEA NOT NULL)",
     """CREATE TABLE ledger_head (
@@ -22,6 +24,17 @@ TABLES = (
         vkey TEXT NOT NULL, checkpoint BYTEA NOT NULL, peaks BYTEA NOT NULL
     )""",
 )
+
+# The upper bound keeps a forged, huge index from making this count for ever.
+_BY_ACTION = """
+    WITH RECURSIVE segments (segment) AS (
+        SELECT (SELECT max(idx) FROM ledger_records) / 8192
+        UNION ALL SELECT segment - 1 FROM segments WHERE segment > 0 AND segment < 1048576
+    )
+    SELECT {} FROM ledger_records
+    WHERE idx / 8192 IN (SELECT segment FROM segments)
+        AND substr(action, 1, 8) BETWEEN ? AND ? AND action BETWEEN ? AND ? {}
+"""
 
 _LOWEST_STORED = 4
 """Lower subtrees are hashed from their records, which spares appends fifteen rows in sixteen."""
@@ -78,6 +91,13 @@ def frontier_of(head: Head, signed: Checkpoint) -> merkle.Frontier:
         if frontier.root() == signed.root:
             return frontier
     raise stored_hashes_changed()
+
+
+def select_by_action(
+    reader: Store | Snapshot, columns: str, first: str, last: str, rest: str = "", *params: Any
+) -> list[Any]:
+    """Rows whose action is from `first` to `last`. `rest` goes on from there in SQL, with `params`."""
+    return reader.query(_BY_ACTION.format(columns, rest), (first[:8], last[:8], first, last, *params))
 
 
 def insert(tx: Transaction, table: str, rows: Sequence[tuple[Any, ...]]) -> None:

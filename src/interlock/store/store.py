@@ -114,8 +114,8 @@ class Store:
 
 
 # SQLite keeps a table of the file locks that its process holds. A forked child inherits the table but not
-# the locks, and could then corrupt the file even through a new connection. So none stays open across
-# `os.fork`. `subprocess` without `preexec_fn` does not come here.
+# the locks, and could then corrupt the file even through a new connection. So the shared ones are closed
+# before `os.fork`. `subprocess` without `preexec_fn` does not come here.
 _slots: weakref.WeakKeyDictionary[_Slot, None] = weakref.WeakKeyDictionary()
 _slots_lock = threading.RLock()
 _held_for_fork = ExitStack()
