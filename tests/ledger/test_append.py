@@ -83,6 +83,12 @@ def test_details_are_scrubbed_and_salted_and_stay_out_of_the_record(ledger, stor
     ]
 
 
+@pytest.mark.parametrize("template", ["PASSWORD={} make", "https://me:{}@host", "Authorization: Basic {}"])
+def test_one_secret_in_otherwise_plain_details_is_scrubbed(ledger, template):
+    ledger.append("intent", "a", {}, {"script": template.format("hunter2")})
+    assert ledger.of_action("a")[0].details == {"script": template.format("[redacted]")}
+
+
 def test_details_of_a_large_stage(ledger):
     details = {"changes": [{"path": f"src/auth/keys/{n}.py", "kind": "created"} for n in range(50_000)]}
     ledger.append("outcome", "a", {}, details)

@@ -70,6 +70,7 @@ def test_a_ledger_signed_anew_fails_against_the_pinned_key(filled, tmp_path):
         (lambda data: b"\xef\xbb\xbf" + data, "byte order mark"),
         (lambda data: data.replace(b"\n", b"\r\n"), "CRLF"),
         (lambda data: data[:-1], "newline"),
+        (lambda data: data.replace(b"\n", b"  \n"), "record 0 was changed"),
     ],
 )
 def test_files_as_editors_save_them(out, convert, cause):

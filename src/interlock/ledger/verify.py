@@ -35,7 +35,7 @@ class Verified(Struct, frozen=True):
 def _as_written(saved: bytes, what: str) -> str:
     """Take off what editors and shells add. No key or checkpoint of ours holds any of it."""
     try:
-        return saved.decode("utf-8-sig").replace("\r\n", "\n").strip()
+        return "\n".join(line.strip() for line in saved.decode("utf-8-sig").strip().splitlines())
     except UnicodeDecodeError:
         raise VerificationError(
             f"{what} is not UTF-8 text", hint="save it as UTF-8, or copy it again"
