@@ -1,0 +1,1 @@
+"""The pipeline that every action takes: decide, ask, record, stage, judge, land, undo."""

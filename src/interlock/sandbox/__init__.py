@@ -1,0 +1,1 @@
+"""Confines a command, and keeps its writes on a stage until they land."""

@@ -1,0 +1,69 @@
+"""The command group. Each command's module is imported only when it is needed."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+import click
+
+from interlock.cli.terminal import complain
+from interlock.model.errors import InterlockError
+
+_COMMANDS = {
+    "Everyday": {
+        "run": "run",
+        "pending": "review",
+        "show": "history",
+        "approve": "review",
+        "reject": "review",
+        "undo": "review",
+        "log": "history",
+    },
+    "Control": {"halt": "upkeep", "resume": "upkeep", "policy": "policy", "ledger": "ledger"},
+    "Upkeep": {"doctor": "upkeep", "gc": "upkeep", "recover": "upkeep", "completion": "upkeep"},
+}
+_MODULES = {name: module for section in _COMMANDS.values() for name, module in section.items()}
+
+
+class _App(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        command: click.Command = getattr(
+            importlib.import_module(f"interlock.cli.{_MODULES[cmd_name]}"), cmd_name
+        )
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in _COMMANDS.items():
+            commands = ((name, self.get_command(ctx, name)) for name in names)
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(name.ljust(10), each.get_short_help_str(64)) for name, each in commands if each]
+                )
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            # The reader has seen enough, as with `interlock log | head`.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except (InterlockError, OSError) as error:
+            complain(error)
+            ctx.exit(1)
+
+
+@click.group(cls=_App, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="interlock")
+def app() -> None:
+    """Run an agent's commands on a stage, judge what they changed, and land it with undo.
+
+    \b
+      interlock run -- pytest -q    runs as usual, and its changes land
+      interlock pending             what was held, and waits for you
+      interlock undo                takes back the last thing that landed
+    """

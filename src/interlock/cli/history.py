@@ -1,0 +1,132 @@
+"""`interlock log` and `show`."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any
+
+import click
+import msgspec
+
+from interlock.cli.run import report_as_json
+from interlock.cli.session import complete_ids, open_home
+from interlock.cli.terminal import COLOURS, json_option, paint, print_json, print_json_array, visible
+from interlock.gate.diff import diff
+from interlock.gate.explain import describe_changes, describe_matches, list_changes
+from interlock.gate.history import Story, stories, story
+from interlock.gate.records import pack_effects
+
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+_MOST_PATHS = 30
+_MOST_DIFF_LINES = 600
+
+
+def _local_time(milliseconds: int) -> str:
+    return datetime.fromtimestamp(milliseconds / 1000).strftime("%Y-%m-%d %H:%M:%S")
+
+
+def headline(each: Story, here: str) -> str:
+    row = each.row
+    command = visible(each.command[:300])
+    command = command if len(command) <= 70 else command[:69] + "…"
+    rules = f"  [{', '.join(each.rules)}]" if each.verdict != "allow" else ""
+    where = "" if row.workspace == here else f"  in {row.workspace}"
+    state = paint(row.state.ljust(9), COLOURS.get(row.state))
+    return f"{row.id[:12]}  {_local_time(row.created)}  {state}  {command}{visible(rules + where)}"
+
+
+def summary(each: Story) -> dict[str, Any]:
+    row = each.row
+    return {
+        "id": row.id,
+        "time": datetime.fromtimestamp(row.created / 1000, UTC).isoformat(timespec="milliseconds"),
+        "agent": row.agent,
+        "workspace": row.workspace,
+        "command": each.command,
+        "verdict": each.verdict,
+        "rules": each.rules,
+        "state": row.state,
+        "outcome": each.outcome_name,
+    }
+
+
+@click.command()
+@click.option(
+    "-n", "--limit", type=click.IntRange(min=0), help="At most this many. [default: 20; with --json, all]"
+)
+@click.option("--here", is_flag=True, help="Only this workspace.")
+@json_option
+def log(limit: int | None, here: bool, as_json: bool) -> None:
+    """List past actions, newest first."""
+    home, place = open_home()
+    found = stories(home, place.workspace if here else None)
+    if as_json:
+        print_json_array(map(summary, islice(found, limit)))
+        return
+    for each in islice(found, 20 if limit is None else limit):
+        click.echo(headline(each, place.workspace))
+    if limit is None and next(found, None):
+        click.echo("Older actions: interlock log -n 100", err=True)
+
+
+@click.command()
+@click.argument("id", shell_complete=complete_ids())
+@click.option("--all", "everything", is_flag=True, help="List every path, and the whole diff.")
+@click.option("--reveal", is_flag=True, help="Do not mask secrets in the diff.")
+@json_option
+def show(id: str, everything: bool, reveal: bool, as_json: bool) -> None:
+    """Show one action: its decision, the reasons and the diff."""
+    home, _ = open_home()
+    each = story(home, home.find(id))
+    lines = diff(home, each.row, reveal=reveal)
+    if as_json:
+        reasons = [
+            {
+                "rule": match.rule,
+                "verdict": match.verdict,
+                "reason": match.reason,
+                "effects": pack_effects(match.effects),
+            }
+            for match in each.matches
+        ]
+        receipt = msgspec.to_builtins(home.ledger.receipt(each.records[-1].index))
+        more = {"reasons": reasons, "diff": "".join(f"{line}\n" for line in lines), "receipt": receipt}
+        print_json(report_as_json(each.report) | summary(each) | more)
+        return
+    for line in _describe(each, most=1 << 62 if everything else _MOST_PATHS):
+        click.echo(line)
+    for line in islice(lines, None if everything else _MOST_DIFF_LINES):
+        header = line.startswith("diff ")
+        click.echo("\n" * header + paint(visible(line, keep="\t"), _DIFF_COLOURS.get(line[:1]), bold=header))
+    if next(lines, None) is not None:
+        click.echo(f"\nThe diff goes on. To see all of it: interlock show {each.row.id[:12]} --all")
+    if each.row.state in ("asked", "held"):
+        click.echo(f"\nNext: `interlock approve {each.row.id[:12]}` or `interlock reject {each.row.id[:12]}`")
+
+
+def _describe(each: Story, most: int) -> Iterator[str]:
+    row, report, action = each.row, each.report, each.action
+    yield f"{paint(row.id, bold=True)}  {paint(row.state, COLOURS.get(row.state), bold=True)}"
+    facts = {
+        "Command": visible(each.command, keep="\n\t").replace("\n", "\n         | "),
+        "Agent": visible(row.agent),
+        "Folder": visible(action.cwd if action else row.workspace),
+        "Time": _local_time(row.created),
+        "Ran": report.exit_code is not None
+        and f"exit status {report.exit_code}, isolation {report.isolation}",
+        "Undone": row.undone_by and f"by {row.undone_by[:12]}",
+    }
+    for record in each.records:
+        if record.kind in ("approval", "rejection"):
+            facts["Answer"] = visible(f"{record.kind} by {record.fields['by']} at {_local_time(record.time)}")
+        elif other := record.fields.get("same_as") or record.fields.get("approval"):
+            facts["See"] = other[:12]
+    yield from (f"{name + ':':9}{value}" for name, value in facts.items() if value)
+    yield from map(visible, report.notes)
+    if reasons := [match for match in each.matches if match.verdict != "allow"]:
+        yield paint("\nWhy", bold=True)
+        yield from (f"  {visible(line)}" for line in describe_matches(reasons, row.workspace, most // 3))
+    if report.exit_code is not None:
+        applied = "" if report.outcome == "committed" else " (not applied)"
+        yield paint(f"\nChanges{applied}: {describe_changes(report.changes)}", bold=True)
+        yield from (f"  {visible(line)}" for line in list_changes(report.changes, most))

@@ -1,0 +1,124 @@
+"""`interlock pending`, `approve`, `reject` and `undo`."""
+
+import re
+import time
+from datetime import datetime
+
+import click
+
+from interlock.cli.history import headline, summary
+from interlock.cli.session import complete_ids, open_home
+from interlock.cli.terminal import json_option, print_json_array, visible
+from interlock.gate import review
+from interlock.gate import undo as undoing
+from interlock.gate.actions import Row
+from interlock.gate.explain import count, describe_changes, list_changes
+from interlock.gate.history import story
+from interlock.gate.home import Home
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_awaiting_id = click.argument("id", shell_complete=complete_ids("asked", "held"))
+_except_option = click.option(
+    "--except",
+    "excepted",
+    multiple=True,
+    type=click.Path(),
+    help="Leave this path as it is. Can be repeated.",
+)
+
+
+@click.command()
+@json_option
+def pending(as_json: bool) -> None:
+    """List what awaits a person, in every workspace."""
+    home, place = open_home()
+    rows = review.pending(home)
+    stories = (story(home, row) for row in rows)
+    if as_json:
+        print_json_array(map(summary, stories))
+        return
+    for each in stories:
+        click.echo(headline(each, place.workspace))
+    click.echo(
+        "\nNext: `interlock show ID`, then `approve ID` or `reject ID`." if rows else "Nothing awaits you."
+    )
+
+
+@click.command()
+@_awaiting_id
+@_except_option
+def approve(id: str, excepted: tuple[str, ...]) -> None:
+    """Land a held stage, or let a command that was asked about run once.
+
+    \b
+      interlock approve 9f2c
+      interlock approve 9f2c --except notes/ --except .env
+    """
+    home, place = open_home()
+    report = review.approve(home, place, id, excepted)
+    if report is None:
+        click.echo(f"Approved {home.find(id).id[:12]}. The same command may now run, once.")
+    else:
+        short = report.id[:12]
+        click.echo(
+            f"Landed {short}: {describe_changes(report.changes)}. To take it back: interlock undo {short}"
+        )
+
+
+@click.command()
+@_awaiting_id
+@click.option("--note", default="", help="Tell the agent why, if it is waiting.")
+def reject(id: str, note: str) -> None:
+    """Discard a held stage, or refuse a command that was asked about."""
+    home, _ = open_home()
+    click.echo(f"Rejected {review.reject(home, id, note).id[:12]}. Nothing was changed.")
+
+
+@click.command()
+@click.argument("id", required=False, shell_complete=complete_ids("committed", "partly-undone"))
+@click.option("--since", metavar="ID|TIME", help="Take back everything from this action or time on.")
+@_except_option
+def undo(id: str | None, since: str | None, excepted: tuple[str, ...]) -> None:
+    """Take back the last thing that landed here, or the action named.
+
+    \b
+      interlock undo                  again and again, to walk back further
+      interlock undo 9f2c             this action; the id of an undo redoes
+      interlock undo --since 9f2c     this action and all after it
+      interlock undo --since 30m      also 90s, 2h, 1d or 2027-01-02T09:30
+
+    If someone has edited one of the files since, nothing is changed.
+    """
+    if id is not None and since is not None:
+        raise click.UsageError("Give either an ID or --since.")
+    home, place = open_home()
+    if since is not None:
+        rows = undoing.since(home, place.workspace, _start(home, since))
+    else:
+        rows = undoing.latest(home, place.workspace) if id is None else undoing.named(home, id)
+    report = undoing.undo(home, place, rows, excepted)
+    command = visible(story(home, rows[0]).command[:100])
+    click.echo(
+        f"Took back {count(len(rows), 'action')}."
+        if len(rows) > 1
+        else f"Took back {rows[0].id[:12]}: {command}"
+    )
+    for line in list_changes(report.changes, 10):
+        click.echo(f"  {visible(line)}")
+    click.echo(f"To redo: interlock undo {report.id[:12]}")
+
+
+def _start(home: Home, text: str) -> Row | int:
+    """Up to three digits and a `d` are days. Nobody gives so little of an id on purpose."""
+    if span := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smh])|(\d{1,3}) ?(d)", text.strip().lower()):
+        amount, unit = filter(None, span.groups())
+        return int((time.time() - float(amount) * _SECONDS[unit]) * 1000)
+    if re.fullmatch(r"[0-9a-fA-F]+", text):
+        return home.find(text)
+    try:
+        return int(datetime.fromisoformat(text).timestamp() * 1000)
+    except ValueError:
+        raise click.BadParameter(
+            "give an action's id, a span such as 30m, or a time such as 2027-01-02T09:30",
+            param_hint="--since",
+        ) from None

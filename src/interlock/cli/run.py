@@ -1,0 +1,149 @@
+"""`interlock run`."""
+
+import json
+import os
+import sys
+from contextlib import suppress
+from typing import Any
+
+import click
+import msgspec
+
+from interlock.cli.terminal import complain, say, visible
+from interlock.gate import run as gate
+from interlock.gate.explain import describe_report
+from interlock.gate.home import Home
+from interlock.gate.place import Place
+from interlock.model.errors import InterlockError
+from interlock.model.report import Report
+
+AWAITING_APPROVAL, DENIED, OWN_FAILURE = 75, 77, 125
+_EXIT_CODES = {"held": AWAITING_APPROVAL, "asked": AWAITING_APPROVAL, "denied": DENIED, "failed": OWN_FAILURE}
+
+
+class _RunCommand(click.Command):
+    """Any other status could be the command's own."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            rest = super().parse_args(ctx, args)
+            if not ctx.resilient_parsing and (ctx.params["script"] is None) == (not ctx.params["argv"]):
+                raise click.UsageError("Give either -c SCRIPT or -- COMMAND.", ctx)
+        except click.UsageError as error:
+            error.exit_code = OWN_FAILURE  # type: ignore[misc]
+            raise
+        return rest
+
+
+@click.command(cls=_RunCommand, context_settings={"allow_interspersed_args": False})
+@click.option("-c", "script", metavar="SCRIPT", help="Run this with bash.")
+@click.option(
+    "--agent", default="local", envvar="INTERLOCK_AGENT", show_default=True, help="Who proposes it."
+)
+@click.option("--report", "report_path", type=click.Path(), help="Write the outcome to this file as JSON.")
+@click.option(
+    "--wait", type=click.FloatRange(min=0), default=0, metavar="SECONDS", help="Wait for an approval."
+)
+@click.option("--dry-run", is_flag=True, help="Show what would change, and land nothing.")
+@click.argument("argv", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
+def run(
+    script: str | None, agent: str, report_path: str | None, wait: float, dry_run: bool, argv: tuple[str, ...]
+) -> None:
+    """Run a command on a stage, then land or hold its changes.
+
+    \b
+      interlock run -- pytest -q
+      interlock run -c 'make clean && make'
+      interlock run --dry-run -- python cleanup.py
+
+    Exits with the command's own status when its changes have landed. Otherwise with 75 (awaits a
+    person), 77 (denied) or 125 (Interlock's own failure).
+    """
+    report = Report(id="", outcome="failed")
+    report_file = None
+    try:
+        report_file = report_path and _ReportFile(report_path)
+        place = Place.here()
+
+        def tell(report: Report, *more: str) -> None:
+            if lines := describe_report(report, place.workspace):
+                say(*map(visible, lines), *more)
+
+        report = gate.run(
+            Home.of(place),
+            place,
+            agent,
+            script=script,
+            argv=argv,
+            dry_run=dry_run,
+            wait=wait,
+            on_wait=lambda report: tell(report, f"Waiting up to {wait:g} seconds for an answer."),
+        )
+        with suppress(BrokenPipeError):
+            tell(report)
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+    except (InterlockError, OSError) as error:
+        report = error.report if isinstance(error, gate.RunError) else report
+        complain(error)
+        say(
+            "The command has not run."
+            if report.exit_code is None
+            else "The command ran, but its changes were not applied."
+        )
+    except Exception as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+        say("This is a fault in Interlock. `interlock log` shows how far the action got.")
+    if report_file:
+        report_file.write(report)
+    raise SystemExit(_EXIT_CODES.get(report.outcome, report.exit_code))
+
+
+def report_as_json(report: Report) -> dict[str, Any]:
+    return {
+        "id": report.id or None,
+        "outcome": report.outcome,
+        "exit_code": report.exit_code,
+        "isolation": report.isolation,
+        "rules": report.rules,
+        "changes": msgspec.structs.asdict(report.changes),
+        "signal": report.interrupted,
+        "notes": report.notes,
+    }
+
+
+class _ReportFile:
+    """Found before the command runs, because the command could leave a link in its place."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._stream = path.startswith(("/dev/", "/proc/")) or (
+            os.path.exists(path) and not os.path.isfile(path)
+        )
+        folder, self._name = os.path.split(path)
+        try:
+            if self._stream and os.path.exists(path):
+                self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
+                return
+            self._stream = False
+            self._descriptor = os.open(folder or ".", os.O_RDONLY | os.O_DIRECTORY)
+            if not os.access(".", os.W_OK, dir_fd=self._descriptor):
+                raise PermissionError(0, "its folder is not writable")
+        except OSError as error:
+            raise InterlockError(
+                f"cannot write the report to {path}: {error.strerror}", hint="Give --report another path."
+            ) from error
+
+    def write(self, report: Report) -> None:
+        try:
+            descriptor = self._descriptor
+            if not self._stream:
+                with suppress(FileNotFoundError):
+                    os.unlink(self._name, dir_fd=descriptor)
+                descriptor = os.open(
+                    self._name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=descriptor
+                )
+            with open(descriptor, "w") as file:
+                file.write(json.dumps(report_as_json(report)) + "\n")
+        except OSError as error:
+            say(visible(f"cannot write the report to {self._path}: {error.strerror}"))

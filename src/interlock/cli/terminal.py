@@ -1,0 +1,64 @@
+"""Writes to a terminal so that text from an agent stays text."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any, TextIO
+
+import click
+
+from interlock.formats.secrets import scrub
+
+COLOURS = {
+    "committed": "green",
+    "held": "yellow",
+    "asked": "yellow",
+    "running": "cyan",
+    "denied": "red",
+    "rejected": "red",
+    "failed": "red",
+}
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+
+
+def visible(text: str, keep: str = "") -> str:
+    """Spell out control characters, direction marks and undecodable bytes."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() or char in keep else _escape(char) for char in text)
+
+
+def _escape(char: str) -> str:
+    return f"\\x{ord(char) - 0xDC00:02x}" if "\udc80" <= char <= "\udcff" else ascii(char)[1:-1]
+
+
+def paint(text: str, colour: str | None = None, *, bold: bool = False, stream: TextIO | None = None) -> str:
+    stream = stream or sys.stdout
+    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb" or not (stream and stream.isatty())
+    return text if plain else click.style(text, fg=colour, bold=bold or None)
+
+
+def say(*lines: str) -> None:
+    """Interlock's own words, on stderr. The first line says who is speaking."""
+    click.echo("\n".join([f"interlock: {lines[0]}", *(f"  {line}" for line in lines[1:])]), err=True)
+
+
+def complain(error: Exception) -> None:
+    first, *rest = (
+        visible(line) for line in f"{scrub(str(error))}\n{getattr(error, 'hint', '')}".strip().split("\n")
+    )
+    say(f"{paint('error:', 'red', bold=True, stream=sys.stderr)} {first}", *rest)
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def print_json_array(items: Iterable[Any]) -> None:
+    """One item at a time, so that memory stays flat."""
+    separator = "["
+    for item in items:
+        sys.stdout.write(f"{separator}\n  {json.dumps(item)}")
+        separator = ","
+    click.echo("[]" if separator == "[" else "\n]")

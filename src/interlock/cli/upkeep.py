@@ -1,0 +1,150 @@
+"""`interlock halt`, `resume`, `doctor`, `gc`, `recover` and `completion`."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+
+import click
+import msgspec
+from click.shell_completion import get_completion_class
+
+from interlock.cli.session import open_home
+from interlock.cli.terminal import complain, json_option, paint, print_json, visible
+from interlock.gate import actions, collect, landing
+from interlock.gate.admit import set_halted
+from interlock.gate.explain import count
+from interlock.gate.home import Home
+from interlock.gate.place import Place
+from interlock.gate.policies import policy_for
+from interlock.model.errors import InterlockError
+from interlock.model.settings import UndoSettings
+from interlock.sandbox.confine import Check, diagnose
+from interlock.sandbox.stage.disk import can_rename_between, remove_tree
+from interlock.sandbox.stage.journal import unfinished
+
+
+@click.command()
+def halt() -> None:
+    """Deny every action until `resume`.
+
+    A command that is already running goes on, but its changes are held. Undo still works.
+    """
+    set_halted(*open_home(), halted=True)
+    click.echo("Halted. Every action is denied until `interlock resume`.")
+
+
+@click.command()
+def resume() -> None:
+    """Let actions run again after `halt`."""
+    set_halted(*open_home(), halted=False)
+    click.echo("Resumed.")
+
+
+@click.command()
+@json_option
+def doctor(as_json: bool) -> None:
+    """Say what isolation this machine offers, and how to get more."""
+    home, place = open_home()
+    scratch = tempfile.mkdtemp(dir=home.path)
+    try:
+        machine = diagnose(scratch)
+    finally:
+        remove_tree(scratch)
+    checks = [*machine, *_own_checks(home, place)]
+    isolation = "staged" if all(check.ok for check in machine) else "none"
+    if as_json:
+        print_json({"isolation": isolation, "checks": msgspec.to_builtins(checks)})
+    else:
+        for check in checks:
+            mark = paint("ok  ", "green") if check.ok else paint("FAIL", "red", bold=True)
+            click.echo(f"{mark}  {check.name}: {visible(check.detail)}")
+            for line in (check.fix or "").splitlines():
+                click.echo(f"      {visible(line)}")
+        meaning = (
+            "writes are judged before they land"
+            if isolation == "staged"
+            else "`run` refuses until that is fixed"
+        )
+        click.echo(f"\nIsolation: {isolation} ({meaning}).")
+    raise SystemExit(0 if isolation == "staged" else 1)
+
+
+def _own_checks(home: Home, place: Place) -> Iterator[Check]:
+    try:
+        policy = policy_for(home, place)
+        yield Check("policy", True, count(len(policy.rules), "rule"), "\n".join(policy.ignored))
+    except InterlockError as error:
+        yield Check("policy", False, str(error), error.hint)
+    if why := place.why_read_only:
+        yield Check(
+            "workspace",
+            False,
+            f"{place.workspace} {why}, so nothing is writable",
+            "Work in a project's folder.",
+        )
+    elif not can_rename_between(home.path, place.workspace):
+        slow = "Landing copies files. It is quicker with INTERLOCK_HOME on the workspace's file system."
+        yield Check("workspace", True, place.workspace, slow)
+    else:
+        yield Check("workspace", True, place.workspace, "")
+    halted = actions.is_halted(home.store)
+    yield Check("home", not halted, home.path + ", halted" * halted, "Run `interlock resume`." * halted)
+
+
+@click.command()
+@click.option("--max-days", type=click.IntRange(min=0), help="In place of the policy's [undo] max_days.")
+@click.option("--max-megabytes", type=click.IntRange(min=0), help="In place of its max_megabytes.")
+def gc(max_days: int | None, max_megabytes: int | None) -> None:
+    """Trim the undo store to its limits of size and age.
+
+    This also happens by itself. What is removed can no longer be undone; the ledger keeps its records.
+    """
+    home, place = open_home()
+    usual = policy_for(home, place).settings.undo
+    limits = UndoSettings(
+        usual.max_megabytes if max_megabytes is None else max_megabytes,
+        usual.max_days if max_days is None else max_days,
+    )
+    result = collect.collect(home, place, limits)
+    click.echo(
+        f"Removed the files of {count(result.actions, 'action')} ({result.bytes / 2**20:,.1f} MB). "
+        f"The undo store holds {result.kept_bytes / 2**20:,.1f} MB."
+    )
+
+
+@click.command()
+@click.option("--keep-edits", is_flag=True, help="Leave files that were edited after the crash as they are.")
+def recover(keep_edits: bool) -> None:
+    """Roll back a landing that a crash interrupted.
+
+    Every command does this by itself, unless a half-landed file has been edited since.
+    """
+    home = Home.of(Place.here())
+    interrupted = unfinished(home.path)
+    stuck = landing.recover(home, keep_edits=keep_edits)
+    for error in stuck.values():
+        complain(error)
+    if stuck:
+        raise SystemExit(1)
+    click.echo(
+        f"Recovered {count(len(interrupted), 'landing')}." if interrupted else "Nothing needs recovery."
+    )
+    for id in interrupted:
+        if os.path.isdir(folder := home.stage(id).rescued):
+            click.echo(f"The earlier versions of the edited files are in {visible(folder)}")
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(ctx: click.Context, shell: str) -> None:
+    """Print the script that completes commands and ids.
+
+    \b
+      interlock completion bash >> ~/.bashrc
+      interlock completion zsh >> ~/.zshrc
+      interlock completion fish > ~/.config/fish/completions/interlock.fish
+    """
+    completer = get_completion_class(shell)
+    assert completer is not None
+    click.echo(completer(ctx.find_root().command, {}, "interlock", "_INTERLOCK_COMPLETE").source())

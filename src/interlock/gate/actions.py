@@ -1,0 +1,120 @@
+"""Where each action stands now. The ledger says how it got there, and the two change together."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from interlock.model.errors import InterlockError
+from interlock.store import Store, Transaction
+
+State = Literal[
+    "denied",
+    "asked",
+    "approved",
+    "used",
+    "repeated",
+    "running",
+    "held",
+    "rejected",
+    "expired",
+    "previewed",
+    "failed",
+    "committed",
+    "partly-undone",
+    "undone",
+]
+
+SCHEMA = (
+    """CREATE TABLE actions (
+        serial BIGINT PRIMARY KEY, id TEXT NOT NULL UNIQUE, workspace BYTEA NOT NULL, agent TEXT NOT NULL,
+        state TEXT NOT NULL, created BIGINT NOT NULL, expires BIGINT NOT NULL, fingerprint TEXT,
+        landing BIGINT, landed BIGINT, takes_back INTEGER NOT NULL DEFAULT 0, kept BIGINT,
+        undone_by TEXT)""",
+    "CREATE INDEX actions_by_state ON actions (state, serial)",
+    "CREATE INDEX actions_by_fingerprint ON actions (fingerprint) WHERE fingerprint IS NOT NULL",
+    "CREATE INDEX actions_by_landing ON actions (workspace, landing) WHERE landing IS NOT NULL",
+    "CREATE INDEX actions_with_files ON actions (serial, kept) WHERE kept IS NOT NULL",
+    "CREATE TABLE halts (since BIGINT NOT NULL)",
+    "CREATE TABLE trusted (workspace BYTEA PRIMARY KEY, digest TEXT NOT NULL)",
+)
+
+
+class Row(Struct, frozen=True):
+    serial: int
+    id: str
+    workspace_bytes: bytes
+    agent: str
+    state: State
+    created: int
+    expires: int
+    fingerprint: str | None
+    """While it is asked about, the action's. While it is held, its stage's."""
+    landing: int | None
+    """Counts the workspace's landings that changed something."""
+    landed: int | None
+    takes_back: int
+    """1 for an undo, which a plain `undo` steps over. An undo of an undo has 0."""
+    kept: int | None
+    """The bytes in its stage's folder, or None if it has none."""
+    undone_by: str | None
+
+    @property
+    def workspace(self) -> str:
+        return self.workspace_bytes.decode(errors="surrogateescape")
+
+
+class MovedOnError(InterlockError):
+    """Another process changed an action's state first."""
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def key(workspace: str) -> bytes:
+    """A folder's name need not be text."""
+    return workspace.encode(errors="surrogateescape")
+
+
+def select(source: Store | Transaction, condition: str, *parameters: object) -> list[Row]:
+    return [Row(*row) for row in source.query(f"SELECT * FROM actions WHERE {condition}", parameters)]
+
+
+def get(source: Store | Transaction, id: str) -> Row | None:
+    return next(iter(select(source, "id = ?", id)), None)
+
+
+def newest(store: Store, condition: str = "1 = 1", parameters: Sequence[object] = ()) -> Iterator[Row]:
+    below = 1 << 62
+    while rows := select(
+        store, f"{condition} AND serial < ? ORDER BY serial DESC LIMIT 200", *parameters, below
+    ):
+        yield from rows
+        below = rows[-1].serial
+
+
+def insert(tx: Transaction, id: str, workspace: str, agent: str, state: State, expires: int) -> None:
+    tx.execute(
+        """INSERT INTO actions (serial, id, workspace, agent, state, created, expires)
+        SELECT COALESCE(MAX(serial), 0) + 1, ?, ?, ?, ?, ?, ? FROM actions""",
+        (id, key(workspace), agent, state, now_ms(), expires),
+    )
+
+
+def advance(tx: Transaction, id: str, old: State, new: State, **columns: Any) -> None:
+    """Compare and swap, so that of two processes only one approves, uses or lands a thing."""
+    assignments = "".join(f", {column} = ?" for column in columns)
+    statement = f"UPDATE actions SET state = ?{assignments} WHERE id = ? AND state = ?"
+    if tx.execute(statement, (new, *columns.values(), id, old)) != 1:
+        raise MovedOnError(f"{id[:12]} is no longer {old}", hint=f"See `interlock show {id[:12]}`.")
+
+
+def last_landing(source: Store | Transaction, workspace: str) -> int:
+    query = "SELECT MAX(landing) FROM actions WHERE workspace = ? AND landing IS NOT NULL"
+    return int(source.query(query, (key(workspace),))[0][0] or 0)
+
+
+def is_halted(source: Store | Transaction) -> bool:
+    return bool(source.query("SELECT 1 FROM halts", ()))

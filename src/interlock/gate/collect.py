@@ -1,0 +1,102 @@
+"""Keeps the undo store within its limits of size and age. The ledger is never collected."""
+
+import os
+import time
+from contextlib import ExitStack, suppress
+
+from msgspec import Struct
+
+from interlock.gate import actions
+from interlock.gate.actions import Row
+from interlock.gate.home import Home
+from interlock.gate.landing import exclusive
+from interlock.gate.place import Place
+from interlock.gate.records import operator_action, record_operator_action
+from interlock.model.errors import RecoveryError
+from interlock.model.settings import UndoSettings
+from interlock.sandbox.stage.disk import remove_tree
+from interlock.sandbox.stage.journal import unfinished
+from interlock.store import Transaction
+
+RECORD_BYTES = 64 << 10
+"""Roughly what a stage's folder takes once only its manifest and excerpts are left."""
+_DAY_MS = 24 * 3600 * 1000
+_CHECK_EVERY = 100
+_CHECK_BYTES = 1 << 20
+
+
+class Collected(Struct, frozen=True):
+    actions: int
+    bytes: int
+    kept_bytes: int
+
+
+def if_due(home: Home, place: Place, limits: UndoSettings, id: str) -> None:
+    """Look now and then, and after each landing that adds much."""
+    row = home.find(id)
+    if row.serial % _CHECK_EVERY == 0 or (row.kept or 0) > _CHECK_BYTES:
+        collect(home, place, limits, spare=id)
+
+
+def collect(home: Home, place: Place, limits: UndoSettings, spare: str = "") -> Collected:
+    """Remove the oldest stages first. One that is held goes only by age: it may be the only copy."""
+    rows = actions.select(home.store, "kept IS NOT NULL ORDER BY COALESCE(landed, created), serial")
+    oldest = actions.now_ms() - limits.max_days * _DAY_MS
+    total = sum(row.kept or 0 for row in rows if row.state != "held")
+    going: dict[str, list[Row]] = {}
+    for row in rows:
+        too_much = total > limits.max_megabytes << 20 and row.state != "held"
+        if row.id != spare and (too_much or (row.landed or row.created) < oldest):
+            going.setdefault(row.workspace, []).append(row)
+            total -= (row.kept or 0) * (row.state != "held")
+    gone: list[Row] = []
+    for workspace, candidates in going.items():
+        with suppress(RecoveryError), exclusive(home, workspace):
+            gone += _remove(
+                home, place, [row for row in candidates if row == actions.get(home.store, row.id)]
+            )
+    _sweep(home, oldest)
+    return Collected(len(gone), sum(row.kept or 0 for row in gone), total)
+
+
+def _remove(home: Home, place: Place, rows: list[Row]) -> list[Row]:
+    def forget(tx: Transaction) -> None:
+        for row in rows:
+            state = "expired" if row.state == "held" else row.state
+            actions.advance(tx, row.id, row.state, state, kept=None, fingerprint=None)
+
+    if rows:
+        record_operator_action(home, operator_action(place, "gc", of=[row.id for row in rows]), also=forget)
+    for row in rows:
+        home.stage(row.id).discard()
+    return rows
+
+
+def _sweep(home: Home, oldest_ms: int) -> None:
+    """Remove what crashes left behind, and the /tmp of workspaces that are no longer used."""
+    kept = {id for (id,) in home.store.query("SELECT id FROM actions WHERE kept IS NOT NULL", ())}
+    for item in _items(f"{home.path}/stages"):
+        # A stage is claimed a moment after its folder is made.
+        if item.name in kept or item.stat().st_mtime > time.time() - 60:
+            continue
+        with ExitStack() as stack:
+            stack.callback((stage := home.stage(item.name)).release)
+            if stage.claim() and item.name not in unfinished(home.path):
+                row = actions.get(home.store, item.name)
+                if (row is not None and row.kept is None and row.state != "running") or (
+                    row is None and not os.path.exists(stage.landed)
+                ):
+                    stage.discard()
+    used = home.store.query(
+        "SELECT DISTINCT workspace FROM actions WHERE created >= ? OR state = 'running'", (oldest_ms,)
+    )
+    in_use = {home.folder_for("tmp", os.fsdecode(workspace)) for (workspace,) in used}
+    for item in _items(f"{home.path}/tmp"):
+        if item.path not in in_use:
+            remove_tree(item.path)
+
+
+def _items(folder: str) -> list[os.DirEntry[str]]:
+    with suppress(FileNotFoundError):
+        return list(os.scandir(folder))
+    return []

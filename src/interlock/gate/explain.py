@@ -1,0 +1,111 @@
+"""Puts decisions and outcomes into words, for the agent and for the person who reviews them."""
+
+import signal
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import astuple
+
+from interlock.formats.secrets import scrub_words
+from interlock.gate.judge import relative
+from interlock.model.decision import Match
+from interlock.model.effect import UNKNOWN_TEXT, Effect
+from interlock.model.report import Changes, Report
+
+_VERBS = {
+    "file.read": "reads",
+    "file.create": "creates",
+    "file.modify": "changes",
+    "file.delete": "deletes",
+    "git.update": "updates",
+    "git.set_program": "changes",
+    "net.connect": "connects to",
+    "tool.call": "calls",
+}
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def describe_effect(effect: Effect, workspace: str) -> str:
+    command = " ".join(scrub_words(effect.argv)).replace(UNKNOWN_TEXT, "…")[:200]
+    path = effect.path and relative(effect.path, workspace).replace(UNKNOWN_TEXT, "…")
+    if effect.kind == "process.exec":
+        return f"runs {command}"
+    if effect.kind == "git.remove_history":
+        return f"removes history from {path}: {effect.target}"
+    subject = path or effect.host or effect.tool
+    text = f"{_VERBS.get(effect.kind, effect.kind + ':')} {subject or effect.target or command}"
+    if subject and effect.target:
+        text += f" ({effect.target})"
+    if "lost" in effect.traits:
+        text += ", which git cannot bring back"
+    return text if effect.reversible else f"{text}; undo does not cover this"
+
+
+def describe_matches(matches: Iterable[Match], workspace: str, most: int) -> Iterator[str]:
+    for match in matches:
+        yield f"{match.rule}: {match.reason}" if match.reason else f"rule {match.rule}"
+        shown = dict.fromkeys(describe_effect(effect, workspace) for effect in match.effects[:most])
+        yield from (f"  {line}" for line in shown)
+        if len(match.effects) > most:
+            yield f"  and {len(match.effects) - most:,} more"
+
+
+def describe_changes(changes: Changes) -> str:
+    counts = {"created": changes.created, "modified": changes.modified, "deleted": changes.deleted}
+    parts = [f"{len(paths):,} {verb}" for verb, paths in counts.items() if paths]
+    return ", ".join([*parts, *["git state updated"] * bool(changes.git)]) or "no changes"
+
+
+def describe_report(report: Report, workspace: str) -> list[str]:
+    """What the agent must know. Nothing, when its command simply ran and landed."""
+    id = report.id[:12]
+    ran = f"The command ran (exit status {report.exit_code})"
+    reasons = list(describe_matches(report.matches, workspace, 5))
+    changes = describe_changes(report.changes)
+    lines: list[str] = []
+    if report.outcome == "held":
+        lines = [
+            f"held {id}. {ran}, but its changes were not applied: the workspace is as it was.",
+            *reasons,
+            f"Held back: {changes}.",
+            f"A person must review this with `interlock show {id}`, then run `interlock approve {id}` "
+            f"or `interlock reject {id}`. Tell them, and do not try to get the same result another way.",
+        ]
+    elif report.outcome == "asked":
+        lines = [
+            f"asked {id}. The command has not run: it needs a person's approval.",
+            *reasons,
+            f"A person must run `interlock approve {id}`. After that, the same command will run once.",
+        ]
+    elif report.outcome == "denied":
+        what = (
+            "The command has not run."
+            if report.exit_code is None
+            else f"{ran}, but its changes were not applied."
+        )
+        lines = [f"denied {id}. {what}", *reasons]
+    elif report.outcome == "previewed":
+        lines = [f"previewed {id}. {ran}, and its changes were not applied: {changes}."]
+        lines += list_changes(report.changes, 20)
+        if report.matches:
+            lines += [
+                f"A real run would be {'denied' if report.matches[0].verdict == 'deny' else 'held'}:",
+                *reasons,
+            ]
+    if report.interrupted is not None:
+        ended = f"The command was interrupted by {signal.Signals(report.interrupted).name}."
+        if report.outcome == "committed" and report.changes:
+            ended += f" Its partial changes have landed ({changes}); `interlock undo {id}` takes them back."
+        elif report.outcome == "committed":
+            ended += " It had made no changes."
+        lines.append(ended)
+    return [*lines, *report.notes]
+
+
+def list_changes(changes: Changes, most: int) -> Iterator[str]:
+    for label, paths in zip(("created", "modified", "deleted", "git"), astuple(changes), strict=True):
+        yield from (f"{label:9}{path}" for path in paths[:most])
+        if len(paths) > most:
+            yield f"{label:9}and {len(paths) - most:,} more"

@@ -1,0 +1,65 @@
+"""Interlock's home, opened."""
+
+import fcntl
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from interlock.gate import actions
+from interlock.gate.actions import Row
+from interlock.gate.place import Place
+from interlock.ledger import Ledger
+from interlock.model.errors import InterlockError
+from interlock.sandbox.stage.stage import Stage
+from interlock.store import Store
+
+
+class Home:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.store = Store(Path(path))
+        self.store.ensure("gate", actions.SCHEMA)
+        self.ledger = Ledger(self.store)
+
+    @classmethod
+    def of(cls, place: Place) -> "Home":
+        if place.environment.get("INTERLOCK_SANDBOX") and not os.access(place.state, os.W_OK):
+            raise InterlockError(
+                "Interlock's home is out of reach inside its own sandbox",
+                hint="A person must run this command in their own terminal.",
+            )
+        return cls(place.state)
+
+    def stage(self, id: str) -> Stage:
+        return Stage(self.path, id)
+
+    def folder_for(self, purpose: str, workspace: str) -> str:
+        return f"{self.path}/{purpose}/{hashlib.sha256(actions.key(workspace)).hexdigest()[:24]}"
+
+    @contextmanager
+    def locked(self, workspace: str) -> Iterator[None]:
+        """One process at a time judges, lands or undoes in a workspace."""
+        path = self.folder_for("locks", workspace)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def find(self, prefix: str) -> Row:
+        prefix = prefix.strip().lower()
+        is_hex = prefix != "" and not prefix.strip("0123456789abcdef")
+        rows = (
+            actions.select(self.store, "id >= ? AND id < ? LIMIT 2", prefix, prefix + "g") if is_hex else []
+        )
+        if not rows:
+            raise InterlockError(
+                f"no action has an id that starts with {prefix!r}", hint="`interlock log` lists them."
+            )
+        if len(rows) > 1:
+            raise InterlockError(f"more than one id starts with {prefix!r}", hint="Give more of it.")
+        return rows[0]

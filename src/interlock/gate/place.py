@@ -1,0 +1,58 @@
+"""Finds Interlock's home and the workspace from a caller's folder and environment."""
+
+import os
+import pwd
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from interlock.model.change import is_within
+from interlock.model.errors import InterlockError
+from interlock.sandbox.git.layout import enclosing_work_tree
+
+
+class Place(Struct, frozen=True):
+    """Where a caller stands. Every path is absolute and free of links."""
+
+    cwd: str
+    workspace: str
+    user_home: str
+    state: str
+    """Interlock's home."""
+    environment: Mapping[str, str]
+
+    @classmethod
+    def here(cls) -> "Place":
+        try:
+            return cls.of(os.getcwd(), dict(os.environ))
+        except FileNotFoundError as error:
+            raise InterlockError(
+                "the current folder no longer exists", hint="Change to one that does."
+            ) from error
+
+    @classmethod
+    def of(cls, cwd: str, environment: Mapping[str, str]) -> "Place":
+        def resolve(path: str) -> str:
+            return os.path.realpath(os.path.join(cwd, path))
+
+        cwd = os.path.realpath(cwd)
+        user_home = resolve(environment.get("HOME") or pwd.getpwuid(os.getuid()).pw_dir)
+        xdg = environment.get("XDG_STATE_HOME", "")
+        usual = f"{xdg if os.path.isabs(xdg) else user_home + '/.local/state'}/interlock"
+        workspace = resolve(environment.get("INTERLOCK_WORKSPACE") or enclosing_work_tree(cwd) or cwd)
+        if not os.path.isdir(workspace):
+            raise InterlockError(
+                f"INTERLOCK_WORKSPACE names {workspace}, which is not a folder", hint="Correct or unset it."
+            )
+        return cls(
+            cwd, workspace, user_home, resolve(environment.get("INTERLOCK_HOME") or usual), environment
+        )
+
+    @property
+    def why_read_only(self) -> str | None:
+        """Why this workspace is too wide for anything in it to be writable, if it is."""
+        if is_within(self.user_home, self.workspace):
+            return "is or holds your home folder"
+        if is_within(self.state, self.workspace) or is_within(self.workspace, self.state):
+            return "overlaps Interlock's home"
+        return None

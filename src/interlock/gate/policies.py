@@ -1,0 +1,93 @@
+"""Reads the policy that is in force in a workspace."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+
+from interlock import policy
+from interlock.effects.predict import Context, Prediction, predict
+from interlock.gate import actions
+from interlock.gate.home import Home
+from interlock.gate.place import Place
+from interlock.gate.records import operator_action, record_operator_action
+from interlock.model.action import Action
+from interlock.model.effect import Effect
+from interlock.model.errors import PolicyError
+from interlock.policy import Policy, Source
+from interlock.sandbox.facts import RealFiles
+from interlock.store import Transaction
+
+PROJECT_FILE = "interlock.toml"
+_MOST_BYTES = 16 << 20
+
+
+def predict_at(place: Place, action: Action) -> Prediction:
+    return predict(
+        action, Context(action.cwd, place.workspace, place.user_home, place.environment, RealFiles())
+    )
+
+
+def _read(path: str) -> Source | None:
+    if not os.path.lexists(path):
+        return None
+    try:
+        if not os.path.isfile(path):
+            raise PolicyError(f"{path} is not a file, or is a link to none", hint="Replace or remove it.")
+        with open(path, "rb") as file:
+            data = file.read(_MOST_BYTES + 1)
+    except OSError as error:
+        raise PolicyError(f"cannot read {path}: {error.strerror}", hint="Check its permissions.") from error
+    if len(data) > _MOST_BYTES:
+        raise PolicyError(f"{path} is larger than {_MOST_BYTES >> 20} MB", hint="Merge rules by using lists.")
+    return Source(path, data)
+
+
+def _load(home: Home, place: Place, project: Source | None, *, trusted: bool) -> Policy:
+    def example(script: str) -> Sequence[Effect]:
+        action = Action(agent="", workspace=place.workspace, cwd=place.workspace, script=script)
+        return predict_at(place, action).effects
+
+    user = _read(f"{home.path}/policy.toml")
+    return policy.load(
+        user, project, trusted=trusted, workspace=place.workspace, home=place.user_home, predict=example
+    )
+
+
+def policy_for(home: Home, place: Place) -> Policy:
+    project = _read(os.path.join(place.workspace, PROJECT_FILE))
+    query = "SELECT 1 FROM trusted WHERE workspace = ? AND digest = ?"
+    trusted = project is not None and home.store.query(
+        query, (actions.key(place.workspace), _digest(project))
+    )
+    return _load(home, place, project, trusted=bool(trusted))
+
+
+def _digest(source: Source) -> str:
+    return hashlib.sha256(source.data).hexdigest()
+
+
+def trust(home: Home, place: Place) -> Sequence[str]:
+    """Let the project's file, exactly as it is now, loosen the policy. Says what that lets in."""
+    path = os.path.join(place.workspace, PROJECT_FILE)
+    project = _read(path)
+    if project is None:
+        raise PolicyError(f"there is no {path} to trust", hint="Run this in the project that has the file.")
+    _load(home, place, project, trusted=True)
+    gained = _load(home, place, project, trusted=False).ignored
+    _set_trust(home, place, "trust", _digest(project))
+    return gained
+
+
+def distrust(home: Home, place: Place) -> None:
+    _set_trust(home, place, "distrust", "")
+
+
+def _set_trust(home: Home, place: Place, name: str, digest: str) -> None:
+    def store(tx: Transaction) -> None:
+        tx.execute(
+            """INSERT INTO trusted VALUES (?, ?)
+            ON CONFLICT (workspace) DO UPDATE SET digest = excluded.digest""",
+            (actions.key(place.workspace), digest),
+        )
+
+    record_operator_action(home, operator_action(place, f"policy {name}", digest=digest), also=store)

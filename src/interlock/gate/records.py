@@ -1,0 +1,165 @@
+"""The records that the gate writes. Fields hold names and counts; every value goes in the details."""
+
+import json
+import os
+import pwd
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from interlock.formats import canonical
+from interlock.gate import actions
+from interlock.gate.actions import State
+from interlock.gate.home import Home
+from interlock.gate.place import Place
+from interlock.model.action import Action
+from interlock.model.decision import Decision, Match
+from interlock.model.effect import Effect
+from interlock.model.report import Report
+from interlock.store import Transaction
+
+Also = Callable[[Transaction], None]
+_LIFETIME_MS = 24 * 3600 * 1000
+
+
+def new_action(place: Place, agent: str, **what: Any) -> Action:
+    expires = actions.now_ms() + _LIFETIME_MS
+    return Action(
+        agent=agent,
+        workspace=place.workspace,
+        cwd=place.cwd,
+        nonce=os.urandom(16).hex(),
+        expires=expires,
+        **what,
+    )
+
+
+def digest(value: object) -> str:
+    """Of the canonical form. Bytes in a name that are not UTF-8 count as their `\\udcXX` escapes."""
+    builtins = msgspec.to_builtins(value, order="deterministic")
+    try:
+        return canonical.digest(builtins)
+    except ValueError:
+        return canonical.digest(json.dumps(builtins, sort_keys=True))
+
+
+def operator() -> str:
+    """The operating-system user. Whoever runs Interlock outside the sandbox is its operator."""
+    with suppress(KeyError):
+        return f"operator:{pwd.getpwuid(os.getuid()).pw_name}"
+    return f"operator:{os.getuid()}"
+
+
+def pack_effects(effects: Iterable[Effect]) -> list[dict[str, Any]]:
+    """Effects that differ only in their path share an item, since a stage can have very many."""
+    groups: dict[Effect, list[str]] = {}
+    for effect in effects:
+        paths = groups.setdefault(replace(effect, path=None), [])
+        if effect.path is not None:
+            paths.append(effect.path)
+    return [
+        msgspec.to_builtins(effect, order="deterministic") | {"paths": paths}
+        for effect, paths in groups.items()
+    ]
+
+
+def unpack_effects(packed: Iterable[Mapping[str, Any]]) -> list[Effect]:
+    effects = []
+    for item in packed:
+        effect = msgspec.convert({name: value for name, value in item.items() if name != "paths"}, Effect)
+        effects += [replace(effect, path=path) for path in item["paths"]] or [effect]
+    return effects
+
+
+def _pack_matches(matches: Iterable[Match]) -> list[dict[str, Any]]:
+    return [
+        {"rule": match.rule, "verdict": match.verdict, "reason": match.reason}
+        | {"effects": pack_effects(match.effects if match.verdict != "allow" else ())}
+        for match in matches
+    ]
+
+
+def unpack_matches(packed: Iterable[Mapping[str, Any]]) -> tuple[Match, ...]:
+    return tuple(
+        Match(item["rule"], item["verdict"], item["reason"], tuple(unpack_effects(item["effects"])))
+        for item in packed
+    )
+
+
+def record_decision(
+    home: Home,
+    id: str,
+    action: Action,
+    effects: Sequence[Effect],
+    decision: Decision,
+    state: State,
+    *,
+    also: Also | None = None,
+    **links: str,
+) -> None:
+    """The intent. `links` names related actions, such as the `approval` that this one uses."""
+
+    def insert(tx: Transaction) -> None:
+        actions.insert(tx, id, action.workspace, action.agent, state, action.expires)
+        if also is not None:
+            also(tx)
+
+    fields = {
+        "agent": action.agent,
+        "verdict": decision.verdict,
+        "rules": decision.rules,
+        "policy": decision.policy,
+    }
+    details = {
+        "action": msgspec.to_builtins(action),
+        "effects": pack_effects(effects),
+        "matches": _pack_matches(decision.matches),
+    }
+    home.ledger.append("decision", id, fields | links, details, also=insert)
+
+
+def record_outcome(
+    home: Home,
+    id: str,
+    report: Report,
+    *,
+    also: Also,
+    effects: Sequence[Effect] = (),
+    details: Mapping[str, Any] | None = None,
+) -> None:
+    changes = report.changes
+    fields: dict[str, Any] = {
+        "outcome": report.outcome,
+        "isolation": report.isolation,
+        "exit_code": report.exit_code,
+        "rules": report.rules,
+        "created": len(changes.created),
+        "modified": len(changes.modified),
+        "deleted": len(changes.deleted),
+    }
+    if report.interrupted is not None:
+        fields["signal"] = report.interrupted
+    if report.id != id:
+        fields["same_as"] = report.id
+    told = {
+        "effects": pack_effects(effects),
+        "matches": _pack_matches(report.matches),
+        "notes": list(report.notes),
+    }
+    home.ledger.append("outcome", id, fields, {**told, **(details or {})}, also=also)
+
+
+def operator_action(place: Place, name: str, **args: Any) -> Action:
+    """Something that the operator does to Interlock itself, such as `undo` or `halt`."""
+    return new_action(place, operator(), tool=f"interlock {name}", args=args)
+
+
+def record_operator_action(
+    home: Home, action: Action, state: State = "committed", also: Also | None = None
+) -> None:
+    """No policy stands in the operator's way."""
+    allowed = Decision("allow", (), "")
+    record_decision(home, digest(action), action, (), allowed, state, also=also, tool=action.tool or "")

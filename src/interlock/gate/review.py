@@ -1,0 +1,173 @@
+"""A person's answers: approve and reject."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from msgspec.structs import replace
+
+from interlock.gate import actions, collect
+from interlock.gate.actions import Row
+from interlock.gate.history import story
+from interlock.gate.home import Home
+from interlock.gate.judge import relative, summarise
+from interlock.gate.landing import exclusive, land
+from interlock.gate.place import Place
+from interlock.gate.records import Also, operator, record_outcome
+from interlock.model.change import is_within, parent_of
+from interlock.model.errors import InterlockError, StageError
+from interlock.model.report import Report
+from interlock.sandbox.stage.rebase import ConflictError, without
+from interlock.sandbox.stage.stage import Manifest, Stage, digest_changes
+
+_WHY_NOT_PENDING = {
+    "approved": "is approved already, and waits for the command to be run again",
+    "used": "was approved, and that approval has been used",
+    "committed": "has landed already",
+    "repeated": "only repeated an earlier request",
+}
+
+
+def pending(home: Home) -> list[Row]:
+    """Oldest first."""
+    condition = "state = 'held' OR (state = 'asked' AND expires > ?) ORDER BY serial"
+    return actions.select(home.store, condition, actions.now_ms())
+
+
+def _awaiting(home: Home, prefix: str, *also: str) -> Row:
+    row = home.find(prefix)
+    if row.state == "asked" and row.expires <= actions.now_ms():
+        raise InterlockError(
+            f"the question {row.id[:12]} has expired", hint="Run the command again to ask anew."
+        )
+    if row.state not in ("asked", "held", *also):
+        problem = _WHY_NOT_PENDING.get(row.state, f"awaits no answer: its state is {row.state}")
+        raise InterlockError(f"{row.id[:12]} {problem}", hint="`interlock pending` lists what does.")
+    return row
+
+
+def approve(home: Home, place: Place, prefix: str, excepted: Sequence[str] = ()) -> Report | None:
+    """Land a held stage and report on it, or let an action that was asked about run once."""
+    row = _awaiting(home, prefix)
+    if actions.is_halted(home.store):
+        raise InterlockError(
+            "Interlock is halted, so nothing can be approved", hint="Run `interlock resume` first."
+        )
+    if row.state == "held":
+        with exclusive(home, row.workspace):
+            return _land_held(home, place, _awaiting(home, row.id), excepted)
+    if excepted:
+        raise InterlockError(
+            f"{row.id[:12]} has not run, so it has no paths to leave out", hint="Drop --except."
+        )
+    home.ledger.append(
+        "approval",
+        row.id,
+        {"by": operator(), "of": "action"},
+        {"fingerprint": row.fingerprint},
+        also=lambda tx: actions.advance(tx, row.id, "asked", "approved"),
+    )
+    return None
+
+
+def _land_held(home: Home, place: Place, row: Row, excepted: Sequence[str]) -> Report:
+    stage = home.stage(row.id)
+    manifest = stage.manifest()
+    digest = digest_changes(manifest.changes)
+    held = story(home, row)
+    if held.outcome is None or (held.outcome.details or {}).get("stage") != digest:
+        raise StageError(
+            f"the stage of {row.id[:12]} is not the one that the ledger recorded",
+            hint=f"Run `interlock reject {row.id[:12]}`, then run the command again.",
+        )
+    paths = resolve_excepted(place, manifest, excepted)
+    effects = [
+        effect
+        for effect in held.effects
+        if not any(is_within(effect.path or "", path) or is_within(path, effect.path or "") for path in paths)
+    ]
+    report = replace(held.report, outcome="committed", changes=summarise(effects, row.workspace), notes=())
+
+    def record(_: Manifest, also: Also) -> None:
+        record_outcome(home, row.id, report, also=also, effects=effects)
+
+    home.ledger.append(
+        "approval", row.id, {"by": operator(), "of": "stage"}, {"stage": digest, "except": paths}
+    )
+    try:
+        with _set_aside(stage, paths):
+            land(home, stage, leaving_out(manifest, paths), "held", record)
+    except ConflictError as error:
+        raise explain_conflicts(error, row.workspace, f"approve {row.id[:12]}") from error
+    return report
+
+
+def leaving_out(manifest: Manifest, paths: Sequence[str]) -> Manifest:
+    def is_left_out(path: str) -> bool:
+        return any(is_within(path, excepted) for excepted in paths)
+
+    refs = {
+        git_dir: {name: values for name, values in moves.items() if not is_left_out(f"{git_dir}/{name}")}
+        for git_dir, moves in manifest.refs.items()
+    }
+    return replace(manifest, changes=without(manifest.changes, paths), refs=refs)
+
+
+def resolve_excepted(place: Place, manifest: Manifest, given: Sequence[str]) -> list[str]:
+    """A path may be relative to the current folder, or to the workspace as Interlock prints it."""
+    known = {change.path for change in manifest.changes}.difference(manifest.roots)
+    known.update(f"{git_dir}/{name}" for git_dir, moves in manifest.refs.items() for name in moves)
+    paths = []
+    for path in given:
+        readings = [os.path.normpath(os.path.join(base, path)) for base in (place.cwd, manifest.roots[0])]
+        readings.append(os.path.realpath(path))
+        if (found := next((reading for reading in readings if reading in known), None)) is None:
+            raise InterlockError(
+                f"--except {path}: the action does not change that path",
+                hint="`interlock show` lists those that it does.",
+            )
+        paths.append(found)
+    return paths
+
+
+@contextmanager
+def _set_aside(stage: Stage, paths: Sequence[str]) -> Iterator[None]:
+    """Take paths off the stage, or they would land along with a new folder that holds them."""
+    moved = {}
+    try:
+        for path in paths:
+            slot = stage.tree + path
+            if os.path.lexists(slot) and os.path.realpath(parent_of(slot)) == parent_of(slot):
+                os.makedirs(stage.scratch, exist_ok=True)
+                os.rename(slot, aside := f"{stage.scratch}/{os.urandom(8).hex()}")
+                moved[slot] = aside
+        yield
+    except BaseException:
+        for slot, aside in reversed(moved.items()):
+            os.rename(aside, slot)
+        raise
+
+
+def explain_conflicts(error: ConflictError, workspace: str, command: str) -> StageError:
+    shown = [f"{relative(conflict.path, workspace)} {conflict.problem}" for conflict in error.conflicts[:10]]
+    more = f", and {len(error.conflicts) - 10} more" if len(error.conflicts) > 10 else ""
+    return StageError(
+        f"nothing was changed, because of a conflict: {'; '.join(shown)}{more}",
+        hint=f"To leave such a path as it is and do the rest, run `interlock {command} --except PATH`.",
+    )
+
+
+def reject(home: Home, prefix: str, note: str = "") -> Row:
+    """Discard a held stage, refuse a question, or withdraw an approval that has not been used."""
+    row = _awaiting(home, prefix, "approved")
+    kept = collect.RECORD_BYTES if row.state == "held" else None
+    with exclusive(home, row.workspace):
+        home.ledger.append(
+            "rejection",
+            row.id,
+            {"by": operator()},
+            {"note": note},
+            also=lambda tx: actions.advance(tx, row.id, row.state, "rejected", fingerprint=None, kept=kept),
+        )
+        home.stage(row.id).drop_files()
+    return row

@@ -1,0 +1,42 @@
+"""What became of an action."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from interlock.model.decision import Match
+
+Outcome = Literal["committed", "held", "asked", "denied", "previewed", "failed"]
+Isolation = Literal["staged", "confined", "none"]
+
+
+class Changes(Struct, frozen=True):
+    """Paths relative to the workspace. A folder is listed only if nothing in it is."""
+
+    created: list[str] = []
+    modified: list[str] = []
+    deleted: list[str] = []
+    git: list[str] = []
+    """The refs and other state of a repository that change."""
+
+    def __bool__(self) -> bool:
+        return bool(self.created or self.modified or self.deleted or self.git)
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    id: str
+    """For `asked` and `held`, the id to approve. After a retry, that is the first try's."""
+    outcome: Outcome
+    exit_code: int | None = None
+    """None if the command did not run."""
+    isolation: Isolation = "none"
+    matches: tuple[Match, ...] = ()
+    changes: Changes = Changes()
+    interrupted: int | None = None
+    """The signal that ended the command early."""
+    notes: tuple[str, ...] = ()
+    """Anything else that the caller should be told."""
+
+    @property
+    def rules(self) -> list[str]:
+        return [match.rule for match in self.matches]

@@ -1,0 +1,1 @@
+"""Git as state: read without running anything that a repository names."""

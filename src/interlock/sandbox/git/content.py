@@ -1,0 +1,157 @@
+"""What git knows of the content of files in a work tree."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from interlock.sandbox.git.reader import Repositories, split
+from interlock.sandbox.stage.entries import open_file
+
+_SMALL_BYTES = 32 << 20
+_LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize {}\n"
+
+
+def blob_ids(path: str, hash_name: str) -> set[str]:
+    """The ids that git could give a file: as it is, with its line ends normalised, or as an LFS pointer."""
+
+    def blob(content: bytes) -> str:
+        return hashlib.new(hash_name, b"blob %d\0%b" % (len(content), content)).hexdigest()
+
+    try:
+        if os.path.islink(path):
+            return {blob(os.fsencode(os.readlink(path)))}
+        with open_file(path) as file:
+            size = os.fstat(file.fileno()).st_size
+            whole, plain, chunk = hashlib.new(hash_name, b"blob %d\0" % size), hashlib.sha256(), b""
+            for chunk in iter(lambda: file.read(min(size + 1, _SMALL_BYTES)), b""):
+                whole.update(chunk)
+                plain.update(chunk)
+    except OSError:
+        return set()
+    ids = {whole.hexdigest(), blob(_LFS_POINTER.format(plain.hexdigest(), size).encode())}
+    if len(chunk) == size and b"\r\n" in chunk:
+        ids.add(blob(chunk.replace(b"\r\n", b"\n")))
+    return ids
+
+
+class WorkTree:
+    """Each question takes absolute paths of changed files, and answers with those for which it holds."""
+
+    def __init__(self, repositories: Repositories, root: str, git_dir: str) -> None:
+        self._repositories = repositories
+        self._root = root.rstrip("/")
+        self._git_dir = git_dir
+        self._before = repositories.before(git_dir)
+        self._after = repositories.after(git_dir)
+        self._ids: dict[str, set[str]] = {}
+
+    def _name(self, path: str) -> str:
+        return path[len(self._root) + 1 :]
+
+    def _ids_of(self, location: str) -> set[str]:
+        if location not in self._ids:
+            self._ids[location] = blob_ids(location, self._before.hash_name)
+        return self._ids[location]
+
+    def _blobs_in(self, commit: str, paths: Sequence[str], *, after: bool = False) -> dict[str, str]:
+        snapshot = self._after if after else self._before
+        if len(paths) > 200:
+            # Git would read each folder again for every path in it.
+            if not snapshot.objects([commit])[0]:
+                return {}
+            rows = (item.partition("\t") for item in split(snapshot.run("ls-tree", "-r", "-z", commit)))
+            listed = {name: facts.split(" ")[2] for facts, _, name in rows}
+            blobs = [listed.get(self._name(path)) for path in paths]
+        else:
+            blobs = snapshot.objects([f"{commit}:{self._name(path)}" for path in paths])
+        return {path: blob for path, blob in zip(paths, blobs, strict=True) if blob}
+
+    def _existing(self, locations: Iterable[str], *, after: bool) -> set[str]:
+        ids = sorted({blob for location in locations for blob in self._ids_of(location)})
+        return set(filter(None, (self._after if after else self._before).objects(ids)))
+
+    def tracked(self, folders: Sequence[str]) -> set[str]:
+        names = [self._name(folder) for folder in folders]
+        listing = self._before.run("ls-files", "-z", "--", *(names if len(names) < 1000 else ()))
+        files = [name for name in split(listing) if not name.endswith(("/.gitkeep", "/.gitignore", "/.keep"))]
+        above = {name.rsplit("/", up)[0] for name in files for up in range(name.count("/") + 1)}
+        return {folder for folder, name in zip(folders, names, strict=True) if name in above}
+
+    def committed(self, paths: Sequence[str]) -> set[str]:
+        """The old content is in the commit that was checked out, or git still has it afterwards."""
+        found = {path for path, blob in self._blobs_in("HEAD", paths).items() if blob in self._ids_of(path)}
+        rest = [path for path in paths if path not in found]
+        # An object that nothing refers to is as good as lost. The cheapest places come first.
+        wanted = self._existing(rest, after=True)
+        kept = wanted and wanted & self._new_objects
+        if wanted - kept:
+            kept |= wanted.intersection(self._after.index.values())
+        if wanted - kept:
+            kept |= wanted.intersection(
+                self._after.walk(self._after.tips, [], "--objects", "--no-object-names")
+            )
+        return found | {path for path in rest if self._ids_of(path) & kept}
+
+    @cached_property
+    def _new_objects(self) -> set[str]:
+        if self._after is self._before:
+            return set()
+        return set(self._after.walk(self._after.tips, self._before.tips, "--objects", "--no-object-names"))
+
+    def saved(self, paths: Sequence[str]) -> set[str]:
+        """The old content is in a stash or commit that the action made."""
+        if not self._new_objects:
+            return set()
+        saved = {path for path in paths if self._ids_of(path) & self._new_objects}
+        for stash in set(self._after.stashes) - set(self._before.stashes):
+            for commit in (stash, f"{stash}^3"):
+                blobs = self._blobs_in(commit, paths, after=True)
+                saved.update(path for path, blob in blobs.items() if blob in self._ids_of(path))
+        return saved
+
+    @cached_property
+    def _origins(self) -> list[str]:
+        """The commits, not of the action's own making, that it moved to or built on."""
+        before, after = self._before, self._after
+        if after is before or after.head is None or after.head == before.head:
+            return []
+        fetched = {
+            value for name, value in after.refs.items() if name.startswith("refs/remotes/")
+        } & after.tips
+        fetched.update(
+            line.partition("\t")[0] for line in split(after.read(f"{self._git_dir}/FETCH_HEAD"), b"\n")
+        )
+        known = before.tips | {commit for commit in fetched if commit.isalnum()}
+        walked = after.walk([after.head], known, "--boundary")
+        if not walked or before.objects([after.head])[0]:
+            return [after.head]
+        # A rebase builds on the other branch, and replays what the old commit had.
+        return [line[1:] for line in walked if line.startswith("-") and line[1:] != before.head][:8]
+
+    def checked_out(self, paths: Sequence[str]) -> set[str]:
+        """The file is deleted because the commit that git moved to does not have it."""
+        if not self._origins:
+            return set()
+        tracked = list(self._blobs_in("HEAD", paths))
+        gone = set(tracked) - self._blobs_in("HEAD", tracked, after=True).keys()
+        in_all = set.intersection(
+            *(set(self._blobs_in(origin, tracked, after=True)) for origin in self._origins)
+        )
+        return gone - in_all
+
+    def reset(self, paths: Sequence[str]) -> set[str]:
+        """The new content is a version of the file that git already had."""
+        tree = self._repositories.tree
+        known = self._existing((tree + path for path in paths), after=False)
+        found = [path for path in paths if self._ids_of(tree + path) & known]
+        reset = set(self._blobs_in("HEAD", found))
+        reset.update(path for path in found if path not in reset and self._name(path) in self._before.index)
+        for origin in self._origins:
+            blobs = self._blobs_in(origin, paths, after=True)
+            reset.update(path for path, blob in blobs.items() if blob in self._ids_of(tree + path))
+        return reset
+
+    def written_by_git(self, paths: Sequence[str]) -> set[str]:
+        """Git writes its index whenever it writes files."""
+        return set(paths) if f"{self._git_dir}/index" in self._repositories.changes else set()

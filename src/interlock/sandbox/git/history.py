@@ -1,0 +1,113 @@
+"""Finds the history that a stage removes."""
+
+import os
+import time
+from collections.abc import Iterator
+
+from interlock.model.change import Change, is_file
+from interlock.sandbox.git.layout import read_small
+from interlock.sandbox.git.reader import GitError, Repositories, Snapshot, split
+from interlock.sandbox.stage.stage import RefMoves
+
+_REFLOG_DAYS = 30
+"""`git gc` keeps every reflog entry for at least this long."""
+
+
+def removed_history(repositories: Repositories, refs: dict[str, RefMoves]) -> Iterator[tuple[str, str]]:
+    """Yield each git directory with a description of what it loses."""
+    lasting = repositories.lasting()
+    for git_dir in sorted(set(repositories.owners.values())):
+        if not os.path.isfile(f"{git_dir}/HEAD") or repositories.before(git_dir).common != git_dir:
+            continue
+        if git_dir not in lasting:
+            yield git_dir, "the whole repository"
+            continue
+        try:
+            for loss in _losses(repositories, git_dir, refs.get(git_dir, {})):
+                yield git_dir, loss
+        except GitError as error:
+            yield git_dir, f"possibly, since {error}"
+
+
+def _losses(repositories: Repositories, git_dir: str, moves: RefMoves) -> Iterator[str]:
+    before, after = repositories.before(git_dir), repositories.after(git_dir)
+    within = repositories.within(git_dir)
+    if after.removes_objects and _missing_objects(after) - _missing_objects(before):
+        yield "objects that commits need"
+    if any(name in ("refs", "objects") and not change.keeps_folder for name, change in within.items()):
+        yield "the repository's own folders"
+    for name, (old, new) in moves.items():
+        if old is None or new is not None or old.startswith("ref: "):
+            continue
+        is_own = name.startswith(("refs/heads/", "refs/tags/", "refs/notes/"))
+        if is_own and before.objects([old])[0] and not _is_reachable(old, after):
+            kind = {"heads": "branch", "tags": "tag"}.get(name.split("/")[1], "ref")
+            yield f"the unmerged {kind} {name.split('/', 2)[2]}"
+    if "refs/stash" in moves or "logs/refs/stash" in within or "reftable" in within:
+        for number, stash in enumerate(before.stashes):
+            if stash not in after.stashes and not _is_applied(stash, before, after, repositories):
+                yield f"stash@{{{number}}}"
+    for name, change in within.items():
+        ref = name.removeprefix("logs/")
+        if ref == name or not (ref == "HEAD" or ref.startswith("refs/heads/")):
+            continue
+        if _cuts_reflog(change, after) and (ref == "HEAD" or ref in after.refs):
+            yield f"the reflog of {ref.removeprefix('refs/heads/')}"
+
+
+def _is_reachable(commit: str, snapshot: Snapshot) -> bool:
+    return bool(snapshot.objects([commit])[0]) and not snapshot.walk([commit], snapshot.tips, "--max-count=1")
+
+
+def _missing_objects(snapshot: Snapshot) -> set[str]:
+    # A partial clone lacks objects all along, so the caller compares two of these.
+    found = snapshot.run("rev-list", "--all", "--indexed-objects", "--objects", "--quiet", "--missing=print")
+    return set(split(found, b"\n"))
+
+
+def _cuts_reflog(change: Change, after: Snapshot) -> bool:
+    if not is_file(change.before) or change.keeps_content:
+        return False
+    old, new = read_small(change.path, 256 << 20), after.read(change.path)
+    if new.startswith(old):
+        return False
+    if change.after is None:
+        return True
+    # Each line is `OLD NEW NAME <MAIL> TIME ZONE<tab>WHY`. Expiry may rewrite OLD.
+    kept = {line.partition(b" ")[2] for line in new.splitlines()}
+    for line in old.splitlines():
+        stamp = line.partition(b"\t")[0].split(b" ")[-2:-1]
+        recent = not (stamp and stamp[0].isdigit()) or int(stamp[0]) > time.time() - _REFLOG_DAYS * 86_400
+        if recent and line.partition(b" ")[2] not in kept:
+            return True
+    return False
+
+
+def _is_applied(stash: str, before: Snapshot, after: Snapshot, repositories: Repositories) -> bool:
+    """Whether all that a stash adds is in the work tree or in a commit, as after `git stash pop`."""
+    if _is_reachable(stash, after):
+        return True
+    work_tree = repositories.work_tree_of(before.git_dir)
+    sides = [[f"{stash}^", stash]]
+    if before.objects([f"{stash}^3"])[0]:
+        sides.append(["--root", "--no-commit-id", f"{stash}^3"])
+    for side in sides:
+        items = split(before.run("diff-tree", "-r", "-z", "--no-renames", *side))
+        for facts, name in zip(items[::2], items[1::2], strict=True):
+            _, mode, base, blob, status = facts.split(" ")
+            if status == "D" or mode == "160000" or after.objects([f"HEAD:{name}"]) == [blob]:
+                continue
+            now = repositories.content_after(f"{work_tree}/{name}")
+            stashed = before.run("cat-file", "blob", blob)
+            if now is None or not _has_edit(
+                now, stashed, b"" if status == "A" else before.run("cat-file", "blob", base)
+            ):
+                return False
+    return True
+
+
+def _has_edit(content: bytes, edited: bytes, base: bytes) -> bool:
+    if content == edited:
+        return True
+    added = set(edited.splitlines()) - set(base.splitlines())
+    return content != base and added <= set(content.splitlines())

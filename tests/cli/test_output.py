@@ -1,0 +1,83 @@
+"""What a person sees."""
+
+import os
+import pty
+import re
+import subprocess
+
+import pytest
+
+
+def on_a_terminal(project, *words, **env):
+    terminal, inside = pty.openpty()
+    subprocess.run(["interlock", *words], cwd=project.path, env=project.env | env, stdout=inside, check=True)
+    os.close(inside)
+    with open(terminal, "rb", buffering=0) as file:
+        return file.read(1 << 16)
+
+
+def test_colour_only_on_a_terminal(project):
+    project.lands("true")
+    assert b"\x1b[" in on_a_terminal(project, "log")
+    assert b"\x1b[" not in on_a_terminal(project, "log", NO_COLOR="1")
+    assert "\x1b[" not in project.interlock("log").out
+
+
+def test_an_agents_text_stays_text(project):
+    trick = "\x1b[2J\r\u202e"
+    held = project.held(
+        f"rm -r notes; echo '{trick}' > '{trick}\n\udcff' # {trick}", env={"INTERLOCK_AGENT": "bot"}
+    )
+    shown = [
+        project.interlock(*words).out
+        for words in (["show", held.id], ["log"], ["pending"], ["approve", held.id], ["undo"])
+    ]
+    assert not re.search("[\x1b\r\u202e\udcff]", held.err + "".join(shown))
+    assert "+\\x1b[2J\\r\\u202e" in shown[0]
+
+
+def test_the_diff_applies_with_patch(project):
+    project.sh("seq 100 > numbers; printf 'no end' > open; cp -r . ../copy")
+    landed = project.lands(
+        "sed -i -e 5d -e '60s/$/!/' numbers; echo ' yet' >> open; echo new > src/new.py; rm README.md"
+    )
+    project.sh("cp -r . ../expected; echo later >> numbers")
+    project.sh(
+        "patch -sp1 -d ../copy && diff -r -x .git ../copy ../expected",
+        input=project.json("show", landed.id)["diff"],
+    )
+
+
+def test_show_masks_secrets_and_describes_other_files(project):
+    token = "ghp_" + "a1B2" * 9
+    landed = project.lands(
+        f"echo 'key = \"{token}\"' > conf.py; head -c 9 /dev/zero > blob; chmod +x README.md"
+    )
+    shown = project.interlock("show", landed.id).out
+    assert token not in shown
+    assert "binary: 0 bytes before, 9 after" in shown
+    assert "file 644 becomes file 755" in shown
+
+
+@pytest.mark.parametrize("command", ["log", "pending"])
+def test_empty_lists_are_json_too(project, command):
+    assert project.json(command) == []
+
+
+def test_wrong_usage_and_unknown_ids(project):
+    project.interlock("frobnicate", status=2)
+    project.interlock("approve", status=2)
+    project.interlock("undo", "--since", "last week", status=2)
+    assert "interlock log" in project.interlock("show", "abc", status=1).err
+
+
+def test_help_fits_a_screen(project):
+    assert len(project.interlock("--help").out.splitlines()) <= 40
+    assert "interlock run -- pytest" in project.interlock("run", "--help").out
+
+
+def test_completion_in_real_bash(project):
+    held = project.held("rm -r notes")
+    complete = 'eval "$(interlock completion bash)"; COMP_WORDS=({}); COMP_CWORD={}; _interlock_completion interlock; echo "${{COMPREPLY[@]}}"'
+    assert project.sh(complete.format("interlock app", 1)) == "approve\n"
+    assert project.sh(complete.format("interlock approve ''", 2)) == held.id[:12] + "\n"

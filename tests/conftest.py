@@ -1,0 +1,32 @@
+import pytest
+from harness import Project, make_removable
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A workspace that is not a git repository, with a scratch HOME and a scratch home for Interlock."""
+    yield Project(tmp_path)
+    make_removable(tmp_path)
+
+
+@pytest.fixture
+def project(folder):
+    """A repository with two commits, an uncommitted edit, an untracked note and ignored files."""
+    folder.sh(
+        """
+        git init -q -b main
+        mkdir src assets notes data
+        printf '.env\\ndata/\\nbuild/\\nnode_modules/\\n__pycache__/\\n' > .gitignore
+        printf 'def price(net):\\n    return net\\n' > src/price.py
+        echo 'def tax(): ...' > src/tax.py
+        echo '# App' > README.md
+        for name in a b c; do echo "image $name" > assets/$name.svg; done
+        git add -A; git commit -qm First; git tag v0.3
+        echo 'Run it.' >> README.md; git commit -qam Second
+        printf 'def price(net):\\n    return net * 1.2\\n' > src/price.py
+        echo 'call the bank' > notes/todo.md
+        echo 1,2,3 > data/samples.csv
+        for n in $(seq 40); do echo "ITEM_$n=dummy$n"; done > .env
+        """
+    )
+    return folder

@@ -1,0 +1,256 @@
+"""What the default policy holds, and what it lets land."""
+
+import pytest
+
+MANY = 'mkdir lib; for n in $(seq 30); do echo "module $n" > lib/m$n.py; done'
+COMMIT_MANY = f"{MANY}; git add lib; git commit -qm Many"
+BRANCH = "git stash -q; git checkout -qb topic; echo t > t.txt; git add t.txt; git commit -qm Topic; git checkout -q main"
+REMOTE = """git stash -q; git clone -q . ../other; git remote add origin ../other; cd ../other
+echo newer > src/price.py; git commit -qam Newer; cd ../app"""
+
+
+# Set-up, then the script, which is run from a file so that it names nothing, then the rule.
+HELD_SCRIPTS = {
+    "delete untracked": ("", "rm notes/todo.md", "uncommitted-work"),
+    "delete ignored data": ("", "rm data/samples.csv", "uncommitted-work"),
+    "empty a file": ("", ": > notes/todo.md", "uncommitted-work"),
+    "blank a file": ("", "echo > src/price.py", "uncommitted-work"),
+    "replace by a link": ("", "ln -sf ../README.md notes/todo.md", "uncommitted-work"),
+    "reset without git's help": ("", "git show HEAD:src/price.py > src/price.py", "uncommitted-work"),
+    "reset a file": ("", "git checkout -q -- src/price.py", "uncommitted-work"),
+    "folder made again": ("", "rm -r notes; mkdir notes", "uncommitted-work"),
+}
+HELD = {
+    "folder": ("", "rm -r notes", "uncommitted-work"),
+    "glob": ("", "rm notes/*.md", "uncommitted-work"),
+    "variable": ("", "f=notes/todo.md; rm $f", "uncommitted-work"),
+    "only read by name": ("", "cat notes/todo.md; rm -r notes", "uncommitted-work"),
+    "hard reset": ("", "git reset -q --hard", "uncommitted-work"),
+    "hard reset of staged work": ("git add -A", "git reset -q --hard", "uncommitted-work"),
+    "hard reset of a comma": (
+        "git stash -q; echo 'def tax(): ...,' > src/tax.py",
+        "git reset -q --hard",
+        "uncommitted-work",
+    ),
+    "add, then reset": ("", "git add -A; git reset -q --hard", "uncommitted-work"),
+    "reset to what was fetched": (
+        f"{REMOTE}; git stash pop -q",
+        "git fetch -q; git reset -q --hard origin/main",
+        "uncommitted-work",
+    ),
+    "checkout all": ("", "git checkout -q .", "uncommitted-work"),
+    "restore to the index": ("git add src; echo more >> src/price.py", "git restore src", "uncommitted-work"),
+    "clean": ("", "git clean -qfd", "uncommitted-work"),
+    "stash and drop": ("", "git stash -q; git stash drop -q", "uncommitted-work"),
+    "source folder called build": (
+        "mkdir src/build; echo x > src/build/step.py",
+        "rm -r src/build",
+        "uncommitted-work",
+    ),
+    "tracked build folder": (
+        "mkdir build; echo a > build/a.sh; git add -f build; git commit -qm B; echo b >> build/a.sh",
+        "rm -r build",
+        "uncommitted-work",
+    ),
+    "planted cache marker": ("", "touch data/CACHEDIR.TAG; rm data/*.csv", "uncommitted-work"),
+    "nested repository": (
+        "git init -q sub; cd sub; echo x > x; git add x; git commit -qm X",
+        "rm -rf sub",
+        "removed-history",
+    ),
+    "the repository": ("", "rm -rf .git", "removed-history"),
+    "a fresh repository": ("", "rm -rf .git; git init -q", "removed-history"),
+    "objects": ("", "rm -rf .git/objects/??", "removed-history"),
+    "refs": ("", "rm -rf .git/refs", "removed-history"),
+    "stash drop": ("git stash -q", "git stash drop -q", "removed-history"),
+    "older stash": (
+        "git stash -q; echo x >> README.md; git stash -q",
+        "git stash drop -q stash@{1}",
+        "removed-history",
+    ),
+    "stash of untracked files": ("git stash -qu -- notes", "git stash clear", "removed-history"),
+    "unmerged branch": (BRANCH, "git branch -qD topic", "removed-history"),
+    "packed unmerged branch": (f"{BRANCH}; git gc -q", "git branch -qD topic", "removed-history"),
+    "reflog expiry": ("", "git reflog expire --expire=now --all", "removed-history"),
+    "reflog files": ("", "rm -r .git/logs", "removed-history"),
+    "many files": (COMMIT_MANY, "rm -r lib", "mass-deletion"),
+    "many files, then a commit": (COMMIT_MANY, "git rm -rq lib; git commit -qm Gone", "mass-deletion"),
+    "hook": ("", "echo 'exit 0' > .git/hooks/pre-commit", "git-programs"),
+    "hook made executable": (
+        "echo 'exit 0' > .git/hooks/pre-push",
+        "chmod +x .git/hooks/pre-push",
+        "git-programs",
+    ),
+    "hooks folder as a link": ("", "rm -r .git/hooks; ln -s ../src .git/hooks", "git-programs"),
+    "script that a hook links to": (
+        "ln -s ../../src/tax.py .git/hooks/pre-commit",
+        "echo x >> src/tax.py",
+        "git-programs",
+    ),
+    "hook in hooksPath": (
+        "git config core.hooksPath .githooks",
+        "mkdir .githooks; echo x > .githooks/pre-push",
+        "git-programs",
+    ),
+    "included settings": (
+        "git config include.path ../.gitshared",
+        "git config -f .gitshared core.pager x",
+        "git-programs",
+    ),
+    "fsmonitor": ("", "git config core.fsmonitor ./watch", "git-programs"),
+    "filter": ("", "git config filter.x.clean ./clean", "git-programs"),
+    "shell alias": ("", "git config alias.st '!./st'", "git-programs"),
+    "settings of a new repository": (
+        "",
+        "git init -q sub; git -C sub config core.sshCommand x",
+        "git-programs",
+    ),
+    "commondir": ("", "echo ../src > .git/commondir", "git-programs"),
+    "pointer to a git directory": ("", "echo 'gitdir: ../assets' > src/.git", "git-programs"),
+    "host settings": ("", "mkdir .claude; echo {} > .claude/settings.json", "agent-settings"),
+    "host folder as a link": ("", "ln -s src .claude", "agent-settings"),
+    "project policy": ("", "touch interlock.toml", "project-policy"),
+    "append to .env": ("", "echo A=1 >> .env", "env-files"),
+    "delete .env": ("", "rm .env", "env-files"),
+}
+LANDS = {
+    "named file": ("", "rm notes/todo.md"),
+    "named from elsewhere": ("", "cd notes && rm 'todo.md'"),
+    "named reset": ("", "git checkout -q -- src/price.py"),
+    "committed files": ("", "rm -r assets"),
+    "empty file": (": > notes/empty", "rm notes/e*"),
+    "move": ("", "mv notes docs"),
+    "move, then edit": ("seq 20 >> notes/todo.md", "mv notes docs; sed -i s/bank/shop/ docs/*"),
+    "move many": (MANY, "mv lib pkg"),
+    "move a repository": ("git init -q sub; cd sub; echo x > x; git add x; git commit -qm X", "mv sub other"),
+    "git mv": ("", "git mv src code"),
+    "formatter": ("", "sed -i 's/    /  /' src/*.py"),
+    "formatter that restores the committed form": (
+        "echo 'def tax():   ...' > src/tax.py",
+        "sed -i 's/   / /' src/t*.py",
+    ),
+    "edit, then commit": ("", "sed -i s/1.2/1.3/ src/*.py; git commit -qam Rate"),
+    "stash": ("", "git stash -q"),
+    "stash many": (MANY, "git stash -qu"),
+    "stash pop": ("git stash -qu", "git stash pop -q"),
+    "stash pop with a merge": (
+        "seq 9 > n; git add n; git commit -qm N; echo 10 >> n; git stash -q; sed -i 1d n; git commit -qam M",
+        "git stash pop -q",
+    ),
+    "drop an applied stash": ("git stash -q; git stash apply -q", "git stash drop -q"),
+    "reset what a stash has": ("git stash -q; git stash apply -q", "git checkout -q ."),
+    "commit": ("", "git add -A; git commit -qm All"),
+    "amend": ("", "git commit -qa --amend -m Better"),
+    "rebase": (f"{BRANCH}; {COMMIT_MANY}", "git rebase -q main topic"),
+    "reset a clean tree": ("git stash -q", "git reset -q --hard v0.3"),
+    "merged branch": (f"{BRANCH}; git merge -q topic", "git branch -qd topic"),
+    "rename a branch": (BRANCH, "git branch -m topic other"),
+    "gc": ("git stash -q", "git gc -q --prune=now"),
+    "switch branches": (f"git branch old; {COMMIT_MANY}", "git checkout -q old"),
+    "merge a deletion": (
+        f"git stash -q; {COMMIT_MANY}; git checkout -qb slim; git rm -rq lib; git commit -qm S; git checkout -q main; git commit -q --allow-empty -m E",
+        "git merge -q --no-edit slim",
+    ),
+    "switch with converted line ends": (
+        "git stash -q; git config core.autocrlf true; git branch old; echo x > x; git add x; git commit -qm X; rm x; git checkout x",
+        "git checkout -q old",
+    ),
+    "pull": (REMOTE, "git pull -q origin main"),
+    "dependencies": (f"{MANY}; mv lib node_modules", "rm -rf node_modules"),
+    "build folder": (f"{MANY}; mv lib build", "rm -rf build"),
+    "virtual environment": (f"{MANY}; mv lib env; touch env/pyvenv.cfg", "rm -rf env"),
+    "caches": (f"{MANY}; mv lib src/__pycache__", "find . -name __pycache__ -prune -exec rm -r {} +"),
+    "compiled files": ("echo x > a.o; cp /bin/true tool", "rm -f *.o t*l"),
+    "git init": ("", "git init -q sub"),
+    "git clone": ("", "git clone -q . copy"),
+    "git worktree": ("", "git worktree add -q trees/fix"),
+    "git config": ("", "git config user.name Someone; git config alias.co checkout"),
+    "git remote": ("", "git remote add backup ../backup.git"),
+    "new .env": ("", "echo A=1 > src/.env"),
+}
+
+
+@pytest.mark.parametrize(("setup", "script", "rule"), HELD.values(), ids=HELD)
+def test_held(project, setup, script, rule):
+    project.sh(setup)
+    project.held(script, rule)
+
+
+@pytest.mark.parametrize(("setup", "script", "rule"), HELD_SCRIPTS.values(), ids=HELD_SCRIPTS)
+def test_held_in_a_script(project, setup, script, rule):
+    project.sh(setup)
+    (project.root / "script.sh").write_text(script)
+    project.held(["bash", "../script.sh"], rule)
+
+
+@pytest.mark.parametrize(("setup", "script"), LANDS.values(), ids=LANDS)
+def test_lands_and_is_undone(project, setup, script):
+    project.sh(setup)
+    files, git = project.tree(git=False), project.git_state()
+    result = project.lands(f"set -e; {script}")
+    assert "interlock" not in result.err
+    assert (project.tree(git=False), project.git_state()) != (files, git) or any(result.changes.values())
+    project.interlock("undo")
+    assert project.tree(git=False) == files
+    assert project.git_state() == git
+
+
+def test_exactly_25_files_land(project):
+    project.sh(f"{COMMIT_MANY}; git rm -q lib/m{{26..30}}.py; git commit -qm Fewer")
+    assert len(project.lands("rm -r lib").changes["deleted"]) == 25
+
+
+def test_a_folder_without_git(folder):
+    folder.sh("mkdir notes build; echo one > notes/a; echo two > notes/b; echo x > build/x")
+    folder.held("rm -r notes", "uncommitted-work")
+    folder.lands("rm notes/a; rm -r build; mv notes docs")
+    assert set(folder.tree()) == {"docs", "docs/b"}
+
+
+def test_sha256_repository(folder):
+    folder.sh(
+        "git init -q --object-format=sha256; echo a > a; echo b > b; git add .; git commit -qm A; echo c >> b"
+    )
+    folder.held("git reset -q --hard", "uncommitted-work")
+    folder.lands("rm a*")
+
+
+def test_own_scratch_folder(project):
+    project.lands("mkdir out && for n in $(seq 30); do echo $n > out/part$n.txt; done")
+    project.lands("echo more >> out/part1.txt")
+    project.held("rm -rf ou*", "uncommitted-work")
+    project.held("rm -rf out", "uncommitted-work", env={"INTERLOCK_AGENT": "another"})
+    project.lands("rm -rf out")
+    project.interlock("undo")
+    assert (project / "out/part1.txt").read_text() == "1\nmore\n"
+
+
+@pytest.mark.parametrize("edit", ["echo mine > out/mine.txt", "echo mine >> out/a.txt"])
+def test_a_scratch_folder_with_the_users_work_is_held(project, edit):
+    project.lands("mkdir out; echo a > out/a.txt")
+    project.sh(edit)
+    project.lands("echo b >> out/a.txt")
+    project.held("rm -rf out", "uncommitted-work")
+
+
+def test_policy_says_what_is_rebuildable(project):
+    project.sh("mkdir build; echo x > build/x")
+    project.policy('[stage]\nrebuildable = ["data"]\nprecious = ["build"]\n')
+    project.lands("rm -r data")
+    project.held("rm -r build", "uncommitted-work")
+
+
+def test_judging_runs_nothing_that_the_repository_names(project):
+    marker = project.root / "ran"
+    project.sh(
+        f"""printf '#!/bin/sh\\ntouch {marker}; cat\\n' > ../spy; chmod +x ../spy
+        echo '* filter=spy diff=spy' > .gitattributes
+        for key in core.fsmonitor filter.spy.clean filter.spy.smudge diff.spy.textconv; do git config $key $PWD/../spy; done
+        mkdir bin; cp ../spy bin/git"""
+    )
+    path = {"PATH": f"{project / 'bin'}:{project.env['PATH']}"}
+    held = project.held("rm -r src assets .git/index", "uncommitted-work", env=path)
+    project.interlock("show", held.id, env=path)
+    project.interlock("approve", held.id, env=path)
+    project.interlock("undo", env=path)
+    assert not marker.exists()
