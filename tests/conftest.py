@@ -1,5 +1,12 @@
+import os
+
 import pytest
 from harness import Project, make_removable
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("root") and os.geteuid() != 0:
+        pytest.skip("needs root")
 
 
 @pytest.fixture

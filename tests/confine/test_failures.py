@@ -169,7 +169,6 @@ def test_a_hint_when_stderr_is_a_file(box):
 
 
 @pytest.mark.root
-@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 def test_a_file_of_another_group_is_explained(box):
     file = write(box.workspace / "file")
     argv = box.prepare("echo more >> file", prelude=BECOME_USER)

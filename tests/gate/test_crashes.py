@@ -109,7 +109,7 @@ def crash(project, script, call="renameat2", number=3):
 
 
 def test_a_crash_after_the_record_keeps_the_landing(project):
-    crash(project, "echo x >> README.md", "rename", 2)
+    crash(project, "echo x >> README.md", "rmdir", 1)
     assert os.listdir(project.state / "journals")
     assert project.json("log")[0]["state"] == "committed"
     project.interlock("undo")

@@ -1,4 +1,4 @@
-"""Serves the calls that the filter hands over: renames, and signals to the caller's process group.
+"""Serves the calls that the filter hands over: renames, links, and signals to the caller's process group.
 
 It runs in the keeper, which has the command's own view of the files, so no path or symlink can lead it to a
 real file.
@@ -7,6 +7,7 @@ real file.
 import ctypes
 import errno
 import os
+import re
 import signal
 import stat
 from contextlib import ExitStack, suppress
@@ -16,6 +17,7 @@ from interlock.sandbox.confine.lift import lift
 from interlock.sandbox.confine.seccomp import Call, Filter
 
 _PATH_MAX = 4096
+_STORED_OBJECT = re.compile(r"/objects/([0-9a-f]{2}/[0-9a-f]+|pack/(multi-)?pack-[^/]*|info/(?!.*tmp).*)$")
 _STOPS = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGSTOP)
 
 
@@ -32,7 +34,8 @@ class Supervisor:
         # Before Linux 5.19, a call that a signal interrupted comes again although it has been carried out.
         result: int | None = 0
         if self._unanswered.pop(call.thread, None) != call:
-            result = self._signal_group(call) if call.name == "kill" else self._rename(call)
+            serve = {"kill": self._signal_group, "link": self._link, "linkat": self._link}
+            result = serve.get(call.name, self._rename)(call)
         if not self._calls.answer(ticket, result) and result == 0:
             self._unanswered[call.thread] = call
 
@@ -46,6 +49,19 @@ class Supervisor:
         if number not in _STOPS:
             processes.send(number, (each for each in processes.alive() if each.group == processes.OUTSIDE))
         return 0
+
+    def _link(self, call: Call) -> int | None:
+        """Make a local `git clone` copy objects, as it does between file systems.
+
+        Linking copies a file up, which gives it another inode number, and git takes that for an attack.
+        """
+        folder, address = (linux.AT_FDCWD, call.arguments[0]) if call.name == "link" else call.arguments[:2]
+        with suppress(OSError, OverflowError):
+            source = self._path(call.thread, folder, address)
+            if _STORED_OBJECT.search(source):
+                with open(os.open(f"{call.thread}/comm", os.O_RDONLY, dir_fd=self._proc), "rb") as name:
+                    return errno.EXDEV if name.read() == b"git\n" else None
+        return None
 
     def _rename(self, call: Call) -> int | None:
         """Carry out the rename of a folder. On any failure the kernel gives the caller its own answer."""

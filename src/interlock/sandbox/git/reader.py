@@ -77,7 +77,9 @@ class Git:
         """The keys and values of one configuration file. What it includes is not followed."""
         if not content:
             return []
-        listing = self.run(self.new_folder(), ["config", "--file", "-", "--null", "--list"], content)
+        listing = self.run(
+            self.new_folder(), ["config", "--file", "-", "--no-includes", "--null", "--list"], content
+        )
         return [(key, value) for key, _, value in (item.partition("\n") for item in split(listing))]
 
 

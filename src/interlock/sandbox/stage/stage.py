@@ -129,7 +129,9 @@ class Stage:
 
     def sync(self, changes: Iterable[Change]) -> None:
         paths = {
-            self.tree + change.path for change in changes if is_file(change.after) or is_folder(change.after)
+            self.tree + change.path
+            for change in changes
+            if is_file(change.after) or (is_folder(change.after) and os.path.isdir(self.tree + change.path))
         }
         folder = min(paths, key=len, default=self.tree)
         while (folder := parent_of(folder)) != self.home:
