@@ -2,7 +2,11 @@
 
 from msgspec import Struct
 
+from interlock.effects.shell import limits
 from interlock.effects.shell.context import Context, Files
+from interlock.effects.shell.interpreter import Shell
+from interlock.effects.shell.state import State
+from interlock.effects.shell.values import Value
 from interlock.model.action import Action
 from interlock.model.effect import Effect
 
@@ -18,8 +22,16 @@ class Prediction(Struct, frozen=True):
 
 
 def predict(action: Action, context: Context) -> Prediction:
-    if action.script is None:
-        effect = Effect("process.exec", argv=action.argv)
-    else:
-        effect = Effect("unknown", target="a script")
-    return Prediction((effect,), frozenset(), frozenset())
+    """What `action.script` or `action.argv` may do. Raises LimitError past the limits of docs/shell.md."""
+    shell = Shell(context)
+    state = State(True, context.cwd, {}, context.environment, {}, {}).new_shell()
+    try:
+        if action.script is not None:
+            shell.run_shell(Value(action.script, literal=True), state)
+        elif action.argv:
+            shell.run_program([Value(word, literal=True) for word in action.argv], state)
+    except RecursionError:
+        # The nesting limit fits Python's usual stack, but the caller may have used much of that.
+        raise limits.exceeded("it nests too deeply") from None
+    report = shell.report
+    return Prediction(report.effects, frozenset(report.named), frozenset(report.mentioned))

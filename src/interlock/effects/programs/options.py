@@ -1,0 +1,82 @@
+"""Parses a command's words as its program does."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from interlock.effects.programs.table import Option, Program
+
+
+class Span(NamedTuple):
+    """The word at `position`, from `offset` on."""
+
+    position: int
+    offset: int = 0
+
+
+class Parsed(NamedTuple):
+    options: list[tuple[str, Span | None]]
+    """In order, each by its first spelling and with its value. A bare `--` counts as an option."""
+    operands: list[int]
+    unlisted: list[str]
+    """Options that the entry lacks. Each was taken for a flag, though the next word may be its value."""
+
+
+def parse_options(program: Program, words: Sequence[str]) -> Parsed:
+    parsed = Parsed([], [], [])
+    end = program.options_end if program.subcommands is None else 0
+    position = 0
+    while position < len(words):
+        word = words[position]
+        if word == "--":
+            parsed.options.append((word, None))
+            position += 1
+            break
+        if word in program.spellings or (word.startswith("-") and word != "-"):
+            position = _option(program, words, position, parsed)
+            if parsed.options[-1][0] in program.last:
+                break
+        elif len(parsed.operands) == end:
+            break
+        else:
+            parsed.operands.append(position)
+            position += 1
+    parsed.operands.extend(range(position, len(words)))
+    return parsed
+
+
+def _option(program: Program, words: Sequence[str], position: int, parsed: Parsed) -> int:
+    """Read the option or bundle at `position`, and return the position after it and its values."""
+    word = words[position]
+    name, equals, _ = word.partition("=")
+    if word.startswith("--") or (name in program.spellings and (len(name) != 2 or not equals)):
+        option = program.spellings.get(name) or _abbreviated(program, name)
+        if option is None and not equals:
+            parsed.unlisted.append(name)
+        attached = Span(position, len(name) + 1) if equals else None
+        return _values(option or Option(name, ""), attached, words, position, parsed)
+    for offset, letter in enumerate(word[1:], 2):
+        option = program.spellings.get("-" + letter)
+        if option and option.takes:
+            return _values(option, Span(position, offset) if word[offset:] else None, words, position, parsed)
+        parsed.options.append((option.name if option else "-" + letter, None))
+        if not option and not letter.isdigit():
+            parsed.unlisted.append("-" + letter)
+    return position + 1
+
+
+def _abbreviated(program: Program, name: str) -> Option | None:
+    if not program.abbreviations:
+        return None
+    candidates = {option for spelling, option in program.spellings.items() if spelling.startswith(name)}
+    return candidates.pop() if len(candidates) == 1 else None
+
+
+def _values(
+    option: Option, attached: Span | None, words: Sequence[str], position: int, parsed: Parsed
+) -> int:
+    following = words[position + 1 : position + 3]
+    wanted = {"=": 1, "==": 2, "=#": bool(following) and following[0].isdigit()}.get(option.takes, 0)
+    count = 0 if attached else min(wanted, len(following))
+    spans: list[Span | None] = [Span(position + 1 + n) for n in range(count)]
+    parsed.options.extend((option.name, span) for span in spans or [attached])
+    return position + 1 + count

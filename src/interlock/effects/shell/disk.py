@@ -1,0 +1,114 @@
+"""The file system as the script would find it: what is there now, and what the script has done to it."""
+
+import os
+import posixpath
+from functools import cache
+
+from interlock.effects.shell import limits, patterns
+from interlock.effects.shell.context import Files, Kind
+from interlock.model.effect import UNKNOWN_TEXT
+
+_PATH_MAX = 4096
+
+
+def absolute(text: str, cwd: str) -> str | None:
+    """None where not even the start of the path is known."""
+    path = posixpath.join(cwd, text)
+    return path if path.startswith("/") and not text.startswith(UNKNOWN_TEXT) else None
+
+
+def normalise(path: str) -> str:
+    return posixpath.normpath("/" + path.lstrip("/"))
+
+
+def within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def can_exist(path: str) -> bool:
+    try:
+        return UNKNOWN_TEXT not in path and "\0" not in path and len(os.fsencode(path)) < _PATH_MAX
+    except UnicodeEncodeError:
+        return False
+
+
+class Disk:
+    def __init__(self, files: Files) -> None:
+        self._kind = cache(files.kind)
+        self._resolve = cache(files.resolve)
+        self._listdir = cache(files.listdir)
+        self._added: dict[str, dict[str, Kind]] = {}
+        self._removed: set[str] = set()
+        self._entries_left = limits.DISK_ENTRIES
+
+    def resolve(self, path: str) -> str:
+        if can_exist(path):
+            return self._resolve(path)
+        known, _, _ = path.partition(UNKNOWN_TEXT)
+        folder = known.rpartition("/")[0]
+        start = self._resolve(folder) if folder and can_exist(folder) else folder
+        return normalise(start + path[len(folder) :])
+
+    def entry(self, path: str) -> str:
+        """The path with links followed in all but its last part, as `rm` and `mv` take it."""
+        folder, name = posixpath.split(path)
+        return self.resolve(path) if name in ("", ".", "..") else posixpath.join(self.resolve(folder), name)
+
+    def kind(self, entry: str) -> Kind | None:
+        folder, name = posixpath.split(entry)
+        return self._added.get(folder, {}).get(name) or (self._kind(entry) if can_exist(entry) else None)
+
+    def is_folder(self, path: str) -> bool:
+        return self.kind(self.resolve(path)) == "folder"
+
+    def surely_folder(self, path: str, made: frozenset[str]) -> bool:
+        real = self.resolve(path)
+        if real in made:
+            return True
+        if not can_exist(real) or self._kind(real) != "folder":
+            return False
+        while real != "/" and real not in self._removed:
+            real = posixpath.dirname(real)
+        return real not in self._removed
+
+    def add(self, entry: str, kind: Kind) -> None:
+        folder, name = posixpath.split(entry)
+        if can_exist(entry):
+            self._added.setdefault(folder, {})[name] = kind
+
+    def remove(self, entry: str) -> None:
+        """The entry stays listed, since the command that removes it may not run."""
+        self._removed.add(entry)
+
+    def names(self, folder: str) -> list[str] | None:
+        """None where the folder is unknown, or once too much has been listed."""
+        real = self.resolve(folder)
+        if self._entries_left < 0 or not can_exist(real):
+            return None
+        names = {*self._listdir(real), *self._added.get(real, ())}
+        self._entries_left -= len(names) + 1
+        return sorted(names) if self._entries_left >= 0 else None
+
+    def glob(self, pattern: str, cwd: str, options: frozenset[str]) -> list[str] | None:
+        """The matches, or None if they cannot be listed."""
+        if not patterns.is_followed(pattern) or ("globstar" in options and "**" in pattern):
+            return None
+        if not pattern.startswith("/") and UNKNOWN_TEXT in cwd:
+            return None
+        found = [""]
+        for index, part in enumerate(pattern.split("/")):
+            found = [path + "/" for path in found] if index else found
+            if not patterns.is_wild(part):
+                found = [path + patterns.plain(part) for path in found]
+                continue
+            hidden = "dotglob" in options or patterns.plain(part).startswith(".")
+            folders, found = found, []
+            for folder in folders:
+                if (names := self.names(posixpath.join(cwd, folder))) is None:
+                    return None
+                found += [folder + n for n in names if (hidden or n[0] != ".") and patterns.matches(part, n)]
+        found = [path for path in found if self._exists(posixpath.join(cwd, path))]
+        return sorted(found) if len(found) <= limits.MATCHES else None
+
+    def _exists(self, path: str) -> bool:
+        return self.is_folder(path) if path.endswith("/") else self.kind(self.entry(path)) is not None

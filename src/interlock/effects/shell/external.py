@@ -1,0 +1,160 @@
+"""A program that the shell starts, judged by its entry in the program tables."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from interlock.effects.programs.table import Clause, Program, find_program
+from interlock.effects.shell import find, launchers, printers, transfers
+from interlock.effects.shell.call import Call
+from interlock.effects.shell.disk import absolute
+from interlock.effects.shell.state import State
+from interlock.effects.shell.values import Argv, Value, join, texts
+from interlock.model.effect import UNKNOWN_TEXT
+
+if TYPE_CHECKING:
+    from interlock.effects.shell.interpreter import Shell
+
+_UNLISTED = Program()
+_SYSTEM_FOLDERS = frozenset({"/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin"})
+
+HANDLERS: dict[str, Callable[[Call], Value]] = {
+    "cat": printers.cat,
+    "copy": transfers.copy,
+    "env": launchers.env,
+    "find": find.find,
+    "link": transfers.link,
+    "mkdir": transfers.mkdir,
+    "mktemp": printers.mktemp,
+    "move": transfers.move,
+    "path-part": printers.path_part,
+    "realpath": printers.realpath,
+    "seq": printers.seq,
+    "shell": launchers.shell,
+    "tee": printers.tee,
+    "top-level": printers.top_level,
+    "xargs": launchers.xargs,
+}
+"""Each records the effects that a table cannot state, and returns the program's output."""
+
+
+def run_program(shell: Shell, words: list[Value], state: State) -> State:
+    """Record what a program does, and return the state of the shell that started it."""
+    with shell.deeper():
+        shell.work.spend(len(words) // 2)
+        report, argv = shell.report, texts(words)
+        folder, name = posixpath.split(argv[0])
+        if not words[0].known:
+            report.unknown("a program whose name is known only at run time", argv)
+        if folder:
+            report.mention(words[0], state.cwd)
+        call = Call(shell, state, (name, *argv[1:]), words[1:], find_program(name) or _UNLISTED)
+        by_name = call.argv
+        call, spellings = _descend(call)
+        inert = call.has(*call.program.inert)
+        clauses = [] if inert else _clauses(call)
+        handler = None if inert else HANDLERS.get(call.program.handler)
+        launches = any(clause.run for clause, _ in clauses) or (
+            handler is not None and launchers.launches(call)
+        )
+        # A program outside the system's folders may be anything, so its name must not earn it an allow rule.
+        own = {argv} if folder and folder not in _SYSTEM_FOLDERS else set() if launches else set(spellings)
+        for spelling in dict.fromkeys([argv, by_name, *spellings]):
+            report.execute(spelling, wrapper=spelling not in own)
+        outputs = _apply(call, clauses)
+        output = handler(call) if handler else join(outputs) if outputs else call.output()
+        if not launches:
+            _name(call)
+        return replace(state, made=call.state.made, status=None).write(output)
+
+
+def _descend(call: Call) -> tuple[Call, list[Argv]]:
+    """Pass the global options. Gives the innermost subcommand, and the spellings without those options."""
+    path = call.argv[:1]
+    while True:
+        program = call.program
+        for folder in call.values(*program.chdir):
+            target = absolute(folder.text, call.state.cwd)
+            call.state = replace(call.state, cwd=call.shell.disk.resolve(target) if target else UNKNOWN_TEXT)
+        if program.targets:
+            targets = [word.text for word in call.operands if "=" not in word.text]
+            return call, [(*path, target) for target in targets] or [(*path, *texts(call.words))]
+        if program.subcommands is None or not call.operands:
+            return call, [(*path, *texts(call.words))]
+        call.check_options()
+        _apply(call, _clauses(call))
+        _name(call, operands=False)
+        name, *rest = call.operands
+        path = (*path, name.text)
+        call = Call(
+            call.shell, call.state, (*path, *texts(rest)), rest, program.subcommand(name.text) or _UNLISTED
+        )
+
+
+def _clauses(call: Call) -> list[tuple[Clause, list[Value]]]:
+    """The clauses that apply, each with its words."""
+    return [(clause, words) for clause in call.program.does if (words := _select(clause, call))]
+
+
+def _select(clause: Clause, call: Call) -> list[Value]:
+    if any(names and not call.has(*names) for names in (clause.when, clause.also)) or call.has(
+        *clause.unless
+    ):
+        return []
+    if clause.on in call.program.spellings:
+        words = call.values(clause.on)
+    else:
+        start, colon, end = clause.on.partition(":")
+        stop = int(end) if end else None if colon else int(start) + 1 or None
+        words = call.operands[int(start or 0) : stop]
+    if clause.matching:
+        matches = [(word, re.match(clause.matching, word.text, re.DOTALL)) for word in words]
+        words = [replace(word, text=m[1]) if m.lastindex else word for word, m in matches if m]
+    return words or ([Value(clause.default)] if clause.default else [])
+
+
+def _apply(call: Call, clauses: list[tuple[Clause, list[Value]]]) -> list[Value]:
+    """Returns the output of each command that is run."""
+    outputs = []
+    for clause, words in clauses:
+        if clause.use:
+            for word in words:
+                if word.text != "-" or clause.use != "read":
+                    call.use(clause.use, word)
+        elif clause.run:
+            call.check_options()
+            outputs.append(_run(call, clause, words))
+        else:
+            call.unknown(clause.unknown)
+    return outputs
+
+
+def _run(call: Call, clause: Clause, words: list[Value]) -> Value:
+    if clause.run == "script":
+        return call.start_script(join(words, " "), call.state.new_shell())
+    if clause.run == "module":
+        return call.start([*words[:1], *call.operands], call.state)
+    if words[0].text.endswith(".py"):
+        # Some runners take a script's bare name for a file in this folder.
+        call.shell.report.mention(words[0], call.state.cwd)
+    if call.program.assignments:
+        return launchers.start_with_assignments(call, words, call.state)
+    return call.start(words, call.state)
+
+
+def _name(call: Call, *, operands: bool = True) -> None:
+    """Note the literal words that may be paths."""
+    program = call.program
+    if program.words == "text":
+        return
+    skipped = program.text + program.chdir
+    values = [value for name, value in call.options if value and name not in skipped]
+    for word in values + call.operands if operands else values:
+        if word.literal and word.text != "-" and "\n" not in word.text:
+            named = operands and program.words == "changed" and word not in call.read
+            call.shell.report.mention(word, call.state.cwd, named=named)

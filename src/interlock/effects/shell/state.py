@@ -1,0 +1,186 @@
+"""One way that the shell may stand at a point in the script. A branch gives several."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Literal, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from interlock.effects.shell import limits
+from interlock.effects.shell.syntax import Node
+from interlock.effects.shell.values import UNKNOWN, UNKNOWN_WORDS, Value, blur, either, join
+from interlock.model.effect import UNKNOWN_TEXT
+
+_T = TypeVar("_T")
+Jump = Literal["", "break", "continue", "return", "exit"]
+
+_SET_BY_BASH = frozenset(
+    {"_", "COPROC", "DIRSTACK", "EPOCHREALTIME", "EPOCHSECONDS", "EUID", "FUNCNAME", "GROUPS", "HISTCMD"}
+    | {"HOSTNAME", "HOSTTYPE", "LINENO", "MACHTYPE", "OPTARG", "OPTERR", "OPTIND", "OSTYPE", "PIPESTATUS"}
+    | {"PPID", "PS4", "RANDOM", "SECONDS", "SHELLOPTS", "SHLVL", "SRANDOM", "UID"}
+)
+DEFAULT_IFS = " \t\n"
+
+
+class Variable(Struct, frozen=True):
+    items: tuple[Value, ...] = ()
+    """None if it is unset, one for a string, any number for an array."""
+    flags: frozenset[str] = frozenset()
+    """The letters of `declare`: `x` for exported, `r` for read-only, and so on."""
+
+
+UNSET = Variable()
+EXPORTED = frozenset("x")
+
+
+class State(Struct, frozen=True):
+    status: bool | None
+    """Whether the last command succeeded, if that is known."""
+    cwd: str
+    variables: Mapping[str, Variable]
+    """What the script has set or unset, over `environment`."""
+    environment: Mapping[str, str]
+    functions: Mapping[str, Node]
+    traps: Mapping[str, Value]
+    arguments: tuple[Value, ...] = ()
+    name: Value = UNKNOWN
+    """`$0`."""
+    jump: Jump = ""
+    levels: int = 0
+    """How many loops a `break` or `continue` has yet to leave."""
+    options: frozenset[str] = frozenset()
+    shadowed: tuple[tuple[str, Variable], ...] | None = None
+    """In a function, what its local variables hide."""
+    folder_stack: tuple[str, ...] = ()
+    made: frozenset[str] = frozenset()
+    """Folders that the script has made on the way here."""
+    opaque: bool = False
+    """Code that was not seen, such as a sourced file, may have set any variable."""
+    stdin: Value = UNKNOWN
+    stdout: Value | None = None
+    """What has been written so far, while a pipe or substitution collects it."""
+
+    def variable(self, name: str) -> Variable:
+        if name in _SET_BY_BASH or name.startswith("BASH"):
+            return Variable((UNKNOWN_WORDS,))
+        if (found := self.variables.get(name)) is not None:
+            return found
+        if name in self.environment:
+            return Variable((Value(self.environment[name]),), EXPORTED)
+        return Variable((UNKNOWN_WORDS,)) if self.opaque else UNSET
+
+    def text(self, name: str, default: str = "") -> str:
+        items = self.variable(name).items
+        return items[0].text if items else default
+
+    def bind(self, name: str, variable: Variable) -> State:
+        return replace(self, variables=with_entry(self.variables, name, variable))
+
+    def assign(self, name: str, *items: Value) -> State:
+        flags = self.variable(name).flags
+        if "r" in flags:
+            return self
+        if not flags.isdisjoint("Alnu"):
+            items = (blur(items, many=True),)
+        return self.bind(name, Variable(items, flags | EXPORTED if "allexport" in self.options else flags))
+
+    def export(self, name: str, value: Value) -> State:
+        return self.bind(name, Variable((value,), EXPORTED))
+
+    def restore(self, saved: Iterable[tuple[str, Variable]]) -> State:
+        return replace(self, variables={**self.variables, **dict(saved)})
+
+    def ending(self, status: bool | None) -> State:
+        return self if status is self.status else replace(self, status=status)
+
+    def write(self, value: Value) -> State:
+        return self if self.stdout is None else replace(self, stdout=join((self.stdout, value)))
+
+    def new_shell(self) -> State:
+        """How a shell that this one starts begins."""
+        exported = {name: v if "x" in v.flags else UNSET for name, v in self.variables.items()}
+        functions = {name: body for name, body in self.functions.items() if f"export {name}" in self.options}
+        state = State(True, self.cwd, exported, self.environment, functions, {}, made=self.made)
+        state = replace(state, opaque=self.opaque, stdin=self.stdin, stdout=self.stdout)
+        return state.bind("IFS", Variable((Value(DEFAULT_IFS),))).export("PWD", Value(self.cwd))
+
+
+def with_entry(mapping: Mapping[str, _T], name: str, value: _T) -> Mapping[str, _T]:
+    if len(mapping) >= limits.NAMES and name not in mapping:
+        raise limits.exceeded(f"it sets more than {limits.NAMES:,} variables or functions")
+    return {**mapping, name: value}
+
+
+def split(states: list[State]) -> tuple[list[State], list[State], list[State]]:
+    """The states that may have succeeded, those that may have failed, and those that are jumping."""
+    running = [state for state in states if not state.jump]
+    return (
+        [state.ending(True) for state in running if state.status is not False],
+        [state.ending(False) for state in running if state.status is not True],
+        [state for state in states if state.jump],
+    )
+
+
+def merge(states: list[State]) -> list[State]:
+    """Drop repeats. If too many states remain, give up the values in which they differ."""
+    if len(states) < 2:
+        return states
+    kept: list[State] = []
+    for state in states:
+        for index, other in enumerate(kept):
+            if replace(state, status=other.status, made=other.made) == other:
+                status = state.status if state.status is other.status else None
+                kept[index] = replace(other, status=status, made=state.made & other.made)
+                break
+        else:
+            kept.append(state)
+        if len(kept) > 2 * limits.STATES:
+            kept = widen(kept)
+    return widen(kept) if len(kept) > limits.STATES else kept
+
+
+def widen(states: list[State], *, folders: int = limits.STATES // 2) -> list[State]:
+    """Few states that cover all of `states`. They keep their folder unless there are more than `folders`."""
+    if len({state.cwd for state in states}) > folders:
+        states = [replace(state, cwd=UNKNOWN_TEXT) for state in states]
+    groups: dict[object, list[State]] = {}
+    for state in states:
+        code = (tuple(map(id, state.functions.values())), tuple(state.traps.items()))
+        groups.setdefault((state.cwd, state.jump, state.levels, state.options, code), []).append(state)
+    if len(groups) > 2 * limits.STATES:
+        raise limits.exceeded("its branches leave too many different functions, traps and options")
+    return [_cover(group) for group in groups.values()]
+
+
+def _cover(states: list[State]) -> State:
+    first = states[0]
+    variables = dict(first.variables)
+    for name in {name for state in states for name in state.variables}:
+        variables[name] = _cover_variables([state.variable(name) for state in states])
+    hidden = [dict(state.shadowed or ()) for state in states]
+    shadowed = tuple(
+        (name, _cover_variables([h.get(name, s.variable(name)) for h, s in zip(hidden, states, strict=True)]))
+        for name in sorted(set().union(*hidden))
+    )
+    same_stack = all(state.folder_stack == first.folder_stack for state in states)
+    return replace(
+        first,
+        status=first.status if all(state.status is first.status for state in states) else None,
+        variables=variables,
+        arguments=_cover_variables([Variable(state.arguments) for state in states]).items,
+        shadowed=None if first.shadowed is None else shadowed,
+        folder_stack=first.folder_stack if same_stack else (UNKNOWN_TEXT,),
+        made=first.made.intersection(*(state.made for state in states)),
+        opaque=any(state.opaque for state in states),
+        stdin=either([state.stdin for state in states]),
+        stdout=first.stdout and either([state.stdout or UNKNOWN for state in states]),
+    )
+
+
+def _cover_variables(variables: list[Variable]) -> Variable:
+    if all(variable == variables[0] for variable in variables):
+        return variables[0]
+    items = (item for variable in variables for item in variable.items)
+    return Variable((blur(items, many=True),), frozenset().union(*(v.flags for v in variables)) - {"r"})
