@@ -1,0 +1,35 @@
+BIN := .venv/bin
+TEST_TOOLS := strace:strace patch:patch setpriv:util-linux ps:procps
+
+.PHONY: demo test test-full lint fix lock bench setup
+
+demo: setup
+	PATH="$(CURDIR)/$(BIN):$$PATH" scripts/demo.sh
+
+test: lint
+	scripts/setup.sh $(TEST_TOOLS)
+	scripts/test.sh "not slow" $(ARGS)
+
+test-full: lint
+	scripts/setup.sh $(TEST_TOOLS)
+	scripts/test.sh "slow or not slow" $(ARGS)
+
+lint: setup
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+fix: setup
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+lock: setup
+	$(BIN)/uv pip compile --quiet pyproject.toml --group dev --universal --python-version 3.11 \
+		--generate-hashes --no-header --output-file requirements/dev.txt
+
+bench: setup
+	benchmarks/run.sh $(ARGS)
+
+setup:
+	@scripts/setup.sh

@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Runs the benchmarks named, or all of them, on an installed wheel. Peers go in a folder outside the checkout.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+unset PYTHONDONTWRITEBYTECODE
+export BENCH_FOLDER=${BENCH_FOLDER:-${XDG_CACHE_HOME:-$HOME/.cache}/interlock-bench}
+mkdir -p "$BENCH_FOLDER"
+rm -rf "$BENCH_FOLDER/wheel" "$BENCH_FOLDER/env"
+scripts/install-wheel.sh "$BENCH_FOLDER"
+.venv/bin/pip --python "$BENCH_FOLDER/env/bin/python" install --quiet agent-governance-toolkit-core==5.0.0
+
+[ $# != 0 ] || set -- ledger workspace_size
+for name in "$@"; do
+    printf '\n== %s\n' "$name"
+    "$BENCH_FOLDER/env/bin/python" -B "benchmarks/$name.py"
+done
