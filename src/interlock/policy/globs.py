@@ -38,7 +38,7 @@ class Glob:
 class GlobTree(Generic[T]):
     """A tree whose edges are globs, with values at its nodes."""
 
-    __slots__ = ("_by_prefix", "_by_suffix", "_globbed", "_literal", "values")
+    __slots__ = ("_by_prefix", "_by_suffix", "_firsts", "_globbed", "_lasts", "_literal", "values")
 
     def __init__(self) -> None:
         self.values: list[T] = []
@@ -47,6 +47,8 @@ class GlobTree(Generic[T]):
         # Length of the literal end -> that end -> edges. A look-up costs one probe for each length.
         self._by_prefix: dict[int, dict[str, list[tuple[Glob, GlobTree[T]]]]] = {}
         self._by_suffix: dict[int, dict[str, list[tuple[Glob, GlobTree[T]]]]] = {}
+        # The characters that those ends start or finish with, which turn most words away at once.
+        self._firsts = self._lasts = ""
 
     @property
     def has_children(self) -> bool:
@@ -60,22 +62,28 @@ class GlobTree(Generic[T]):
             if glob.text not in children:
                 children[glob.text] = GlobTree()
                 if not glob.literal:
-                    by_prefix = len(glob.prefix) >= len(glob.suffix)
-                    table, end = (
-                        (node._by_prefix, glob.prefix) if by_prefix else (node._by_suffix, glob.suffix)
-                    )
-                    table.setdefault(len(end), {}).setdefault(end, []).append((glob, children[glob.text]))
+                    node._file(glob, children[glob.text])
             node = children[glob.text]
         return node
+
+    def _file(self, glob: Glob, child: "GlobTree[T]") -> None:
+        if len(glob.prefix) >= len(glob.suffix):
+            table, end = self._by_prefix, glob.prefix
+            self._firsts += "" if end[:1] in self._firsts else end[0]
+        else:
+            table, end = self._by_suffix, glob.suffix
+            self._lasts += "" if end[-1] in self._lasts else end[-1]
+        table.setdefault(len(end), {}).setdefault(end, []).append((glob, child))
 
     def step(self, word: str) -> "list[GlobTree[T]]":
         """Return the children whose edge `word` fits."""
         found = [self._literal[word]] if word in self._literal else []
-        if self._globbed:
+        if self._by_prefix and (not word or word[0] in self._firsts or 0 in self._by_prefix):
             for length, edges in self._by_prefix.items():
                 for glob, child in edges.get(word[:length], ()):
                     if glob.fits(word):
                         found.append(child)
+        if self._by_suffix and word and word[-1] in self._lasts:
             for length, edges in self._by_suffix.items():
                 for glob, child in edges.get(word[-length:], ()):
                     if glob.fits(word):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Final
+from typing import Final
 
 from interlock.model.action import Action
 from interlock.model.effect import Effect
@@ -24,7 +24,8 @@ class RuleIndex:
     def __init__(self, rules: Sequence[Rule], place: Place) -> None:
         self._place = place
         self._paths = PathSet(
-            pattern for rule in rules if rule.path for pattern in (*rule.path.include, *rule.path.exclude)
+            (pattern for rule in rules if rule.path for pattern in (*rule.path.include, *rule.path.exclude)),
+            place.workspace,
         )
         self._longest_command = max(
             (len(p.words) for r in rules if r.command for p in (*r.command.include, *r.command.exclude)),
@@ -55,8 +56,8 @@ class RuleIndex:
     def match(self, action: Action, effects: Sequence[Effect]) -> list[Group]:
         """Sort the effects into groups that no rule can tell apart, and match each group once."""
         alike: dict[Subject, list[Effect]] = {}
-        folders: dict[str, Any] = {}
-        subcommands = None
+        folders = self._paths.start()
+        subcommands = previous = None
         for effect in effects:
             traits = effect.traits
             role = commands.PROGRAM
@@ -75,7 +76,10 @@ class RuleIndex:
                 effect.host and plain_host(effect.host),
                 effect.tool or action.tool,
             )
-            alike.setdefault(subject, []).append(effect)
+            # Neighbours are mostly alike, and comparing is cheaper than hashing.
+            if subject != previous:
+                previous, members = subject, alike.setdefault(subject, [])
+            members.append(effect)
         groups = []
         for subject, members in alike.items():
             fits = {}

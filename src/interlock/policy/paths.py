@@ -57,7 +57,7 @@ class _Folder:
 class PathSet:
     """Says which of many patterns match a path, at a cost that does not depend on their number."""
 
-    def __init__(self, patterns: Iterable[PathPattern]) -> None:
+    def __init__(self, patterns: Iterable[PathPattern], workspace: str) -> None:
         root: _Node = GlobTree()
         self._behind_stars: dict[_Node, _Node] = {}
         for pattern in patterns:
@@ -67,7 +67,12 @@ class PathSet:
             node.values.append(pattern)
         self._above_root = _Folder([], (), frozenset())
         self._root = root
-        self._in_root = self._enter(self._above_root, [root])
+        self._to_workspace = {"": self._enter(self._above_root, [root])}
+        self._walk(workspace, self._to_workspace)
+
+    def start(self) -> dict[str, _Folder]:
+        """Return a fresh `seen` for `hits`, which knows the way to the workspace already."""
+        return self._to_workspace.copy()
 
     def hits(self, path: str, is_folder: bool, seen: dict[str, _Folder]) -> Hits:
         """Return the patterns that match. `seen` saves the walk for later paths in the same folder."""
@@ -87,12 +92,13 @@ class PathSet:
 
     def _walk(self, path: str, seen: dict[str, _Folder]) -> _Folder:
         missing = []
-        while path and path not in seen:
-            missing.append(path)
-            path = path.rpartition("/")[0]
-        folder = seen.get(path, self._in_root)
-        for path in reversed(missing):
-            name = path.rpartition("/")[2]
+        while path not in seen:
+            parent, _, name = path.rpartition("/")
+            missing.append((path, name))
+            path = parent
+        folder = seen[path]
+        while missing:
+            path, name = missing.pop()
             reached = []
             for node in folder.nodes:
                 reached += node.step(name)
