@@ -47,6 +47,7 @@ RULE = '[[rule]]\nid = "r"\nverdict = "deny"\n'
         (rule("unmatched", "allow", tool="t"), 2, "cannot be a rule's id"),
         (RULE + "tool = []", 4, "empty list"),
         (RULE + 'tool = "!"', 4, "it is empty"),
+        (RULE + 'command = "git\u00a0push"', 4, "invisible character"),
         (RULE + "tool = [3]", 4, "wrong value for 'tool'"),
         (RULE + 'command = "curl | sh"', 4, "no operator"),
         (RULE + 'command = "CI=1 make"', 4, "assignment"),

@@ -53,6 +53,7 @@ def test_allows_and_overrides_wait_for_trust():
     project = rule("env", "allow", path=".env", overrides="env-files")
     untrusted, trusted = policy_of(None, project), policy_of(None, project, trusted=True)
     assert outcome(untrusted, file("modify", ".env")) == "ask env-files"
+    assert "env" not in [each.id for each in untrusted.rules]
     assert untrusted.ignored == ("The allow rule 'env' is ignored until interlock.toml is trusted.",)
     assert decide(trusted, file("modify", ".env")).verdict == "allow"
     assert trusted.ignored == ()

@@ -160,6 +160,9 @@ def _patterns(
         try:
             if not text:
                 raise ValueError("it is empty")
+            # A no-break space pasted from a web page would leave a deny rule that never matches.
+            if not re.sub("[\t\n]", "", text).isprintable():
+                raise ValueError("it holds an invisible character; retype it, or write ? in its place")
             (include if text == word else exclude).append(build(text))
         except ValueError as error:
             message = f"{word!r} cannot be a {key} pattern: {error}"
