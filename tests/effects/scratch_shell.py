@@ -32,7 +32,10 @@ class RealFiles:
         return "link" if os.path.islink(path) else "folder" if os.path.isdir(path) else "file"
 
     def listdir(self, path):
-        return os.listdir(path) if os.path.isdir(path) else []
+        try:
+            return os.listdir(path)
+        except OSError:
+            return []
 
     def resolve(self, path):
         return os.path.realpath(path)

@@ -101,6 +101,13 @@ COVERED = [
     "shopt -s extglob\nmark src/@(a|b).py",
     "[[ ab =~ ^(a| b)b$ ]] && mark ${BASH_REMATCH[1]}",
     'x=1; cat notes.txt | { read x; mark "$x"; }; read x < notes.txt; [ -z "$x" ] && mark 2',
+    "exit > absent/x; mark 1",
+    "exit --help; mark 1",
+    "cat <<< ${u:?}; mark 1",
+    "set -u; : $SHELL $TERM; mark 1",
+    "set -u; x=$(ok; echo a); : ${x:-$u}; mark 1",
+    "local x || mark 1; set -o absent || mark 2; trap : ABSENT || mark 3; echo >&9 || mark 4",
+    "readonly r; unset r || mark 1; printf -x || mark 2; pwd -x || mark 3; cd -x src || mark 4",
     "for x in a b; do (break); mark $x; done",
     "(set -u; mark $u); mark 1; echo ${u?} | mark 2",
 ]
@@ -169,8 +176,8 @@ FRAGMENTS = st.one_of(
             "src/*",
             "a\\\nb",
         ]
-        + ['"$@"', "$1", "$#", '"${v[@]}"', "${v[1]}", "$((n+1))", "$((n++))"]
     ),
+    st.sampled_from(['"$@"', "$1", "$#", '"${v[@]}"', "${v[1]}", "$((n+1))", "$((n++))"]),
     template("${{{}}}", NAMES),
     template('"${}"', NAMES),
     template(

@@ -121,6 +121,7 @@ def test_every_spelling_is_there_for_a_rule_to_match(scratch):
         ("find . -maxdepth 1 -name 's*' -print0 | xargs -0 rm -r", ["file.delete src folder"]),
         ("find . -maxdepth 1 -name 's*' -exec rm -r {} +", ["file.delete src folder"]),
         ("$(mark) a", ["unknown"]),
+        ("rm a; fi", ["unknown", "file.delete a named"]),
         ('eval "$(mark)"', ["unknown"]),
     ],
 )
@@ -148,6 +149,7 @@ def test_an_unknown_script_says_where_it_comes_from(scratch):
         ('f=a; rm $f src/* "$(echo b)"; echo c | xargs rm; eval "rm $f"; g() { rm $1; }; g d', set(), set()),
         ("find src -exec rm {} +", set(), {"src"}),
         ("cat notes.txt; grep word src/a.py; echo b; git commit -m c", set(), {"notes.txt", "src/a.py"}),
+        ('f=a; rm "$f" "${UNSET:-b}"', set(), set()),
         ("cp a b", {"b"}, {"a"}),
         ("./run.sh; . env.sh; sh job.sh; uv run t.py", set(), {"run.sh", "env.sh", "job.sh", "t.py"}),
     ],
@@ -169,6 +171,7 @@ def test_named_and_mentioned_paths(scratch, script, named, only_mentioned):
         "nice " * 5000,
         "command " * 5000,
         "a | " * 5000,
+        "git " + "-C a " * 5000,
         "x=x; ((x))",
         "find " + "\\( " * 5000,
         "#" * 2_000_001,

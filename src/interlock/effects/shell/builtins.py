@@ -21,7 +21,15 @@ _FOLLOWED = {
     "physical",
     "pipefail",
 }
-_NOT_FOLLOWED = {"cdable_vars", "expand_aliases", "keyword", "lastpipe", "nocaseglob", "nocasematch"}
+_NOT_FOLLOWED = {
+    "cdable_vars",
+    "execfail",
+    "expand_aliases",
+    "keyword",
+    "lastpipe",
+    "nocaseglob",
+    "nocasematch",
+}
 
 
 def set_option(call: Call, state: State, option: str, on: bool) -> State:
@@ -44,7 +52,7 @@ def set_builtin(call: Call) -> list[State]:
             option = words.pop().text if letter == "o" and words else letter
             state = set_option(call, state, option, flags[0] == "-")
     state = state if call.words else state.write(call.output())
-    return [replace(state, arguments=tuple(words[::-1]) or state.arguments, status=True)]
+    return [replace(state, arguments=tuple(words[::-1]) or state.arguments, status=None)]
 
 
 def shopt(call: Call) -> list[State]:
@@ -76,7 +84,8 @@ def leave(call: Call) -> list[State]:
         return call.end(False)
     code = _count(call)
     status = call.state.status if not call.words else None if code is None else code % 256 == 0
-    return [replace(call.state, jump=jump, status=status)]
+    refused = call.end(False) if len(call.words) > 1 or call.has("--help") else []
+    return [replace(call.state, jump=jump, status=status), *refused]
 
 
 def leave_loop(call: Call) -> list[State]:
@@ -99,6 +108,7 @@ def _enter(call: Call, state: State, text: str) -> list[State]:
         sure = disk.surely_folder(target, state.made)
     moved = replace(state, cwd=target, status=True).assign("OLDPWD", Value(state.cwd))
     moved = moved.assign("PWD", Value(target))
+    sure = sure and all(name in ("-L", "-P", "--") for name, _ in call.options)
     return [moved] if sure else [moved, call.state.ending(False)]
 
 
@@ -144,7 +154,7 @@ def trap(call: Call) -> list[State]:
             # A signal may come at any time. The two ends of that time are followed: now, and the exit.
             call.shell.evaluate(action, replace(state, traps={}), call.argv)
         state = replace(state, traps=with_entry(state.traps, name, action))
-    return [state.ending(True)]
+    return [state.ending(None)]
 
 
 def eval_builtin(call: Call) -> list[State]:

@@ -33,7 +33,8 @@ def can_exist(path: str) -> bool:
 
 
 class Disk:
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: Files, work: limits.Work) -> None:
+        self._work = work
         self._kind = cache(files.kind)
         self._resolve = cache(files.resolve)
         self._listdir = cache(files.listdir)
@@ -42,6 +43,7 @@ class Disk:
         self._entries_left = limits.DISK_ENTRIES
 
     def resolve(self, path: str) -> str:
+        self._work.spend(path.count("/") // 16 * 16)
         if can_exist(path):
             return self._resolve(path)
         known, _, _ = path.partition(UNKNOWN_TEXT)

@@ -97,6 +97,8 @@ class _Search:
         names = {term.name for term in self._terms}
         if any(UNKNOWN_TEXT in name or name in (",", "-files0-from") for name in names):
             call.unknown("an expression of find")
+        if call.state.stdout is None and names.isdisjoint((*_RUNS, *_WRITES, "-delete")):
+            return call.output()
         complete = start is not None and "-L" not in call.argv and self._walk(root.text, start)
         everything = names <= {*_ACTIONS, *_SETTINGS, "-type", "("} and self._depths["-maxdepth"] > 0
         sweeps = frozenset([call.shell.disk.resolve(start)] if start and everything else [])

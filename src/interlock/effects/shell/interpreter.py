@@ -31,7 +31,7 @@ class Shell:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.work = limits.Work()
-        self.disk = Disk(context.files)
+        self.disk = Disk(context.files, self.work)
         self.report = Report(context, self.disk)
         self.literal = True
         """False inside a script that was put together from variables or output: its words name nothing."""

@@ -83,7 +83,8 @@ def _choose(part: Parameter, items: list[Value], expander: Expander) -> list[Val
     present = bool(text if part.operator[0] == ":" else items)
     doubtful = not text.strip(UNKNOWN_TEXT) and (part.operator[0] == ":" or any(i.many for i in items))
     if present and doubtful:
-        other = expander.value(operand)
+        aborted, other = expander.aborted, expander.value(operand)
+        expander.aborted = aborted
         return items if kind == "?" else [blur([*items, other], many=True)]
     if kind == "+":
         return (operand or (Chars("", part.quoted),)) if present else []

@@ -38,7 +38,7 @@ def printf(call: Call) -> list[State]:
     if target := call.value("-v"):
         store_at(call, target.text, value)
         return call.end()
-    return _print(call, value, True if value.known else None)
+    return _print(call, value, True if value.known and not call.options else None)
 
 
 def _format(template: str, arguments: list[Value], work: limits.Work) -> str:
@@ -59,9 +59,8 @@ def _format(template: str, arguments: list[Value], work: limits.Work) -> str:
 
 def pwd(call: Call) -> list[State]:
     cwd = call.state.cwd
-    return _print(
-        call, Value((call.shell.disk.resolve(cwd) if call.has("-P") and cwd[0] == "/" else cwd) + "\n")
-    )
+    cwd = call.shell.disk.resolve(cwd) if call.has("-P") and cwd[0] == "/" else cwd
+    return _print(call, Value(cwd + "\n"), None if call.options else True)
 
 
 def cat(call: Call) -> Value:

@@ -43,7 +43,8 @@ def redirected(
     for redirect in redirects:
         streams.apply(redirect)
     if expander.aborted:
-        return [replace(expander.state, jump="exit", status=False)]
+        # The error ends only the child process, if the command is a program.
+        return [replace(outer, jump="exit", status=False), outer.ending(False)]
     diversions = shell.diversions
     inner = expander.state
     ends = []
@@ -60,7 +61,7 @@ def redirected(
             end = end.write(UNKNOWN)
         # A file that cannot be opened fails the command before it starts.
         ends.append(end.ending(None) if streams.may_fail and end.status and not end.jump else end)
-    return ends
+    return [*ends, outer.ending(False)] if streams.may_fail and all(end.jump for end in ends) else ends
 
 
 class _Streams:
@@ -84,6 +85,7 @@ class _Streams:
         for word in expander.fields(redirect.target):
             duplicates = operator[-1] == "&" and (_DESCRIPTOR.fullmatch(word.text) or operator == "<&")
             other = word.text.rstrip("-") if duplicates else _descriptor_of(word.text)
+            self.may_fail = self.may_fail or other not in (None, "1", "2")
             if operator[0] == "<":
                 source = expander.state.stdin if other == "0" else UNKNOWN if duplicates else self._read(word)
                 self._input(descriptor, source)

@@ -21,6 +21,8 @@ _SET_BY_BASH = frozenset(
     | {"HOSTNAME", "HOSTTYPE", "LINENO", "MACHTYPE", "OPTARG", "OPTERR", "OPTIND", "OSTYPE", "PIPESTATUS"}
     | {"PPID", "PS4", "RANDOM", "SECONDS", "SHELLOPTS", "SHLVL", "SRANDOM", "UID"}
 )
+_DEFAULTED = frozenset({"PATH", "SHELL", "TERM"})
+"""Bash gives these a value if the environment does not."""
 DEFAULT_IFS = " \t\n"
 
 
@@ -69,7 +71,7 @@ class State(Struct, frozen=True):
             return found
         if name in self.environment:
             return Variable((Value(self.environment[name]),), EXPORTED)
-        return Variable((UNKNOWN_WORDS,)) if self.opaque else UNSET
+        return Variable((UNKNOWN_WORDS,)) if self.opaque or name in _DEFAULTED else UNSET
 
     def text(self, name: str, default: str = "") -> str:
         items = self.variable(name).items

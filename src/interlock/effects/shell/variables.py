@@ -101,7 +101,7 @@ def declare(call: Call) -> list[State]:
     for word in call.operands:
         if match := _reference(call, word.text):
             _declare_one(call, match, word, added & set("Ailnrux"), removed, local)
-    return call.end() if call.operands else [call.state.write(call.output()).ending(True)]
+    return call.end(None) if call.operands else [call.state.write(call.output()).ending(True)]
 
 
 def _declare_one(
@@ -138,7 +138,7 @@ def unset(call: Call) -> list[State]:
             store_at(call, match[1], (blur(state.variable(match[1]).items, many=True),))
         elif match and "r" not in state.variable(word.text).flags:
             call.state = state.bind(word.text, UNSET)
-    return call.end()
+    return call.end(None)
 
 
 def let(call: Call) -> list[State]:
