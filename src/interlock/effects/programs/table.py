@@ -22,7 +22,7 @@ class Option(Struct, frozen=True):
 
 
 class Clause(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """What a program does with some of its words. Give one of `use`, `run` and `unknown`."""
+    """What a program does with some of its words. Give one of `use`, `run`, `effect` and `unknown`."""
 
     on: str = ":"
     """An option, for its values; or an index or slice of the operands, as in Python."""
@@ -37,6 +37,8 @@ class Clause(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Stands in when `on` selects nothing."""
     use: Use | None = None
     run: Literal["command", "script", "module"] | None = None
+    effect: str = ""
+    """A kind of effect that nothing can take back. The words are its target."""
     unknown: str = ""
 
 

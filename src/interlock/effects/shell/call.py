@@ -51,6 +51,10 @@ class Call:
     def unknown(self, what: str) -> None:
         self.shell.report.unknown(what, self.argv)
 
+    def cause(self, kind: str, target: str = "") -> None:
+        """Record an effect that nothing can take back."""
+        self.shell.report.add(kind, self.argv, target=target[:200] or None, reversible=False)
+
     def check_options(self) -> None:
         """If an unlisted option takes a value, the inner command starts a word later than it seems."""
         if self.unlisted and len(self.operands) > 1:

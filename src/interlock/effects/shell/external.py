@@ -129,6 +129,8 @@ def _apply(call: Call, clauses: list[tuple[Clause, list[Value]]]) -> list[Value]
         elif clause.run:
             call.check_options()
             outputs.append(_run(call, clause, words))
+        elif clause.effect:
+            call.cause(clause.effect, " ".join(texts(words)))
         else:
             call.unknown(clause.unknown)
     return outputs

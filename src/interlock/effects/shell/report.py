@@ -37,12 +37,13 @@ class Report:
         traits: frozenset[str] = frozenset(),
         host: str | None = None,
         target: str | None = None,
+        reversible: bool = True,
     ) -> None:
         # A command with n operands has n effects. Hashing its argv for each would be quadratic.
         if argv is not self._argv:
             self._argv, self._number = argv, self._numbers.setdefault(argv, len(self._numbers))
         key = (kind, self._number, path, traits, host, target)
-        self._effects.setdefault(key, Effect(kind, path, traits, argv, host, target=target))
+        self._effects.setdefault(key, Effect(kind, path, traits, argv, host, target=target, reversible=reversible))
 
     def execute(self, argv: Argv, *, wrapper: bool = False) -> None:
         self.add("process.exec", argv, traits=_WRAPPER if wrapper else frozenset())
