@@ -5,12 +5,14 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Callable
+from functools import cache
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from interlock.effects.programs.table import Clause, Program, find_program
-from interlock.effects.shell import find, launchers, printers, transfers
+from interlock.effects.shell import launchers
 from interlock.effects.shell.call import Call
 from interlock.effects.shell.disk import absolute
 from interlock.effects.shell.state import State
@@ -23,24 +25,31 @@ if TYPE_CHECKING:
 _UNLISTED = Program()
 _SYSTEM_FOLDERS = frozenset({"/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin"})
 
-HANDLERS: dict[str, Callable[[Call], Value]] = {
-    "cat": printers.cat,
-    "copy": transfers.copy,
-    "env": launchers.env,
-    "find": find.find,
-    "link": transfers.link,
-    "mkdir": transfers.mkdir,
-    "mktemp": printers.mktemp,
-    "move": transfers.move,
-    "path-part": printers.path_part,
-    "realpath": printers.realpath,
-    "seq": printers.seq,
-    "shell": launchers.shell,
-    "tee": printers.tee,
-    "top-level": printers.top_level,
-    "xargs": launchers.xargs,
+HANDLERS = {
+    "cat": "printers.cat",
+    "copy": "transfers.copy",
+    "env": "launchers.env",
+    "find": "find.find",
+    "link": "transfers.link",
+    "mkdir": "transfers.mkdir",
+    "mktemp": "printers.mktemp",
+    "move": "transfers.move",
+    "path-part": "printers.path_part",
+    "realpath": "printers.realpath",
+    "seq": "printers.seq",
+    "shell": "launchers.shell",
+    "tee": "printers.tee",
+    "top-level": "printers.top_level",
+    "xargs": "launchers.xargs",
 }
-"""Each records the effects that a table cannot state, and returns the program's output."""
+"""Functions of this package. Each records the effects that a table cannot state, and returns the output."""
+
+
+@cache
+def _handler(name: str) -> Callable[[Call], Value]:
+    module, _, function = HANDLERS[name].rpartition(".")
+    found: Callable[[Call], Value] = getattr(import_module(f"{__package__}.{module}"), function)
+    return found
 
 
 def run_program(shell: Shell, words: list[Value], state: State) -> State:
@@ -58,7 +67,7 @@ def run_program(shell: Shell, words: list[Value], state: State) -> State:
         call, spellings = _descend(call)
         inert = call.has(*call.program.inert)
         clauses = [] if inert else _clauses(call)
-        handler = None if inert else HANDLERS.get(call.program.handler)
+        handler = _handler(call.program.handler) if call.program.handler and not inert else None
         launches = any(clause.run for clause, _ in clauses) or (
             handler is not None and launchers.launches(call)
         )
