@@ -1,6 +1,9 @@
 """Predicts an action's effects from its text."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 from interlock.effects.shell import limits
 from interlock.effects.shell.context import Context, Files
@@ -10,7 +13,7 @@ from interlock.effects.shell.values import Value
 from interlock.model.action import Action
 from interlock.model.effect import Effect
 
-__all__ = ["Context", "Files", "Prediction", "predict"]
+__all__ = ["Context", "Files", "Prediction", "predict", "predict_touches"]
 
 
 class Prediction(Struct, frozen=True):
@@ -35,3 +38,26 @@ def predict(action: Action, context: Context) -> Prediction:
         raise limits.exceeded("it nests too deeply") from None
     report = shell.report
     return Prediction(report.effects, frozenset(report.named), frozenset(report.mentioned))
+
+
+def predict_touches(
+    context: Context,
+    tool: str,
+    *,
+    reads: Iterable[str] = (),
+    writes: Iterable[str] = (),
+    deletes: Iterable[str] = (),
+    hosts: Iterable[str] = (),
+) -> Prediction:
+    """What a host's own tool does to these paths, which are absolute or relative to the current folder."""
+    report = Shell(context).report
+    for path in reads:
+        report.use("read", Value(path, literal=True), context.cwd, ())
+    for path in writes:
+        report.use("write", Value(path, literal=True), context.cwd, ())
+    for path in deletes:
+        report.use("delete-tree", Value(path, literal=True), context.cwd, ())
+    for host in hosts:
+        report.add("net.connect", (), host=host)
+    effects = tuple(replace(effect, tool=tool) for effect in report.effects)
+    return Prediction(effects, frozenset(report.named), frozenset(report.mentioned))
