@@ -3,6 +3,8 @@ import os
 import pytest
 from harness import Project, make_removable
 
+from interlock.daemon import control
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("root") and os.geteuid() != 0:
@@ -12,7 +14,10 @@ def pytest_runtest_setup(item):
 @pytest.fixture
 def folder(tmp_path):
     """A workspace that is not a git repository, with a scratch HOME and a scratch home for Interlock."""
-    yield Project(tmp_path)
+    project = Project(tmp_path)
+    yield project
+    if "INTERLOCK_NO_DAEMON" not in project.env:
+        control.stop(str(project.state))
     make_removable(tmp_path)
 
 

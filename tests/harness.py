@@ -39,6 +39,7 @@ class Project:
             "HOME": str(self.home),
             "INTERLOCK_HOME": str(self.state),
             "LANG": "C.UTF-8",
+            "INTERLOCK_NO_DAEMON": "1",
             **{
                 name: os.environ[name] for name in ("PYTHONPATH", "PYTHONPYCACHEPREFIX") if name in os.environ
             },
@@ -125,6 +126,13 @@ class Project:
             "git for-each-ref; git symbolic-ref -q HEAD || git rev-parse HEAD; git stash list; git ls-files -s;"
             "git --no-optional-locks status --porcelain; git fsck --no-dangling --no-progress"
         )
+
+    def warm(self):
+        """From here on, commands go through the daemon."""
+        self.env.pop("INTERLOCK_NO_DAEMON", None)
+        self.interlock("check", "-c", "true")
+        self.sh("flock $INTERLOCK_HOME/daemon.starting true")
+        return self
 
     def wait_for_pending(self):
         deadline = time.monotonic() + 60

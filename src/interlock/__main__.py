@@ -1,3 +1,3 @@
-from interlock.cli import main
+from interlock.client import main
 
 main()

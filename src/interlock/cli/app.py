@@ -19,9 +19,16 @@ _COMMANDS = {
         "reject": "review",
         "undo": "review",
         "log": "history",
+        "check": "check",
     },
     "Control": {"halt": "upkeep", "resume": "upkeep", "policy": "policy", "ledger": "ledger"},
-    "Upkeep": {"doctor": "upkeep", "gc": "upkeep", "recover": "upkeep", "completion": "upkeep"},
+    "Upkeep": {
+        "doctor": "upkeep",
+        "gc": "upkeep",
+        "recover": "upkeep",
+        "daemon": "daemon",
+        "completion": "upkeep",
+    },
 }
 _MODULES = {name: module for section in _COMMANDS.values() for name, module in section.items()}
 
@@ -67,3 +74,14 @@ def app() -> None:
       interlock pending             what was held, and waits for you
       interlock undo                takes back the last thing that landed
     """
+
+
+def carry_out(words: list[str]) -> int:
+    """Run one command line to its exit status. Nothing that goes wrong leaves this function."""
+    try:
+        app(words, prog_name="interlock")
+    except SystemExit as exit:
+        return exit.code if isinstance(exit.code, int) else int(exit.code is not None)
+    except Exception as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+    return 1

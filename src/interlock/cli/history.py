@@ -126,7 +126,7 @@ def _describe(each: Story, most: int) -> Iterator[str]:
     if reasons := [match for match in each.matches if match.verdict != "allow"]:
         yield paint("\nWhy", bold=True)
         yield from (f"  {visible(line)}" for line in describe_matches(reasons, row.workspace, most // 3))
-    if report.exit_code is not None:
+    if report.exit_code is not None or report.changes:
         applied = "" if report.outcome == "committed" else " (not applied)"
         yield paint(f"\nChanges{applied}: {describe_changes(report.changes)}", bold=True)
         yield from (f"  {visible(line)}" for line in list_changes(report.changes, most))

@@ -1,11 +1,17 @@
 """`interlock policy`."""
 
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
 import click
+from msgspec.structs import replace
 
 from interlock.cli.session import open_home
-from interlock.cli.terminal import json_option, paint, print_json, visible
+from interlock.cli.terminal import json_option, paint, print_json, print_json_array, visible
 from interlock.gate import policies
 from interlock.gate.explain import count
+from interlock.gate.replay import replay as replay_history
 from interlock.policy import Policy
 
 _COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
@@ -13,7 +19,7 @@ _COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
 
 @click.group()
 def policy() -> None:
-    """Show, test or trust the policy.
+    """Show, test, replay or trust the policy.
 
     Your rules go in policy.toml in Interlock's home. A project's go in its interlock.toml, which can
     only tighten yours until you trust it.
@@ -60,6 +66,43 @@ def test() -> None:
     click.echo(f"{count(len(loaded.rules), 'rule')}, {count(len(results), 'example')}: {len(failed)} failed.")
     _mention_ignored(loaded)
     raise SystemExit(1 if failed else 0)
+
+
+@policy.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False))
+@json_option
+def replay(file: str, as_json: bool) -> None:
+    """Show which past decisions would differ with FILE as your policy.
+
+    Each action is decided again from the effects that were recorded. Nothing is run or changed.
+    """
+    home, place = open_home()
+    policies.policy_for(home, place, file)
+    totals = Counter[str]()
+
+    def differences() -> Iterator[dict[str, Any]]:
+        for each in replay_history(
+            home, lambda path: policies.policy_for(home, replace(place, workspace=path), file)
+        ):
+            decision = each.would_be
+            kind = "unknown" if decision is None else "same" if decision.verdict == each.was else "different"
+            totals[kind] += 1
+            if decision is not None and kind == "different":
+                what = {"id": each.story.row.id, "command": each.story.command}
+                yield what | {"was": each.was, "verdict": decision.verdict, "rules": decision.rules}
+
+    if as_json:
+        print_json_array(differences())
+        return
+    for item in differences():
+        change = f"{item['was']:5} -> {paint(item['verdict'].ljust(5), _COLOURS[item['verdict']])}"
+        click.echo(
+            f"{item['id'][:12]}  {change}  {visible(item['command'][:70])}  [{', '.join(item['rules'])}]"
+        )
+    erased = f" {totals['unknown']:,} cannot be replayed, because their details are erased." * bool(
+        totals["unknown"]
+    )
+    click.echo(f"{totals['different']:,} of {count(totals.total(), 'decision')} would differ.{erased}")
 
 
 @policy.command()

@@ -8,6 +8,7 @@ import click
 
 from interlock.cli.terminal import complain
 from interlock.gate import actions
+from interlock.gate.conclude import catch_up
 from interlock.gate.home import Home
 from interlock.gate.landing import recover
 from interlock.gate.place import Place
@@ -20,6 +21,7 @@ def open_home() -> tuple[Home, Place]:
     home = Home.of(place)
     for error in recover(home).values():
         complain(error)
+    catch_up(home)
     return home, place
 
 

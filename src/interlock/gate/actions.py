@@ -15,6 +15,7 @@ State = Literal[
     "approved",
     "used",
     "repeated",
+    "allowed",
     "running",
     "held",
     "rejected",
@@ -31,11 +32,13 @@ SCHEMA = (
         serial BIGINT PRIMARY KEY, id TEXT NOT NULL UNIQUE, workspace BYTEA NOT NULL, agent TEXT NOT NULL,
         state TEXT NOT NULL, created BIGINT NOT NULL, expires BIGINT NOT NULL, fingerprint TEXT,
         landing BIGINT, landed BIGINT, takes_back INTEGER NOT NULL DEFAULT 0, kept BIGINT,
-        undone_by TEXT)""",
+        undone_by TEXT, call TEXT)""",
     "CREATE INDEX actions_by_state ON actions (state, serial)",
     "CREATE INDEX actions_by_fingerprint ON actions (fingerprint) WHERE fingerprint IS NOT NULL",
     "CREATE INDEX actions_by_landing ON actions (workspace, landing) WHERE landing IS NOT NULL",
     "CREATE INDEX actions_with_files ON actions (serial, kept) WHERE kept IS NOT NULL",
+    "CREATE INDEX actions_by_call ON actions (call) WHERE call IS NOT NULL",
+    "CREATE INDEX actions_with_copies ON actions (workspace) WHERE call IS NOT NULL AND kept IS NOT NULL",
     "CREATE TABLE halts (since BIGINT NOT NULL)",
     "CREATE TABLE trusted (workspace BYTEA PRIMARY KEY, digest TEXT NOT NULL)",
 )
@@ -59,6 +62,8 @@ class Row(Struct, frozen=True):
     kept: int | None
     """The bytes in its stage's folder, or None if it has none."""
     undone_by: str | None
+    call: str | None
+    """What the report of a caller that carries the action out itself is matched by."""
 
     @property
     def workspace(self) -> str:

@@ -11,7 +11,13 @@ from interlock.gate import actions
 from interlock.gate.actions import MovedOnError, Row, State
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.records import digest, operator_action, record_decision, record_operator_action
+from interlock.gate.records import (
+    digest,
+    operator_action,
+    pack_effects,
+    record_decision,
+    record_operator_action,
+)
 from interlock.model.action import Action
 from interlock.model.decision import Decision, Match
 from interlock.model.effect import Effect
@@ -45,7 +51,8 @@ def fingerprint(action: Action, effects: Sequence[Effect], decision: Decision, f
             if os.path.isfile(path):
                 with open(path, "rb") as file:
                     contents[path] = hashlib.file_digest(file, "sha256").hexdigest()
-    return digest([replace(action, nonce="", expires=0), effects, decision.rules, sorted(contents.items())])
+    same = replace(action, nonce="", expires=0)
+    return digest([same, pack_effects(effects), decision.rules, sorted(contents.items())])
 
 
 def admit(
@@ -57,14 +64,18 @@ def admit(
     *,
     files: Collection[str],
     state: State,
+    **columns: object,
 ) -> Decision | Report:
-    """Record the action in `state` and return the decision that lets it go ahead, or report why not."""
+    """Record the action in `state` and return the decision that lets it go ahead, or report why not.
+
+    Unless it is denied, its row gets `columns` too.
+    """
     decision = policy.decide(action, effects)
     mark = fingerprint(action, effects, decision, files) if decision.verdict == "ask" else None
     while True:
         # Each record checks, in its own transaction, the state that led to it.
         with suppress(MovedOnError):
-            return _record(home, id, action, effects, decision, mark, state)
+            return _record(home, id, action, effects, decision, mark, state, columns)
 
 
 def _open_question(source: Transaction | Store, mark: str) -> Row | None:
@@ -80,6 +91,7 @@ def _record(
     decision: Decision,
     mark: str | None,
     state: State,
+    columns: dict[str, object],
 ) -> Decision | Report:
     if actions.is_halted(home.store):
         decision = Decision("deny", (HALTED,), decision.policy)
@@ -93,11 +105,16 @@ def _record(
             raise MovedOnError("halted")
         if question is not None:
             actions.advance(tx, question.id, "approved", "used", fingerprint=None)
+        if columns:
+            actions.advance(tx, id, state, state, **columns)
 
     def ask(tx: Transaction) -> None:
         if mark is None or _open_question(tx, mark) is not None:
             raise MovedOnError("asked already")
-        actions.advance(tx, id, "asked", "asked", fingerprint=mark)
+        actions.advance(tx, id, "asked", "asked", fingerprint=mark, **columns)
+
+    def repeat(tx: Transaction) -> None:
+        actions.advance(tx, id, "repeated", "repeated", **columns)
 
     if mark is None:
         record_decision(home, id, action, effects, decision, state, also=go_ahead)
@@ -105,7 +122,7 @@ def _record(
         record_decision(home, id, action, effects, decision, "asked", also=ask)
         return Report(id=id, outcome="asked", matches=decision.matches)
     elif question.state == "asked":
-        record_decision(home, id, action, effects, decision, "repeated", same_as=question.id)
+        record_decision(home, id, action, effects, decision, "repeated", also=repeat, same_as=question.id)
         return Report(id=question.id, outcome="asked", matches=decision.matches)
     else:
         decision = replace(decision, verdict="allow")

@@ -7,7 +7,7 @@ from msgspec.structs import astuple
 
 from interlock.formats.secrets import scrub_words
 from interlock.gate.judge import relative
-from interlock.model.decision import Match
+from interlock.model.decision import Answer, Match
 from interlock.model.effect import UNKNOWN_TEXT, Effect
 from interlock.model.report import Changes, Report
 
@@ -102,6 +102,17 @@ def describe_report(report: Report, workspace: str) -> list[str]:
             ended += " It had made no changes."
         lines.append(ended)
     return [*lines, *report.notes]
+
+
+def describe_answer(answer: Answer, workspace: str) -> list[str]:
+    """Nothing, for an action that is allowed."""
+    id, reasons = answer.id[:12], describe_matches(answer.matches, workspace, 5)
+    if answer.verdict == "ask":
+        next_step = (
+            f"A person must run `interlock approve {id}`. After that, the same call will go through once."
+        )
+        return [f"asked {id}. This has not been done: it needs a person's approval.", *reasons, next_step]
+    return [f"denied {id}. This has not been done.", *reasons] if answer.verdict == "deny" else []
 
 
 def list_changes(changes: Changes, most: int) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Reads back what happened: each action's story."""
 
+import json
 import shlex
 from collections.abc import Iterator
 
@@ -38,7 +39,9 @@ class Story(Struct, frozen=True):
         action = self.action
         if action is None:
             return "(details erased)"
-        if action.tool is not None:
+        if action.tool is not None and action.script is None and "tool" not in self.records[0].fields:
+            return f"{action.tool} {json.dumps(action.args or {}, ensure_ascii=False)}"
+        if action.tool is not None and action.script is None:
             undone = (action.args or {}).get("of", ())
             return " ".join([action.tool, *(id[:12] for id in undone[:3])]) + " …" * (len(undone) > 3)
         return shlex.join(action.argv) if action.script is None else action.script
@@ -49,11 +52,11 @@ class Story(Struct, frozen=True):
 
     @property
     def outcome_name(self) -> Outcome | None:
-        """None while the action runs."""
+        """None while the action runs, or if its caller has not said how it ended."""
         if self.outcome is not None:
             name: Outcome = self.outcome.fields["outcome"]
             return name
-        return None if self.row.state == "running" else _UNRUN[self.verdict]
+        return None if self.row.state in ("running", "allowed") else _UNRUN[self.verdict]
 
     @property
     def _deciding(self) -> Record:

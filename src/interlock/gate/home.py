@@ -15,6 +15,16 @@ from interlock.model.errors import InterlockError
 from interlock.sandbox.stage.stage import Stage
 from interlock.store import Store
 
+_opened: "dict[str, tuple[object, Home]]" = {}
+
+
+def _signature(path: str) -> object:
+    try:
+        folder, database, key = map(os.stat, (path, f"{path}/interlock.db", f"{path}/ledger.key"))
+    except OSError:
+        return object()
+    return folder.st_mode, database.st_ino, database.st_mode, key.st_ino, key.st_ctime_ns
+
 
 class Home:
     def __init__(self, path: str) -> None:
@@ -30,7 +40,14 @@ class Home:
                 "Interlock's home is out of reach inside its own sandbox",
                 hint="A person must run this command in their own terminal.",
             )
-        return cls(place.state)
+        # A warm process keeps its connection and key only while the files are the ones that it opened.
+        signature = _signature(place.state)
+        known, home = _opened.get(place.state, (None, None))
+        if home is None or known != signature:
+            if home is not None:
+                home.store.close()
+            _opened[place.state] = signature, (home := cls(place.state))
+        return home
 
     def stage(self, id: str) -> Stage:
         return Stage(self.path, id)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from interlock.client import home_of
 from interlock.model.change import is_within
 from interlock.model.errors import InterlockError
 from interlock.sandbox.git.layout import enclosing_work_tree
@@ -37,16 +38,12 @@ class Place(Struct, frozen=True):
 
         cwd = os.path.realpath(cwd)
         user_home = resolve(environment.get("HOME") or pwd.getpwuid(os.getuid()).pw_dir)
-        xdg = environment.get("XDG_STATE_HOME", "")
-        usual = f"{xdg if os.path.isabs(xdg) else user_home + '/.local/state'}/interlock"
         workspace = resolve(environment.get("INTERLOCK_WORKSPACE") or enclosing_work_tree(cwd) or cwd)
         if not os.path.isdir(workspace):
             raise InterlockError(
                 f"INTERLOCK_WORKSPACE names {workspace}, which is not a folder", hint="Correct or unset it."
             )
-        return cls(
-            cwd, workspace, user_home, resolve(environment.get("INTERLOCK_HOME") or usual), environment
-        )
+        return cls(cwd, workspace, user_home, resolve(home_of(environment, user_home)), environment)
 
     @property
     def why_read_only(self) -> str | None:

@@ -19,12 +19,16 @@ from interlock.store import Transaction
 
 PROJECT_FILE = "interlock.toml"
 _MOST_BYTES = 16 << 20
+_MOST_LOADED = 16
+_loaded: dict[object, Policy] = {}
+
+
+def context_at(place: Place, cwd: str) -> Context:
+    return Context(cwd, place.workspace, place.user_home, place.environment, RealFiles())
 
 
 def predict_at(place: Place, action: Action) -> Prediction:
-    return predict(
-        action, Context(action.cwd, place.workspace, place.user_home, place.environment, RealFiles())
-    )
+    return predict(action, context_at(place, action.cwd))
 
 
 def _read(path: str) -> Source | None:
@@ -42,24 +46,34 @@ def _read(path: str) -> Source | None:
     return Source(path, data)
 
 
-def _load(home: Home, place: Place, project: Source | None, *, trusted: bool) -> Policy:
+def _load(
+    home: Home, place: Place, project: Source | None, *, trusted: bool, user: Source | None = None
+) -> Policy:
     def example(script: str) -> Sequence[Effect]:
         action = Action(agent="", workspace=place.workspace, cwd=place.workspace, script=script)
         return predict_at(place, action).effects
 
-    user = _read(f"{home.path}/policy.toml")
-    return policy.load(
-        user, project, trusted=trusted, workspace=place.workspace, home=place.user_home, predict=example
-    )
+    # The files are read for every action, so a change applies at once. Only their parsing is spared.
+    user = user or _read(f"{home.path}/policy.toml")
+    key = (user, project, trusted, place.workspace, place.user_home)
+    if key not in _loaded:
+        if len(_loaded) == _MOST_LOADED:
+            del _loaded[next(iter(_loaded))]
+        _loaded[key] = policy.load(
+            user, project, trusted=trusted, workspace=place.workspace, home=place.user_home, predict=example
+        )
+    return _loaded[key]
 
 
-def policy_for(home: Home, place: Place) -> Policy:
+def policy_for(home: Home, place: Place, candidate: str | None = None) -> Policy:
+    """With the file `candidate`, the policy as it would be with that in place of the user's."""
+    user = None if candidate is None else _read(candidate)
     project = _read(os.path.join(place.workspace, PROJECT_FILE))
     query = "SELECT 1 FROM trusted WHERE workspace = ? AND digest = ?"
     trusted = project is not None and home.store.query(
         query, (actions.key(place.workspace), _digest(project))
     )
-    return _load(home, place, project, trusted=bool(trusted))
+    return _load(home, place, project, trusted=bool(trusted), user=user)
 
 
 def _digest(source: Source) -> str:

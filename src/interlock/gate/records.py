@@ -55,14 +55,16 @@ def operator() -> str:
 
 def pack_effects(effects: Iterable[Effect]) -> list[dict[str, Any]]:
     """Effects that differ only in their path share an item, since a stage can have very many."""
-    groups: dict[Effect, list[str]] = {}
+    groups: dict[object, tuple[Effect, list[str]]] = {}
     for effect in effects:
-        paths = groups.setdefault(replace(effect, path=None), [])
+        # By identity, because hashing a long argv for each of its paths would take quadratic time.
+        key = (replace(effect, path=None, argv=()), id(effect.argv), effect.path is None)
+        _, paths = groups.setdefault(key, (effect, []))
         if effect.path is not None:
             paths.append(effect.path)
     return [
-        msgspec.to_builtins(effect, order="deterministic") | {"paths": paths}
-        for effect, paths in groups.items()
+        msgspec.to_builtins(replace(effect, path=None), order="deterministic") | {"paths": paths}
+        for effect, paths in groups.values()
     ]
 
 
@@ -76,9 +78,14 @@ def unpack_effects(packed: Iterable[Mapping[str, Any]]) -> list[Effect]:
 
 def _pack_matches(matches: Iterable[Match]) -> list[dict[str, Any]]:
     return [
-        {"rule": match.rule, "verdict": match.verdict, "reason": match.reason}
-        | {"effects": pack_effects(match.effects if match.verdict != "allow" else ())}
+        {
+            "rule": match.rule,
+            "verdict": match.verdict,
+            "reason": match.reason,
+            "effects": pack_effects(match.effects),
+        }
         for match in matches
+        if match.verdict != "allow"
     ]
 
 

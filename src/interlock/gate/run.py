@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from interlock.gate import actions, collect
 from interlock.gate.actions import State
 from interlock.gate.admit import HALTED, admit
+from interlock.gate.conclude import catch_up
 from interlock.gate.history import story
 from interlock.gate.home import Home
 from interlock.gate.judge import Start, judge, summarise
@@ -31,7 +32,7 @@ from interlock.sandbox.stage.scan import Period
 from interlock.sandbox.stage.stage import Manifest, digest_changes
 from interlock.store import Transaction
 
-_WRITES = ("file.create", "file.modify", "file.delete")
+_WRITES = ("file.create", "file.modify", "file.delete", "git.update", "git.remove_history", "git.set_program")
 _POLL_SECONDS = 0.1
 
 
@@ -58,6 +59,7 @@ def run(
     while True:
         if stuck := recover(home).get(place.workspace):
             raise stuck
+        catch_up(home, place.workspace)
         action = new_action(
             place, agent, script=script, argv=tuple(argv), args={"dry_run": True} if dry_run else None
         )
@@ -91,7 +93,7 @@ def _beyond_the_stage(effects: Sequence[Effect]) -> list[Effect]:
     """The predicted effects that matter before a staged run. What the stage takes is judged afterwards."""
     return [
         replace(effect, traits=effect.traits | {"confined"})
-        if effect.kind in (*_WRITES, "net.connect", "unknown")
+        if effect.kind in (*_WRITES, "net.connect", "secret.read", "unknown")
         else effect
         for effect in effects
         if effect.kind not in _WRITES or effect.traits & {"outside", "vital"}

@@ -28,3 +28,16 @@ class Decision(Struct, frozen=True):
     @property
     def rules(self) -> list[str]:
         return [match.rule for match in self.matches]
+
+
+class Answer(Struct, frozen=True):
+    """To a caller that carries the action out itself."""
+
+    id: str
+    """For `ask`, the id to approve."""
+    verdict: Verdict
+    matches: tuple[Match, ...]
+
+    @property
+    def rules(self) -> list[str]:
+        return [match.rule for match in self.matches]

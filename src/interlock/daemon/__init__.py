@@ -1,0 +1,1 @@
+"""A warm process that carries out commands in a client's stead."""

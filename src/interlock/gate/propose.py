@@ -1,0 +1,111 @@
+"""Decides on actions that the caller carries out itself, with no stage."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from interlock.effects.predict import Prediction, predict_touches
+from interlock.gate import actions, saved
+from interlock.gate.admit import HALTED, admit
+from interlock.gate.conclude import call_key, catch_up
+from interlock.gate.conclude import conclude as conclude
+from interlock.gate.home import Home
+from interlock.gate.landing import recover
+from interlock.gate.place import Place
+from interlock.gate.policies import context_at, policy_for, predict_at
+from interlock.gate.records import digest, new_action
+from interlock.model.action import Action
+from interlock.model.decision import Answer, Decision
+from interlock.model.effect import Effect
+from interlock.model.errors import StageError
+from interlock.policy import Policy
+
+
+class Touches(Struct, frozen=True):
+    """All that one of a host's own tools does. Paths are absolute, or relative to the current folder."""
+
+    reads: Sequence[str] = ()
+    writes: Mapping[str, bytes | None] = {}
+    """With the content that each file is expected to get, where that is known."""
+    deletes: Sequence[str] = ()
+    hosts: Sequence[str] = ()
+
+
+def check(home: Home, place: Place, policy: Policy, action: Action) -> tuple[Decision, Sequence[Effect]]:
+    """Decide as `propose` would, and record nothing."""
+    effects = _predict(home, place, action, None).effects
+    if actions.is_halted(home.store):
+        return Decision("deny", (HALTED,), policy.hash), effects
+    return policy.decide(action, effects), effects
+
+
+def _predict(home: Home, place: Place, action: Action, touches: Touches | None) -> Prediction:
+    if action.script is not None or action.tool is None:
+        return predict_at(place, action)
+    if touches is None or touches == Touches():
+        traits = frozenset(() if touches is None else ("builtin",))
+        call = Effect("tool.call", traits=traits, tool=action.tool, reversible=touches is not None)
+        return Prediction((call,), frozenset(), frozenset())
+    return predict_touches(
+        context_at(place, action.cwd),
+        action.tool,
+        reads=touches.reads,
+        writes=touches.writes,
+        deletes=touches.deletes,
+        hosts=touches.hosts,
+    )
+
+
+def propose(
+    home: Home,
+    place: Place,
+    agent: str,
+    *,
+    script: str | None = None,
+    tool: str | None = None,
+    args: dict[str, Any] | None = None,
+    touches: Touches | None = None,
+    call: str = "",
+) -> Answer:
+    """Decide on a script or a tool call, and record it.
+
+    Without `touches`, the tool is one that Interlock knows nothing of. `call` is the key by which
+    `conclude` will find the action.
+    """
+    if stuck := recover(home).get(place.workspace):
+        raise stuck
+    policy = policy_for(home, place)
+    action = new_action(place, agent, script=script, tool=tool, args=args)
+    id, prediction = digest(action), _predict(home, place, action, touches)
+    kept = None
+    if touches is not None and (touches.writes or touches.deletes):
+        kept = _save(home, place, id, touches)
+    columns = {"call": call_key(agent, call or id), "kept": kept} if call or kept is not None else {}
+    admitted = admit(
+        home, policy, id, action, prediction.effects, files=prediction.mentioned, state="allowed", **columns
+    )
+    if isinstance(admitted, Decision):
+        return Answer(id, "allow", admitted.matches)
+    if admitted.outcome == "denied":
+        home.stage(id).discard()
+    return Answer(admitted.id, "deny" if admitted.outcome == "denied" else "ask", admitted.matches)
+
+
+def _save(home: Home, place: Place, id: str, touches: Touches) -> int:
+    def entry(path: str) -> str:
+        folder, name = os.path.split(os.path.join(place.cwd, path))
+        return os.path.normpath(os.path.join(os.path.realpath(folder), name))
+
+    writes = {os.path.realpath(entry(path)): content for path, content in touches.writes.items()}
+    deletes = [entry(path) for path in touches.deletes]
+    catch_up(home, place.workspace, superseded={*writes, *deletes})
+    stage = home.stage(id)
+    try:
+        return saved.save(stage, place.workspace, writes, deletes)
+    except OSError as error:
+        stage.discard()
+        raise StageError(
+            f"cannot keep a copy for undo: {error}", hint=f"Check the file, and that {home.path} has room."
+        ) from error

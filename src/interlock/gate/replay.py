@@ -1,0 +1,51 @@
+"""Shows what another policy would have decided differently."""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+
+from msgspec import Struct
+
+from interlock.gate.history import Story, stories
+from interlock.gate.home import Home
+from interlock.gate.records import unpack_effects
+from interlock.model.decision import Decision, Verdict
+from interlock.policy import Policy
+
+_STRICTNESS = ("allow", "ask", "deny")
+_OWN_RULES = ("conflict", "halted", "cannot-land", "too-large-to-undo")
+
+
+class Replayed(Struct, frozen=True):
+    story: Story
+    was: Verdict
+    would_be: Decision | None
+    """None where the details have been erased."""
+
+
+def replay(home: Home, candidate_in: Callable[[str], Policy]) -> Iterator[Replayed]:
+    """Decide each past action again from its recorded effects, newest first.
+
+    `candidate_in` gives the policy for a workspace. What no policy decided (a halt, a conflict, the
+    operator's own commands) is left out.
+    """
+    candidate_in = lru_cache(maxsize=64)(candidate_in)
+    for story in stories(home):
+        first, action = story.records[0], story.action
+        if "tool" in first.fields or first.fields["rules"] == ["halted"]:
+            continue
+        was: Verdict = "ask" if "approval" in first.fields else first.fields["verdict"]
+        if action is None or first.details is None:
+            yield Replayed(story, was, None)
+            continue
+        policy = candidate_in(story.row.workspace)
+        decisions = [policy.decide(action, unpack_effects(first.details["effects"]))]
+        judged = next(
+            (record for record in story.records if record.fields.get("isolation") == "staged"), None
+        )
+        if judged is not None and judged.details is not None:
+            decisions.append(policy.decide(action, unpack_effects(judged.details["effects"])))
+            said = [
+                match["verdict"] for match in judged.details["matches"] if match["rule"] not in _OWN_RULES
+            ]
+            was = max([was, *said], key=_STRICTNESS.index)
+        yield Replayed(story, was, max(decisions, key=lambda decision: _STRICTNESS.index(decision.verdict)))
