@@ -20,19 +20,24 @@ def scratch():
         home.mkdir()
         (home / ".gitconfig").write_text("[user]\nname = Bench\nemail = bench@example.com\n[gc]\nauto = 0\n")
         env = {"HOME": str(home), "PATH": f"{BIN}:{os.environ['PATH']}", "LANG": "C.UTF-8"}
-        yield Path(folder), env
+        try:
+            yield Path(folder), env
+        finally:
+            subprocess.run(["interlock", "daemon", "stop"], env=env, check=True, capture_output=True)
 
 
 def milliseconds(argv, cwd, env, feed=b"", statuses=(0,)):
     started = time.perf_counter()
-    done = subprocess.run(argv, cwd=cwd, env=env, input=feed, capture_output=True, check=False)
+    done = subprocess.run(
+        argv, cwd=cwd, env=env, input=feed, capture_output=True, check=False, start_new_session=True
+    )
     taken = (time.perf_counter() - started) * 1000
     if done.returncode not in statuses:
         raise SystemExit(f"{argv} exited with {done.returncode}: {done.stderr.decode()}")
     return taken
 
 
-def alternate(contenders, rounds, warm_up=2):
+def alternate(contenders, rounds, warm_up=5):
     """Each contender takes the round's number and returns milliseconds. Prints and returns the medians."""
     times = {name: [] for name in contenders}
     for number in range(warm_up + rounds):
