@@ -5,6 +5,7 @@ import shutil
 import subprocess
 
 from interlock.effects.predict import Context, predict
+from interlock.effects.programs.checks import describe
 from interlock.model.action import Action
 from interlock.model.effect import UNKNOWN_TEXT
 
@@ -68,17 +69,11 @@ class Scratch:
 
     def describe(self, script, *kinds):
         """One line for each effect of these kinds, or of any. Wrappers are left out."""
-        lines = []
-        for effect in self.predict(script).effects:
-            if "wrapper" in effect.traits or (kinds and effect.kind not in kinds):
-                continue
-            if effect.kind == "process.exec":
-                lines.append(" ".join(["exec", *effect.argv]))
-            else:
-                lines.append(
-                    " ".join(filter(None, [effect.kind, effect.path, effect.host, *sorted(effect.traits)]))
-                )
-        return [self.short(line) for line in lines]
+        return [
+            describe(effect, str(self.workspace), str(self.home))
+            for effect in self.predict(script).effects
+            if "wrapper" not in effect.traits and (not kinds or effect.kind in kinds)
+        ]
 
     def run(self, script):
         """The calls of stubs that bash makes. Only stubs and programs that change nothing are on PATH."""

@@ -92,9 +92,9 @@ def test_only_the_command_inside_the_wrappers_counts(scratch, script, commands):
 
 
 def test_every_spelling_is_there_for_a_rule_to_match(scratch):
-    effects = scratch.predict(argv=("sudo", "./git", "-C", "$x", "push")).effects
+    effects = scratch.predict(argv=("nice", "./git", "-C", "$x", "push")).effects
     assert [(" ".join(effect.argv), *effect.traits) for effect in effects] == [
-        ("sudo ./git -C $x push", "wrapper"),
+        ("nice ./git -C $x push", "wrapper"),
         ("./git -C $x push",),
         ("git -C $x push", "wrapper"),
         ("git push", "wrapper"),

@@ -2,10 +2,11 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from interlock import policy
 from interlock.effects.predict import Context, Prediction, predict
+from interlock.effects.programs.table import Program
 from interlock.gate import actions
 from interlock.gate.home import Home
 from interlock.gate.place import Place
@@ -24,7 +25,17 @@ _loaded: dict[object, Policy] = {}
 
 
 def context_at(place: Place, cwd: str) -> Context:
-    return Context(cwd, place.workspace, place.user_home, place.environment, RealFiles())
+    programs = _programs(f"{place.state}/programs")
+    return Context(cwd, place.workspace, place.user_home, place.environment, RealFiles(), programs=programs)
+
+
+def _programs(folder: str) -> Mapping[str, Program]:
+    if not os.path.isdir(folder):
+        return {}
+    from interlock.gate.programs import load_programs
+
+    names = sorted(name for name in os.listdir(folder) if name.lower().endswith(".toml") and name[0] != ".")
+    return load_programs(tuple(filter(None, (_read(f"{folder}/{name}") for name in names))))
 
 
 def predict_at(place: Place, action: Action) -> Prediction:

@@ -66,8 +66,11 @@ def load(
 
 
 def _packaged(name: str) -> Source:
-    with open(os.path.join(os.path.dirname(__file__), "builtin", f"{name}.toml"), "rb") as file:
-        return Source("built-in", file.read())
+    data = b""
+    for part in (name, "systems") if name == "strict" else (name,):
+        with open(os.path.join(os.path.dirname(__file__), "builtin", f"{part}.toml"), "rb") as file:
+            data += file.read()
+    return Source("built-in", data)
 
 
 def _rules_of(name: str | None, built_in: dict[str, PolicyFile]) -> list[Rule]:

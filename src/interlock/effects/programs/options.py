@@ -19,10 +19,12 @@ class Parsed(NamedTuple):
     operands: list[int]
     unlisted: list[str]
     """Options that the entry lacks. Each was taken for a flag, though the next word may be its value."""
+    doubtful: dict[int, str]
+    """The positions of those next words, each with its option."""
 
 
 def parse_options(program: Program, words: Sequence[str]) -> Parsed:
-    parsed = Parsed([], [], [])
+    parsed = Parsed([], [], [], {})
     end = program.options_end if program.subcommands is None else 0
     position = 0
     while position < len(words):
@@ -32,7 +34,10 @@ def parse_options(program: Program, words: Sequence[str]) -> Parsed:
             position += 1
             break
         if word in program.spellings or (word.startswith("-") and word != "-"):
+            unlisted = len(parsed.unlisted)
             position = _option(program, words, position, parsed)
+            if parsed.unlisted[unlisted:] and parsed.unlisted[-1] == parsed.options[-1][0]:
+                parsed.doubtful[position] = parsed.unlisted[-1]
             if parsed.options[-1][0] in program.last:
                 break
         elif len(parsed.operands) == end:
@@ -48,11 +53,13 @@ def _option(program: Program, words: Sequence[str], position: int, parsed: Parse
     """Read the option or bundle at `position`, and return the position after it and its values."""
     word = words[position]
     name, equals, _ = word.partition("=")
-    if word.startswith("--") or (name in program.spellings and (len(name) != 2 or not equals)):
+    whole = word.startswith("--") or program.single_dash
+    if whole or (name in program.spellings and (len(name) != 2 or not equals)):
+        attached = Span(position, len(name) + 1) if equals else None
+        name = program.option_name(name)
         option = program.spellings.get(name) or _abbreviated(program, name)
         if option is None and not equals:
             parsed.unlisted.append(name)
-        attached = Span(position, len(name) + 1) if equals else None
         return _values(option or Option(name, ""), attached, words, position, parsed)
     for offset, letter in enumerate(word[1:], 2):
         option = program.spellings.get("-" + letter)

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from interlock.effects.programs import forms
 from interlock.effects.programs.options import Span, parse_options
 from interlock.effects.programs.table import Program, Use
 from interlock.effects.shell import limits
+from interlock.effects.shell.addresses import host_of
 from interlock.effects.shell.disk import within
 from interlock.effects.shell.state import State
 from interlock.effects.shell.values import EMPTY, Argv, Value, blur, texts
 
 if TYPE_CHECKING:
     from interlock.effects.shell.interpreter import Shell
+
+_SWITCHED_OFF = frozenset({"false", "none", "0"})
 
 
 class Call:
@@ -26,12 +31,12 @@ class Call:
         self.words = words
         """Those after the name of the program or subcommand."""
         self.program = program
-        parsed = parse_options(program, texts(words))
+        self._parsed = parsed = parse_options(program, texts(words))
         self.options = [(name, span and self._word(span)) for name, span in parsed.options]
         self.operands = [words[position] for position in parsed.operands]
         self.read: set[Value] = set()
         """The words that it is known to read."""
-        self.unlisted = parsed.unlisted
+        self.unlisted = [] if program.other_flags else parsed.unlisted
         self._given = {name for name, _ in parsed.options}
 
     def _word(self, span: Span) -> Value:
@@ -40,6 +45,28 @@ class Call:
 
     def has(self, *names: str) -> bool:
         return not self._given.isdisjoint(names)
+
+    def fits(self, *any_of: str) -> bool:
+        """Whether the command has one of these forms."""
+        return any(forms.fits(form, self._shape) for form in any_of)
+
+    @cached_property
+    def _shape(self) -> forms.Shape:
+        doubtful = self._parsed.doubtful
+        options: dict[str, list[str]] = {}
+        for name, value in self.options:
+            listed = self.program.spellings.get(name)
+            # `--dry-run=none` is no dry run.
+            if value is None or value.text.lower() not in _SWITCHED_OFF or (listed and listed.takes):
+                options.setdefault(name, []).extend([value.text.lower()] if value else [])
+        operands = [(self.words[n].text.lower(), n in doubtful) for n in self._parsed.operands]
+        for position in self._parsed.operands:
+            if position in doubtful:
+                options[doubtful[position]].append(self.words[position].text.lower())
+        return forms.Shape(self.program, operands, options, self._assigned)
+
+    def _assigned(self, name: str) -> str | None:
+        return self.state.text(name) if name in self.state.variables else None
 
     def values(self, *names: str) -> list[Value]:
         return [value for name, value in self.options if name in names and value is not None]
@@ -54,6 +81,11 @@ class Call:
     def cause(self, kind: str, target: str = "") -> None:
         """Record an effect that nothing can take back."""
         self.shell.report.add(kind, self.argv, target=target[:200] or None, reversible=False)
+
+    def connect(self, address: str) -> None:
+        """Record a connection to a URL, or to `user@host:path`."""
+        if host := host_of(address):
+            self.shell.report.add("net.connect", self.argv, host=host)
 
     def check_options(self) -> None:
         """If an unlisted option takes a value, the inner command starts a word later than it seems."""

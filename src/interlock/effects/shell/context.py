@@ -5,6 +5,8 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from interlock.effects.programs.table import Program
+
 Kind = Literal["file", "folder", "link"]
 
 
@@ -27,3 +29,5 @@ class Context(Struct, frozen=True):
     home: str
     environment: Mapping[str, str]
     files: Files
+    programs: Mapping[str, Program] = {}
+    """The user's own entries, which are looked up before the built-in ones."""

@@ -16,7 +16,7 @@ from interlock.effects.shell import launchers
 from interlock.effects.shell.call import Call
 from interlock.effects.shell.disk import absolute
 from interlock.effects.shell.state import State
-from interlock.effects.shell.values import Argv, Value, join, texts
+from interlock.effects.shell.values import UNKNOWN, Argv, Value, join, texts
 from interlock.model.effect import UNKNOWN_TEXT
 
 if TYPE_CHECKING:
@@ -27,19 +27,29 @@ _SYSTEM_FOLDERS = frozenset({"/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/loc
 
 HANDLERS = {
     "cat": "printers.cat",
+    "container": "elsewhere.container",
+    "container-sweep": "elsewhere.sweep",
     "copy": "transfers.copy",
+    "curl": "network.curl",
     "env": "launchers.env",
     "find": "find.find",
+    "httpie": "network.httpie",
+    "kill": "processes.kill",
+    "kill-by-name": "processes.kill_by_name",
     "link": "transfers.link",
     "mkdir": "transfers.mkdir",
     "mktemp": "printers.mktemp",
     "move": "transfers.move",
+    "parallel": "runners.parallel",
     "path-part": "printers.path_part",
     "realpath": "printers.realpath",
+    "remote-copy": "network.remote_copy",
     "seq": "printers.seq",
     "shell": "launchers.shell",
+    "socket": "network.socket",
     "tee": "printers.tee",
     "top-level": "printers.top_level",
+    "wget": "network.wget",
     "xargs": "launchers.xargs",
 }
 """Functions of this package. Each records the effects that a table cannot state, and returns the output."""
@@ -62,13 +72,12 @@ def run_program(shell: Shell, words: list[Value], state: State) -> State:
             report.unknown("a program whose name is known only at run time", argv)
         if folder:
             report.mention(words[0], state.cwd)
-        call = Call(shell, state, (name, *argv[1:]), words[1:], find_program(name) or _UNLISTED)
+        call = Call(shell, state, (name, *argv[1:]), words[1:], _entry(shell, name, folder))
         by_name = call.argv
-        call, spellings = _descend(call)
-        inert = call.has(*call.program.inert)
+        call, spellings, inert = _descend(call)
         clauses = [] if inert else _clauses(call)
         handler = _handler(call.program.handler) if call.program.handler and not inert else None
-        launches = any(clause.run for clause, _ in clauses) or (
+        launches = any(clause.run not in (None, "tool") and not clause.place for clause, _ in clauses) or (
             handler is not None and launchers.launches(call)
         )
         # A program outside the system's folders may be anything, so its name must not earn it an allow rule.
@@ -82,27 +91,58 @@ def run_program(shell: Shell, words: list[Value], state: State) -> State:
         return replace(state, made=call.state.made, status=None).write(output)
 
 
-def _descend(call: Call) -> tuple[Call, list[Argv]]:
-    """Pass the global options. Gives the innermost subcommand, and the spellings without those options."""
-    path = call.argv[:1]
+def _entry(shell: Shell, name: str, folder: str) -> Program:
+    found = find_program(name, shell.context.programs)
+    if found is None and not folder and name.endswith(("ctl", "-cli")):
+        found = find_program("*ctl")
+    return found or _UNLISTED
+
+
+def _descend(call: Call) -> tuple[Call, list[Argv], bool]:
+    """Pass the global options and record what the command's form causes.
+
+    Gives the innermost subcommand, the spellings without those options, and whether it does nothing.
+    """
+    path, inert = call.argv[:1], False
     while True:
         program = call.program
+        inert = inert or call.fits(*program.inert)
+        if not inert and (program.subcommands is None or not call.operands):
+            _cause(call, call)
         for folder in call.values(*program.chdir):
             target = absolute(folder.text, call.state.cwd)
             call.state = replace(call.state, cwd=call.shell.disk.resolve(target) if target else UNKNOWN_TEXT)
         if program.targets:
             targets = [word.text for word in call.operands if "=" not in word.text]
-            return call, [(*path, target) for target in targets] or [(*path, *texts(call.words))]
+            return call, [(*path, target) for target in targets] or [(*path, *texts(call.words))], inert
         if program.subcommands is None or not call.operands:
-            return call, [(*path, *texts(call.words))]
+            return call, [(*path, *texts(call.words))], inert
         call.check_options()
         _apply(call, _clauses(call))
         _name(call, operands=False)
         name, *rest = call.operands
         path = (*path, name.text)
-        call = Call(
-            call.shell, call.state, (*path, *texts(rest)), rest, program.subcommand(name.text) or _UNLISTED
-        )
+        entry = program.subcommand(name.text)
+        inner = Call(call.shell, call.state, (*path, *texts(rest)), rest, entry or _UNLISTED)
+        if program.causes and entry is None and not inert:
+            whole = Call(call.shell, call.state, call.argv, call.words, program.flat)
+            if name.text == UNKNOWN_TEXT:
+                inner.unknown(f"a subcommand of {path[0]} known only at run time")
+            if not whole.fits(*program.inert):
+                _cause(whole, inner)
+        call = inner
+
+
+def _cause(call: Call, innermost: Call) -> None:
+    kinds = [kind for kind, forms in call.program.causes.items() if call.fits(*forms)]
+    if kinds and not _only_informs(call):
+        for kind in kinds:
+            innermost.cause(kind, " ".join(texts(call.operands)))
+
+
+def _only_informs(call: Call) -> bool:
+    """A program that lacks one of these options refuses it, and so does nothing either."""
+    return call.fits("--help|--dry-run|--dryrun", "help") or (call.argv[-1] == "-h" and call.has("-h"))
 
 
 def _clauses(call: Call) -> list[tuple[Clause, list[Value]]]:
@@ -115,7 +155,13 @@ def _select(clause: Clause, call: Call) -> list[Value]:
         *clause.unless
     ):
         return []
-    if clause.on in call.program.spellings:
+    if clause.form and not call.fits(clause.form):
+        return []
+    if clause.on == "stdin":
+        words = [call.state.stdin] if call.state.stdin != UNKNOWN else []
+    elif clause.on == "--":
+        words = call.words[texts(call.words).index("--") + 1 :] if call.has("--") else []
+    elif clause.on in call.program.spellings:
         words = call.values(clause.on)
     else:
         start, colon, end = clause.on.partition(":")
@@ -135,17 +181,42 @@ def _apply(call: Call, clauses: list[tuple[Clause, list[Value]]]) -> list[Value]
             for word in words:
                 if word.text != "-" or clause.use != "read":
                     call.use(clause.use, word)
+        elif clause.run == "tool":
+            _delegate(call, words)
         elif clause.run:
             call.check_options()
             outputs.append(_run(call, clause, words))
+        elif clause.connect:
+            for word in words:
+                call.connect(word.text)
+        elif clause.query:
+            from interlock.effects.shell.queries import judge_queries
+
+            judge_queries(call, clause.query, words)
         elif clause.effect:
-            call.cause(clause.effect, " ".join(texts(words)))
+            if not _only_informs(call):
+                call.cause(clause.effect, " ".join(texts(words)))
         else:
             call.unknown(clause.unknown)
     return outputs
 
 
+def _delegate(call: Call, words: list[Value]) -> None:
+    """Judge `manage.py flush` by its own entry. The program that runs is still the `python` before it."""
+    name = posixpath.basename(words[0].text)
+    if entry := find_program(name, call.shell.context.programs):
+        with call.shell.deeper():
+            tool = Call(call.shell, call.state, (name, *texts(words[1:])), words[1:], entry)
+            tool, _, inert = _descend(tool)
+            _apply(tool, [] if inert else _clauses(tool))
+
+
 def _run(call: Call, clause: Clause, words: list[Value]) -> Value:
+    words = words[1:] if words[0].text == "--" and words[1:] else words
+    if clause.place:
+        from interlock.effects.shell.elsewhere import run_elsewhere
+
+        return run_elsewhere(call, join(words, " ") if clause.run == "script" else words, clause.place)
     if clause.run == "script":
         return call.start_script(join(words, " "), call.state.new_shell())
     if clause.run == "module":

@@ -50,6 +50,12 @@ class Shell:
         yield
         self._depth -= 1
 
+    def elsewhere(self, context: Context) -> Shell:
+        """A shell on another machine, under the same limits as this one."""
+        other = Shell(context)
+        other.work, other._depth = self.work, self._depth
+        return other
+
     def evaluate(self, script: Value, state: State, argv: Argv = ()) -> States:
         """Follow text as commands of this shell."""
         if not script.known:
