@@ -1,5 +1,7 @@
 """What the default policy holds, and what it lets land."""
 
+import sqlite3
+
 import pytest
 
 MANY = 'mkdir lib; for n in $(seq 30); do echo "module $n" > lib/m$n.py; done'
@@ -7,6 +9,14 @@ COMMIT_MANY = f"{MANY}; git add lib; git commit -qm Many"
 BRANCH = "git stash -q; git checkout -qb topic; echo t > t.txt; git add t.txt; git commit -qm Topic; git checkout -q main"
 REMOTE = """git stash -q; git clone -q . ../other; git remote add origin ../other; cd ../other
 echo newer > src/price.py; git commit -qam Newer; cd ../app"""
+DIVERGED = f"{BRANCH}; git checkout -q topic; echo t >> README.md; git commit -qam T; git checkout -q main; echo m >> README.md; git commit -qam M"
+CONFLICTED = f"{DIVERGED}; git merge topic || :"
+SLIM = f"git stash -q; {COMMIT_MANY}; git checkout -qb slim; git rm -rq lib; git commit -qm S; git checkout -q main; git commit -q --allow-empty -m E"
+SUBMODULE = """git init -q ../part; (cd ../part; echo x > x; git add x; git commit -qm X)
+git -c protocol.file.allow=always submodule -q add ../part part; git commit -qm Part"""
+FILTERED = """for way in clean smudge; do git config filter.rot.$way 'tr a-z n-za-m'; done
+echo '*.rot filter=rot' > .gitattributes; git add .; git commit -qm Filter; git branch old
+echo secret > a.rot; git add .; git commit -qm Secret"""
 
 
 # Set-up, then the script, which is run from a file so that it names nothing, then the rule.
@@ -112,6 +122,67 @@ HELD = {
     "project policy": ("", "touch interlock.toml", "project-policy"),
     "append to .env": ("", "echo A=1 >> .env", "env-files"),
     "delete .env": ("", "rm .env", "env-files"),
+    "linked .env": ("mv .env notes/real; ln -s notes/real .env", "echo A=1 > .env", "env-files"),
+    "linked host folder": ("mkdir cfg; ln -s cfg .claude", "echo {} > cfg/settings.json", "agent-settings"),
+    "the user's host settings, linked from dotfiles": (
+        "mkdir ~/.claude; echo {} > mine.json; ln -s $PWD/mine.json ~/.claude/settings.json",
+        "echo [] > mine.json",
+        "agent-settings",
+    ),
+    "linked project policy": ("touch p; ln -s p interlock.toml", "echo '#' > p", "project-policy"),
+    "move over other work": ("mkdir in; echo other > in/todo.md", "mv in/* notes", "uncommitted-work"),
+    "reset through a filter": (f"{FILTERED}; echo more >> a.rot", "git reset -q --hard", "uncommitted-work"),
+    "reset a large file": (
+        "truncate -s 33M big; git add big; git commit -qm Big; echo work > big",
+        "f=big; git show HEAD:big > $f",
+        "uncommitted-work",
+    ),
+    "abort a resolved merge": (
+        f"{CONFLICTED}; sed -i '/^[<=>]/d' README.md",
+        "git merge --abort",
+        "uncommitted-work",
+    ),
+    "reset what was popped during a merge": (
+        f"{DIVERGED}; git merge --no-commit -s ours topic; cp .git/MERGE_HEAD ..; git stash pop; cp ../MERGE_HEAD .git",
+        "git reset -q --hard",
+        "uncommitted-work",
+    ),
+    "many files, during a merge": (f"{COMMIT_MANY}; {CONFLICTED}", "git rm -rq lib", "mass-deletion"),
+    "many files, in a sparse checkout": (
+        f"{COMMIT_MANY}; git sparse-checkout set lib src",
+        "git rm -rq lib",
+        "mass-deletion",
+    ),
+    "stash that only removes lines": (
+        "seq 9 > n; git add .; git commit -qm N; sed -i 3d n; git stash -q; echo x >> n; git commit -qam X",
+        "git stash drop -q",
+        "removed-history",
+    ),
+    "stash of what is only staged": (
+        "git add src; git show HEAD:src/price.py > src/price.py; git stash -q",
+        "git stash drop -q",
+        "removed-history",
+    ),
+    "autostash": (
+        f"{DIVERGED}; git stash pop -q; git rebase --autostash topic || :",
+        "rm -r .git/rebase-merge",
+        "removed-history",
+    ),
+    "worktree with edits": (
+        "git worktree add -q wt; echo x >> wt/README.md",
+        "git worktree remove -f wt",
+        "uncommitted-work",
+    ),
+    "worktree with commits on no branch": (
+        "git worktree add -q --detach wt; git -C wt commit -q --allow-empty -m Work",
+        "git worktree remove wt",
+        "removed-history",
+    ),
+    "submodule with edits": (
+        f"{SUBMODULE}; echo y >> part/x",
+        "git submodule deinit -f part",
+        "uncommitted-work",
+    ),
 }
 LANDS = {
     "named file": ("", "rm notes/todo.md"),
@@ -147,10 +218,35 @@ LANDS = {
     "rename a branch": (BRANCH, "git branch -m topic other"),
     "gc": ("git stash -q", "git gc -q --prune=now"),
     "switch branches": (f"git branch old; {COMMIT_MANY}", "git checkout -q old"),
-    "merge a deletion": (
-        f"git stash -q; {COMMIT_MANY}; git checkout -qb slim; git rm -rq lib; git commit -qm S; git checkout -q main; git commit -q --allow-empty -m E",
-        "git merge -q --no-edit slim",
+    "merge a deletion": (SLIM, "git merge -q --no-edit slim"),
+    "a merge that stops": (SLIM, "git merge -q --no-commit slim"),
+    "abort a merge": (CONFLICTED, "git merge --abort"),
+    "abort a merge of many files": (
+        f"{DIVERGED}; git checkout -q topic; {COMMIT_MANY}; git checkout -q main; git merge topic || :",
+        "git merge --abort",
     ),
+    "take one side of a conflict": (CONFLICTED, "git checkout -q --theirs ."),
+    "abort a cherry-pick": (f"{DIVERGED}; git cherry-pick topic || :", "git cherry-pick --abort"),
+    "autostash into a conflict": (f"{DIVERGED}; git stash pop -q", "! git rebase -q --autostash topic"),
+    "abort a rebase with an autostash": (
+        f"{DIVERGED}; git stash pop -q; git rebase --autostash topic || :",
+        "git rebase --abort",
+    ),
+    "sparse checkout": (COMMIT_MANY, "git sparse-checkout set src"),
+    "remove a worktree": (f"{COMMIT_MANY}; git worktree add -q wt", "git worktree remove wt"),
+    "remove a submodule": (SUBMODULE, "git rm -q part"),
+    "switch through a filter": (FILTERED, "git checkout -q old"),
+    "a branch becomes a folder": ("git branch a", "git branch -m a a/b/c"),
+    "a folder becomes a branch": ("git branch a/b/c", "git branch -m a/b/c a"),
+    "move an edited copy into place": (
+        "seq 9 > n; seq 10 > n.new",
+        'for f in *.new; do mv $f "${f%.new}"; done',
+    ),
+    "move and edit many namesakes": (
+        "for n in $(seq 30); do mkdir -p lib/$n/x; seq -f $n.%g 9 > lib/$n/x/index.js; done",
+        "mv lib pkg; sed -i 1d pkg/*/x/*",
+    ),
+    "prose behind a linked host folder": ("mkdir cfg; ln -s cfg .claude", "echo x > cfg/CLAUDE.md"),
     "switch with converted line ends": (
         "git stash -q; git config core.autocrlf true; git branch old; echo x > x; git add x; git commit -qm X; rm x; git checkout x",
         "git checkout -q old",
@@ -233,6 +329,32 @@ def test_a_scratch_folder_with_the_users_work_is_held(project, edit):
     project.held("rm -rf out", "uncommitted-work")
 
 
+@pytest.mark.parametrize("bring", ["mv notes out", "mv notes out; echo 1 >> out/todo.md", "git stash pop -q"])
+def test_the_users_work_does_not_become_scratch_by_a_move(project, bring):
+    project.sh("echo more >> notes/todo.md; mkdir out; echo draft > out/a; git stash -qu -- out")
+    project.lands(bring)
+    project.held("rm -rf out", "uncommitted-work")
+
+
+def test_a_command_may_clear_what_it_wrote_last_time(project):
+    project.sh("echo 'ls | grep .log$ | xargs rm -f; date +%N > $(date +%N).log' > test.sh")
+    project.lands("sh test.sh")
+    project.lands("sh test.sh")
+    project.held("sh test.sh; true", "uncommitted-work")
+    project.sh("cp -p test.sh ..; echo true >> test.sh")
+    project.held("sh test.sh", "uncommitted-work")
+    project.sh("cp -p ../test.sh .")
+    project.lands("sed -i s/^/kept/ *.log")
+    project.held("sh test.sh", "uncommitted-work")
+
+
+def test_the_users_policy_linked_from_dotfiles(project):
+    project.policy("")
+    project.sh("mv $INTERLOCK_HOME/policy.toml .; ln -s $PWD/policy.toml $INTERLOCK_HOME")
+    held = project.held("echo '#' > policy.toml")
+    assert held.changes["modified"] == ["policy.toml"]
+
+
 def test_policy_says_what_is_rebuildable(project):
     project.sh("mkdir build; echo x > build/x")
     project.policy('[stage]\nrebuildable = ["data"]\nprecious = ["build"]\n')
@@ -254,3 +376,10 @@ def test_judging_runs_nothing_that_the_repository_names(project):
     project.interlock("approve", held.id, env=path)
     project.interlock("undo", env=path)
     assert not marker.exists()
+
+
+def test_old_work_is_no_longer_scratch(project):
+    project.lands("mkdir out; echo a > out/a")
+    with sqlite3.connect(project.state / "interlock.db") as database:
+        database.execute("UPDATE actions SET landed = landed - 3 * 3600 * 1000")
+    project.held("rm -r out", "uncommitted-work")

@@ -7,7 +7,10 @@ from typing import Protocol
 from interlock.model.change import Change, Entry, is_file, is_folder, is_within, name_of, parent_of
 from interlock.model.effect import Effect
 
+THROUGH_LINK = "through a link"
+"""The target of an effect that only repeats another under a second name."""
 _COMPARED_BYTES = 4 << 20
+_MOST_NAMESAKES = 8
 _LAYOUT = b" \t\r\n'\",;()"
 """What formatters add and remove."""
 
@@ -49,26 +52,44 @@ def observe(
     rebuildable: set[str],
     named: Collection[str],
     own_files: Callable[[], Mapping[str, Entry]],
+    outputs: Callable[[], Mapping[str, Entry]] = dict,
 ) -> list[Effect]:
-    """`own_files` gives the files that this agent has just made, as it left them."""
+    """`own_files` gives the files that this agent has just made, as it left them.
+
+    `outputs` gives those of them that earlier runs of this very command made.
+    """
     real = [change for change in changes if not change.only_touches]
     work = [change for change in real if change.path not in facts.git_dirs]
     at_risk = [change for change in work if change.path not in rebuildable and change.before is not None]
     deleted = [change for change in at_risk if _deletes(change) and not is_folder(change.before)]
-    wiped = _wiped([change for change in at_risk if is_file(change.before) and is_file(change.after)], facts)
+    modified = [
+        change
+        for change in at_risk
+        if _has_content(change) and is_file(change.after) and not change.keeps_content
+    ]
+    wiped = _wiped(modified, deleted, facts)
     history = list(facts.removed_history())
 
     removed_git = [change for change in real if any(is_within(change.path, folder) for folder, _ in history)]
     moved = _moved([*deleted, *wiped, *removed_git], real, facts)
     moved |= facts.saved(change.path for change in deleted if change.path not in moved)
     gone = [change.path for change in (*deleted, *wiped) if change.path not in moved and _has_content(change)]
+    checkout = facts.checked_out(change.path for change in deleted)
+    # The `.git` file of a worktree or submodule only points at its repository.
+    lost = set(gone) - facts.committed(gone) - {path for path in checkout if name_of(path) == ".git"}
+    scratch = _scratch(real, rebuildable, named, own_files)
+    scratch.update(
+        change.path
+        for change in (*deleted, *wiped)
+        if change.path in lost and change.path not in named and is_own(change, outputs())
+    )
     traits = {
         "named": named,
         "rebuildable": rebuildable,
         "moved": moved,
-        "lost": set(gone) - facts.committed(gone),
-        "checkout": facts.checked_out(change.path for change in deleted),
-        "scratch": _scratch(real, rebuildable, named, own_files),
+        "lost": lost,
+        "checkout": checkout,
+        "scratch": scratch,
     }
     marked: dict[str, tuple[str, ...]] = {}
     for trait, paths in traits.items():
@@ -152,9 +173,11 @@ def _git_updates(
             yield folder, target
 
 
-def _wiped(modified: Sequence[Change], facts: Facts) -> list[Change]:
-    """The files that are emptied, or put back to a version in git. Any other edit is ordinary work."""
-    modified = [change for change in modified if _has_content(change) and not change.keeps_content]
+def _wiped(modified: Sequence[Change], deleted: Sequence[Change], facts: Facts) -> list[Change]:
+    """The files that are emptied, put back to a version in git, or have another file moved over them.
+
+    Any other edit is ordinary work.
+    """
     emptied = {
         change.path
         for change in modified
@@ -171,47 +194,89 @@ def _wiped(modified: Sequence[Change], facts: Facts) -> list[Change]:
 
     # A formatter can bring a file back to its committed form without anything being lost.
     wiped = emptied | by_git | {path for path in reset - by_git if not is_reformatted(path)}
-    return [change for change in modified if change.path in wiped]
+    was_deleted = _finder([(change.path, change.before) for change in deleted], facts, staged=False)
+    return [
+        change
+        for change in modified
+        if change.path in wiped
+        or (was_deleted(change.path, change.after) and not _keeps_most_lines(change.path, change.path, facts))
+    ]
+
+
+def _finder(
+    files: Iterable[tuple[str, Entry | None]], facts: Facts, *, staged: bool
+) -> Callable[[str, Entry | None], bool]:
+    """A test of whether a file on the other side of the stage has the content of one of these."""
+    by_size: dict[int, list[tuple[str, Entry]]] = {}
+    for path, entry in files:
+        if entry is not None and entry.kind != "folder":
+            by_size.setdefault(entry.size, []).append((path, entry))
+
+    @cache
+    def digests(size: int) -> set[str]:
+        return {facts.digest(path, entry, staged=staged) for path, entry in by_size[size]} - {""}
+
+    return lambda path, entry: (
+        entry is not None
+        and entry.size in by_size
+        and facts.digest(path, entry, staged=not staged) in digests(entry.size)
+    )
+
+
+def _keeps_most_lines(old_path: str, new_path: str, facts: Facts) -> bool:
+    old, new = (
+        {line.strip() for line in facts.content(path, _COMPARED_BYTES, staged=staged).splitlines()} - {b""}
+        for path, staged in ((old_path, False), (new_path, True))
+    )
+    return len(old & new) * 2 > len(old)
 
 
 def _moved(leaving: Sequence[Change], changes: Sequence[Change], facts: Facts) -> set[str]:
     """The paths whose old content is now at another path, exactly or lightly edited."""
     if not leaving:
         return set()
-    by_size: dict[int, list[tuple[str, Entry]]] = {}
-    by_name: dict[str, list[str]] = {}
-    for change in changes:
-        if change.after is not None and change.after.kind != "folder":
-            by_size.setdefault(change.after.size, []).append((change.path, change.after))
-            if change.before is None and change.after.kind == "file":
-                by_name.setdefault(name_of(change.path), []).append(change.path)
+    is_staged = _finder([(change.path, change.after) for change in changes], facts, staged=True)
 
     @cache
-    def digests(size: int) -> set[str]:
-        return {facts.digest(path, entry, staged=True) for path, entry in by_size[size]} - {""}
-
-    def lines(path: str, *, staged: bool) -> set[bytes]:
-        return {line.strip() for line in facts.content(path, _COMPARED_BYTES, staged=staged).splitlines()} - {
-            b""
-        }
+    def created_by_tail(parts: int) -> dict[str, list[str]]:
+        created: dict[str, list[str]] = {}
+        for change in changes:
+            if change.before is None and is_file(change.after):
+                created.setdefault(_tail(change.path, parts), []).append(change.path)
+        return created
 
     def is_edited_copy(path: str, entry: Entry) -> bool:
-        namesakes = by_name.get(name_of(path), [])
-        if not namesakes or entry.kind != "file" or entry.size >= _COMPARED_BYTES:
+        if entry.kind != "file" or entry.size >= _COMPARED_BYTES:
             return False
-        if len(namesakes) > 8:
-            tail = "/" + "/".join(path.split("/")[-2:])
-            namesakes = [other for other in namesakes[:2000] if other.endswith(tail)][:8]
-        old = lines(path, staged=False)
-        return any(len(old & lines(other, staged=True)) * 2 > len(old) for other in namesakes)
+        # Of many files with one name, compare those whose folders are called the same too.
+        parts, namesakes = 1, created_by_tail(1).get(name_of(path), [])
+        while len(namesakes) > _MOST_NAMESAKES:
+            parts += 1
+            namesakes = created_by_tail(parts).get(_tail(path, parts), [])
+        return any(_keeps_most_lines(path, other, facts) for other in namesakes)
 
     return {
         change.path
         for change in leaving
         if (entry := change.before) is not None and entry.kind != "folder"
-        if (entry.size in by_size and facts.digest(change.path, entry, staged=False) in digests(entry.size))
-        or is_edited_copy(change.path, entry)
+        if is_staged(change.path, entry) or is_edited_copy(change.path, entry)
     }
+
+
+def _tail(path: str, parts: int) -> str:
+    return "/".join(path.rsplit("/", parts)[-parts:])
+
+
+def through_links(effects: Sequence[Effect], links: Mapping[str, str]) -> list[Effect]:
+    """The same effects under the names of `links` that lead to them, since rules know only those names."""
+    targets = tuple(links.values())
+    return [
+        Effect(effect.kind, link + path[len(target) :], effect.traits - {"lost"}, target=THROUGH_LINK)
+        for effect in (effects if links else ())
+        if effect.kind.startswith("file.") and (path := effect.path or "").startswith(targets)
+        for link, target in links.items()
+        if is_within(path, target)
+    ]
 
 
 def _scratch(
@@ -236,11 +301,11 @@ def _scratch(
                 folder = parent_of(folder)
     for held in contents.values():
         files = [change for change in held if change.path not in rebuildable and not is_folder(change.before)]
-        if files and all(_is_own(change, own_files()) for change in files):
+        if files and all(is_own(change, own_files()) for change in files):
             scratch.update(change.path for change in held)
     return scratch
 
 
-def _is_own(change: Change, own_files: Mapping[str, Entry]) -> bool:
+def is_own(change: Change, own_files: Mapping[str, Entry]) -> bool:
     own, found = own_files.get(change.path), change.before
     return own is not None and found is not None and (own.size, own.mtime) == (found.size, found.mtime)

@@ -1,23 +1,26 @@
 """Reads a stage whose command has ended, and works out its effects."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import os
+import re
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from interlock.effects.observe import observe
+from interlock.effects.observe import THROUGH_LINK, is_own, observe, through_links
 from interlock.effects.rebuildable import find_rebuildable
 from interlock.gate import actions
 from interlock.gate.home import Home
+from interlock.gate.records import digest
 from interlock.model.action import Action
 from interlock.model.change import Change, Entry, is_folder, is_within, parent_of
 from interlock.model.effect import Effect
 from interlock.model.errors import StageError
 from interlock.model.report import Changes
 from interlock.model.settings import StageSettings
-from interlock.sandbox.facts import StageFacts
+from interlock.sandbox.facts import StageFacts, protected_links
 from interlock.sandbox.git.layout import find_git_dirs
 from interlock.sandbox.git.reader import Git, Repositories
 from interlock.sandbox.git.state import FirstIndex, annotate
@@ -42,7 +45,8 @@ def judge(
     home: Home, stage: Stage, action: Action, start: Start, named: Collection[str], settings: StageSettings
 ) -> tuple[Manifest, list[Effect]]:
     workspace = action.workspace
-    scan = Scan(stage.tree, start.period, _landed(home, workspace, "landing > ?", start.landing))
+    meanwhile = _landed(home, workspace, "landing > ?", start.landing)
+    scan = Scan(stage.tree, start.period, (change for landed in meanwhile for change in landed.changes))
     changes = scan.changes(start.roots)
     owners = find_git_dirs(changes, stage.tree, start.roots)
     repositories = Repositories(Git(workspace, stage.scratch), stage.tree, changes, owners)
@@ -53,15 +57,36 @@ def judge(
     changes = stage.seal(
         replace(change, on_conflict="replace") if change.path in rebuildable else change for change in changes
     )
+    command = _command_digest(action, repositories.changes)
+    own = cache(lambda: _own_files(home, action, command))
     effects = observe(
         changes,
         facts,
         rebuildable=rebuildable,
         named=named,
-        own_files=cache(lambda: _own_files(home, action)),
+        own_files=lambda: own()[0],
+        outputs=lambda: own()[1],
     )
+    moved = [effect.path for effect in effects if effect.path and "moved" in effect.traits]
+    if effects:
+        effects += through_links(effects, protected_links(workspace, os.path.expanduser("~"), home.path))
     stage.save_excerpts(change for change in changes if is_worth_a_diff(change, owners.get(change.path)))
-    return Manifest(start.roots, start.period.start, changes, sorted(set(owners.values())), refs), effects
+    git_dirs = sorted(set(owners.values()))
+    return Manifest(
+        start.roots, start.period.start, changes, git_dirs, refs, command=command, moved=moved
+    ), effects
+
+
+def _command_digest(action: Action, changed: Container[str]) -> str:
+    """A command whose script file has been edited is another command."""
+    words = action.argv if action.script is None else re.split(r"""[\s;&|()'"]+""", action.script)
+    paths = sorted({os.path.normpath(os.path.join(action.cwd, word)) for word in words})
+    versions = []
+    for path in paths:
+        with suppress(OSError, ValueError):
+            if path not in changed and os.path.isfile(path):
+                versions.append(str(os.stat(path).st_mtime_ns))
+    return digest([action.cwd, action.script, action.argv, versions])
 
 
 def is_worth_a_diff(change: Change, git_dir: str | None) -> bool:
@@ -73,24 +98,31 @@ def is_worth_a_diff(change: Change, git_dir: str | None) -> bool:
     return change.after is not None and name.startswith(("config", "hooks/")) and not name.endswith(".sample")
 
 
-def _landed(home: Home, workspace: str, condition: str, *parameters: object) -> Iterator[Change]:
+def _landed(home: Home, workspace: str, condition: str, *parameters: object) -> Iterator[Manifest]:
     condition = f"workspace = ? AND landing IS NOT NULL AND kept IS NOT NULL AND {condition} ORDER BY landing"
     for row in actions.select(home.store, condition, actions.key(workspace), *parameters):
         with suppress(StageError):
-            yield from landed_manifest(home.stage(row.id)).changes
+            yield landed_manifest(home.stage(row.id))
 
 
-def _own_files(home: Home, action: Action) -> dict[str, Entry]:
+def _own_files(home: Home, action: Action, command: str) -> tuple[dict[str, Entry], dict[str, Entry]]:
+    """The files that the agent has just made, and those of them that only this command has written."""
     own: dict[str, Entry] = {}
+    outputs: dict[str, Entry] = {}
     recent = "agent = ? AND state = 'committed' AND landed > ?"
-    for change in _landed(home, action.workspace, recent, action.agent, actions.now_ms() - _SCRATCH_MS):
-        mine, found = own.pop(change.path, None), change.before
-        untouched = found is None or (
-            mine is not None and (mine.size, mine.mtime) == (found.size, found.mtime)
+    for landed in _landed(home, action.workspace, recent, action.agent, actions.now_ms() - _SCRATCH_MS):
+        # What came from someone else's files or from a stash is not of the agent's making.
+        moved = set(landed.moved)
+        is_new = not any("refs/stash" in moves for moves in landed.refs.values()) and all(
+            is_own(change, own) for change in landed.changes if change.path in moved
         )
-        if change.after is not None and untouched:
-            own[change.path] = change.after
-    return own
+        for files, counts in ((own, is_new), (outputs, is_new and landed.command == command)):
+            for change in landed.changes:
+                if change.after is not None and counts and (change.before is None or is_own(change, files)):
+                    files[change.path] = change.after
+                else:
+                    files.pop(change.path, None)
+    return own, outputs
 
 
 def relative(path: str, workspace: str) -> str:
@@ -105,7 +137,7 @@ def summarise(effects: Sequence[Effect], workspace: str) -> Changes:
             paths["file.create" if effect.target == "created" else "file.delete"].append(effect)
         elif effect.kind == "git.update":
             git.append(f"{relative(effect.path or '', workspace)}: {effect.target}")
-        elif effect.kind in paths:
+        elif effect.kind in paths and effect.target != THROUGH_LINK:
             paths[effect.kind].append(effect)
     created, modified, deleted = (_innermost(found, workspace) for found in paths.values())
     return Changes(created, modified, deleted, git)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Literal
 
-from interlock.model.change import Entry, parent_of
+from interlock.model.change import Entry, is_within, parent_of
 from interlock.sandbox.git.content import WorkTree
 from interlock.sandbox.git.history import removed_history
 from interlock.sandbox.git.layout import git_dir_in
@@ -13,6 +13,25 @@ from interlock.sandbox.git.programs import changed_programs
 from interlock.sandbox.git.reader import GitError, Repositories
 from interlock.sandbox.stage.entries import digest_of, open_file, read_entry
 from interlock.sandbox.stage.stage import RefMoves
+
+_HOST_FOLDERS = (".claude", ".codex", ".gemini", ".cursor", ".copilot", ".github", ".github/copilot")
+_HOST_FILES = """settings.json settings.local.json config.toml config.json hooks.json mcp.json mcp-config.json
+    cli.json trustedFolders.json hooks""".split()
+
+
+def protected_links(workspace: str, user_home: str, state: str) -> dict[str, str]:
+    """Where those settings really are that a link leads into the workspace, as with a dotfiles repository."""
+    listdir = RealFiles().listdir
+    names = [name for name in listdir(workspace) if name.startswith(".env")]
+    paths = [f"{workspace}/{name}" for name in (*names, "interlock.toml", ".mcp.json")]
+    paths += [f"{state}/policy.toml", f"{user_home}/.claude.json"]
+    for folder in (f"{top}/{host}" for top in (workspace, user_home) for host in _HOST_FOLDERS):
+        if os.path.lexists(folder):
+            paths += [f"{folder}/{name}" for name in _HOST_FILES]
+            paths += [f"{folder}/hooks/{name}" for name in listdir(f"{folder}/hooks")]
+            paths += [f"{folder}/rules"] * folder.endswith("/.codex")
+    targets = {path: os.path.realpath(path) for path in paths}
+    return {path: real for path, real in targets.items() if real != path and is_within(real, workspace)}
 
 
 class RealFiles:

@@ -1,12 +1,13 @@
 """Finds the history that a stage removes."""
 
 import os
+import re
 import time
 from collections.abc import Iterator
 
 from interlock.model.change import Change, is_file
 from interlock.sandbox.git.layout import read_small
-from interlock.sandbox.git.reader import GitError, Repositories, Snapshot, split
+from interlock.sandbox.git.reader import GitError, Repositories, Snapshot, lines, split
 from interlock.sandbox.stage.stage import RefMoves
 
 _REFLOG_DAYS = 30
@@ -17,14 +18,24 @@ def removed_history(repositories: Repositories, refs: dict[str, RefMoves]) -> It
     """Yield each git directory with a description of what it loses."""
     lasting = repositories.lasting()
     for git_dir in sorted(set(repositories.owners.values())):
-        if not os.path.isfile(f"{git_dir}/HEAD") or repositories.before(git_dir).common != git_dir:
+        if not os.path.isfile(f"{git_dir}/HEAD"):
             continue
-        if git_dir not in lasting:
-            yield git_dir, "the whole repository"
-            continue
+        before = repositories.before(git_dir)
         try:
-            for loss in _losses(repositories, git_dir, refs.get(git_dir, {})):
-                yield git_dir, loss
+            if git_dir in lasting:
+                yield from ((git_dir, loss) for loss in _lost_stashes(repositories, git_dir))
+                if before.common == git_dir:
+                    yield from (
+                        (git_dir, loss) for loss in _losses(repositories, git_dir, refs.get(git_dir, {}))
+                    )
+            elif before.common == git_dir:
+                yield git_dir, "the whole repository"
+            elif (
+                before.common in lasting
+                and before.head
+                and not _is_reachable(before.head, repositories.after(before.common))
+            ):
+                yield git_dir, "the commits of a worktree that is on no branch"
         except GitError as error:
             yield git_dir, f"possibly, since {error}"
 
@@ -43,16 +54,43 @@ def _losses(repositories: Repositories, git_dir: str, moves: RefMoves) -> Iterat
         if is_own and before.objects([old])[0] and not _is_reachable(old, after):
             kind = {"heads": "branch", "tags": "tag"}.get(name.split("/")[1], "ref")
             yield f"the unmerged {kind} {name.split('/', 2)[2]}"
-    if "refs/stash" in moves or "logs/refs/stash" in within or "reftable" in within:
-        for number, stash in enumerate(before.stashes):
-            if stash not in after.stashes and not _is_applied(stash, before, after, repositories):
-                yield f"stash@{{{number}}}"
+    if "reftable" in within and after.uses_reftable:
+        cut = {ref for ref, _, _ in _recent_reflog(before) - _recent_reflog(after)}
+        for ref in sorted(cut.intersection(["HEAD", *after.refs])):
+            yield f"the reflog of {ref.removeprefix('refs/heads/')}"
     for name, change in within.items():
         ref = name.removeprefix("logs/")
         if ref == name or not (ref == "HEAD" or ref.startswith("refs/heads/")):
             continue
         if _cuts_reflog(change, after) and (ref == "HEAD" or ref in after.refs):
             yield f"the reflog of {ref.removeprefix('refs/heads/')}"
+
+
+def _lost_stashes(repositories: Repositories, git_dir: str) -> Iterator[str]:
+    names = repositories.within(git_dir)
+    if not any(name in ("reftable", "packed-refs") or name.lower().endswith("stash") for name in names):
+        return
+    before, after = repositories.before(git_dir), repositories.after(git_dir)
+    for stash, name in before.stashes.items():
+        # The list belongs to the whole repository, and each worktree has only its own autostash.
+        if stash in after.stashes or (before.common != git_dir and name.startswith("stash@")):
+            continue
+        if not _is_applied(stash, before, after, repositories):
+            yield name
+
+
+def _recent_reflog(snapshot: Snapshot) -> set[tuple[str, ...]]:
+    """The ref, time and commit of each entry, where the reflogs are not files."""
+    branches = [name for name in snapshot.refs if name.startswith("refs/heads/")]
+    if not (refs := ["HEAD"] * bool(snapshot.head) + branches):
+        return set()
+    listing = snapshot.run("log", "-g", "--date=unix", "--format=%gD %H", "--stdin", feed=lines(refs))
+    entries = re.findall(r"(?m)^(\S+)@\{(\d+)\} (\w+)$", os.fsdecode(listing))
+    return {entry for entry in entries if _is_recent(int(entry[1]))}
+
+
+def _is_recent(seconds: int) -> bool:
+    return seconds > time.time() - _REFLOG_DAYS * 86_400
 
 
 def _is_reachable(commit: str, snapshot: Snapshot) -> bool:
@@ -77,7 +115,7 @@ def _cuts_reflog(change: Change, after: Snapshot) -> bool:
     kept = {line.partition(b" ")[2] for line in new.splitlines()}
     for line in old.splitlines():
         stamp = line.partition(b"\t")[0].split(b" ")[-2:-1]
-        recent = not (stamp and stamp[0].isdigit()) or int(stamp[0]) > time.time() - _REFLOG_DAYS * 86_400
+        recent = not (stamp and stamp[0].isdigit()) or _is_recent(int(stamp[0]))
         if recent and line.partition(b" ")[2] not in kept:
             return True
     return False
@@ -88,13 +126,18 @@ def _is_applied(stash: str, before: Snapshot, after: Snapshot, repositories: Rep
     if _is_reachable(stash, after):
         return True
     work_tree = repositories.work_tree_of(before.git_dir)
-    sides = [[f"{stash}^", stash]]
+    # The second parent has what was staged, which matters where the file itself had been put back.
+    sides = [[f"{stash}^", stash], [f"{stash}^", f"{stash}^2"]]
+    seen = set()
     if before.objects([f"{stash}^3"])[0]:
         sides.append(["--root", "--no-commit-id", f"{stash}^3"])
     for side in sides:
         items = split(before.run("diff-tree", "-r", "-z", "--no-renames", *side))
         for facts, name in zip(items[::2], items[1::2], strict=True):
             _, mode, base, blob, status = facts.split(" ")
+            if name in seen:
+                continue
+            seen.add(name)
             if status == "D" or mode == "160000" or after.objects([f"HEAD:{name}"]) == [blob]:
                 continue
             now = repositories.content_after(f"{work_tree}/{name}")
@@ -109,5 +152,7 @@ def _is_applied(stash: str, before: Snapshot, after: Snapshot, repositories: Rep
 def _has_edit(content: bytes, edited: bytes, base: bytes) -> bool:
     if content == edited:
         return True
-    added = set(edited.splitlines()) - set(base.splitlines())
-    return content != base and added <= set(content.splitlines())
+    now, new, old = (set(text.splitlines()) for text in (content, edited, base))
+    if added := new - old:
+        return added <= now
+    return content != base and now.isdisjoint(old - new)

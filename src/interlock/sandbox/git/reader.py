@@ -10,7 +10,7 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from interlock.model.change import Change, is_folder, name_of, parent_of
@@ -22,6 +22,11 @@ from interlock.sandbox.stage.stage import small_content
 
 _SECONDS = 300
 _MOST_BYTES = 256 << 20
+_MERGING = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REBASE_HEAD", "REVERT_HEAD")
+_AUTOSTASHES = ("MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash")
+_INDEX_ROW = re.compile(
+    rb"\d+ (\w+) 0\t([^\0]*)\0.*\n *mtime: (\d+):(\d+)\n.*\n.*\n *size: (\d+)\t",
+)
 _ENVIRONMENT = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -91,6 +96,11 @@ def lines(items: Iterable[str], separator: bytes = b"\n") -> bytes:
     return b"".join(os.fsencode(item) + separator for item in items)
 
 
+def few(names: Collection[str]) -> Collection[str]:
+    """Paths to limit a listing to. With many, it is quicker to list everything."""
+    return names if len(names) < 1000 else ()
+
+
 class Snapshot:
     """A repository with `changes` laid over it. With none, the real one."""
 
@@ -144,20 +154,27 @@ class Snapshot:
         )
         with open(f"{folder}/config", "w") as file:
             file.write(config + "refstorage=reftable\n" * self.uses_reftable)
-        with open(f"{folder}/HEAD", "wb") as head:
-            head.write(self.read(f"{self.git_dir}/HEAD") or b"ref: refs/heads/none\n")
         for name in ("refs", "packed-refs", "reftable", "shallow", "logs"):
             self._link(f"{self.common}/{name}", f"{folder}/{name}")
         if not os.path.lexists(f"{folder}/refs"):
             os.mkdir(f"{folder}/refs")
+        self._link_objects(folder)
+        if self.uses_reftable and self.git_dir != self.common:
+            # A linked worktree has its HEAD in tables of its own.
+            os.makedirs(folder := f"{folder}/worktrees/own")
+            with open(f"{folder}/commondir", "w") as file:
+                file.write("../..\n")
+            self._link(f"{self.git_dir}/reftable", f"{folder}/reftable")
+        with open(f"{folder}/HEAD", "wb") as head:
+            head.write(self.read(f"{self.git_dir}/HEAD") or b"ref: refs/heads/none\n")
         for name in os.listdir(self.git_dir):
             if name.startswith("sharedindex."):
                 os.symlink(f"{self.git_dir}/{name}", f"{folder}/{name}")
         for name in self._children.get(self.git_dir, ()):
             if name.startswith("sharedindex.") and not os.path.lexists(f"{folder}/{name}"):
                 self._link(f"{self.git_dir}/{name}", f"{folder}/{name}")
-        self._link(f"{self.git_dir}/index", f"{folder}/index")
-        self._link_objects(folder)
+        for name in ("index", "AUTO_MERGE", *_MERGING):
+            self._link(f"{self.git_dir}/{name}", f"{folder}/{name}")
         return folder
 
     @cached_property
@@ -206,12 +223,24 @@ class Snapshot:
         return self.objects(["HEAD"])[0]
 
     @cached_property
-    def stashes(self) -> list[str]:
-        if "refs/stash" not in self.refs:
+    def merging(self) -> list[str]:
+        """The commits that an unfinished merge, cherry-pick, rebase or revert brings in."""
+        if not self.uses_reftable and not any(self.read(f"{self.git_dir}/{name}") for name in _MERGING):
             return []
-        return split(self.run("rev-list", "--walk-reflogs", "refs/stash", "--"), b"\n") or [
-            self.refs["refs/stash"]
-        ]
+        return list(filter(None, self.objects([name + "^" * (name == "REVERT_HEAD") for name in _MERGING])))
+
+    @cached_property
+    def stashes(self) -> dict[str, str]:
+        """What each stash is called, by its commit. `--autostash` keeps one outside the list."""
+        commits = []
+        if "refs/stash" in self.refs:
+            commits = split(self.run("rev-list", "--walk-reflogs", "refs/stash", "--"), b"\n")
+            commits = commits or [self.refs["refs/stash"]]
+        stashes = {commit: f"stash@{{{number}}}" for number, commit in enumerate(commits)}
+        for name in _AUTOSTASHES:
+            if (commit := self.read(f"{self.git_dir}/{name}", 100).strip()).isalnum():
+                stashes.setdefault(commit.decode(), "the autostash")
+        return stashes
 
     @cached_property
     def tips(self) -> set[str]:
@@ -228,6 +257,25 @@ class Snapshot:
         """The object id of each path in the index."""
         rows = (item.partition("\t") for item in split(self.run("ls-files", "--stage", "-z")))
         return {path: facts.split(" ")[1] for facts, _, path in rows}
+
+    def converted(self, names: Sequence[str]) -> dict[str, tuple[str, int, int]]:
+        """For those files that pass through a filter, the index's object id, size and time in nanoseconds."""
+        attributes = ("filter", "ident", "working-tree-encoding")
+        rows = self.run("check-attr", "--cached", "-z", "--stdin", *attributes, feed=lines(names, b"\0"))
+        words = rows.split(b"\0")
+        filtered = {
+            os.fsdecode(name)
+            for name, value in zip(words[::3], words[2::3], strict=False)
+            if value not in (b"unspecified", b"unset")
+        }
+        if not filtered:
+            return {}
+        listing = self.run("ls-files", "--stage", "--debug", "-z", "--", *few(filtered))
+        return {
+            os.fsdecode(name): (blob.decode(), int(size), int(seconds) * 10**9 + int(rest))
+            for blob, name, seconds, rest, size in _INDEX_ROW.findall(listing)
+            if os.fsdecode(name) in filtered
+        }
 
     def index_digest(self) -> str:
         """Of what the index says, leaving out the file times that any `git status` refreshes."""

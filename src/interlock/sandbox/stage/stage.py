@@ -45,6 +45,10 @@ class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
     refs: dict[str, RefMoves] = {}
     """By git directory."""
     is_undo: bool = False
+    command: str = ""
+    """A digest of what ran, and where."""
+    moved: list[str] = []
+    """The paths whose old content went elsewhere, so that what the stage creates may be older work."""
 
 
 def encode(value: Struct) -> bytes:
