@@ -118,3 +118,18 @@ def test_gits_own_lock_is_respected(project):
     project.sh("rm .git/refs/heads/main.lock")
     project.interlock("approve", result.id)
     assert project.sh("git log -1 --format=%s; find .git -name '*.lock'") == "Agent\n"
+
+
+@pytest.mark.parametrize(
+    ("agent", "user", "told"),
+    [
+        ("echo a > assets/new", "rm -r assets", "assets/new belongs in a folder that is gone"),
+        ("chmod 750 assets", "chmod 700 assets", "assets was changed by someone else"),
+    ],
+)
+def test_a_folder_changes_while_a_stage_is_held(project, agent, user, told):
+    held = project.held(f"rm -r notes; {agent}")
+    project.sh(user)
+    mine = project.tree()
+    assert told in project.interlock("approve", held.id, status=1).err
+    assert project.tree() == mine

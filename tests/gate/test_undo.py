@@ -1,4 +1,5 @@
 import os
+import shutil
 import sqlite3
 
 import pytest
@@ -117,6 +118,32 @@ def test_undo_does_not_break_a_repository_that_the_user_has_since_used(folder):
     assert folder.tree() == before
 
 
+@pytest.fixture
+def reftable(project):
+    project.env["PATH"] = os.pathsep.join([os.path.dirname(shutil.which("git")), project.env["PATH"]])
+    if project.call("git", "refs", "migrate", "--ref-format=reftable").returncode:
+        pytest.skip("needs a git that can migrate to reftable")
+    return project
+
+
+def test_reftable_history(reftable):
+    reftable.held("git reflog expire --expire=now --all", "removed-history")
+    reftable.sh("git worktree add -q ../fix; cd ../fix; seq 30 | split -l1; git add .; git commit -qm Many")
+    reftable.lands("git checkout -q --detach main", cwd=reftable.root / "fix")
+    reftable.lands("git branch -m fix other; git gc -q")
+
+
+def test_except_never_parts_reftables_from_their_list(reftable):
+    reftable.lands("git commit -qam Agent; touch new")
+    table = reftable.sh("tail -1 .git/reftable/tables.list").strip()
+    redo = reftable.interlock("undo").out.split()[-1]
+    reftable.interlock("undo", redo, "--except", f".git/reftable/{table}", status=1)
+    reftable.interlock("undo", redo)
+    reftable.sh("GIT_TEST_REFTABLE_AUTOCOMPACTION=0 git branch mine")
+    reftable.interlock("undo", "--except", ".git/reftable/tables.list")
+    assert reftable.sh("git log -1 --format=%s mine") == "Agent\n"
+
+
 def test_a_commit_in_a_linked_worktree(project):
     project.sh("git worktree add -q ../fix -b fix")
     fix, files, git = project.root / "fix", project.tree(git=False), project.git_state()
@@ -157,6 +184,17 @@ def test_the_undo_store_keeps_to_its_size(project):
     project.interlock("undo")
 
 
+@pytest.mark.parametrize("megabytes", [3, 6])
+def test_cleared_build_output_does_not_push_work_out_of_the_undo_store(project, megabytes):
+    project.policy("[undo]\nmax_megabytes = 5\n")
+    work = project.lands("rm notes/todo.md")
+    for _ in range(3):
+        project.sh(f"mkdir build; truncate -s {megabytes}M build/app")
+        last = project.lands("rm -r build")
+    assert sorted(os.listdir(project.state / "stages")) == sorted([work.id, last.id])
+    project.interlock("undo", work.id)
+
+
 def test_gc_removes_old_stages_and_spares_fresh_holds(project):
     landed, held = project.lands("echo x >> README.md"), project.held("rm -r notes")
     project.interlock("gc", "--max-megabytes", 0)
@@ -167,3 +205,26 @@ def test_gc_removes_old_stages_and_spares_fresh_holds(project):
     project.interlock("gc")
     assert (os.listdir(project.state / "stages"), project.json("pending")) == ([], [])
     project.interlock("ledger", "verify")
+
+
+def test_size_never_pushes_out_a_held_stage(project):
+    held = project.held("rm -r notes")
+    project.lands("echo x >> README.md")
+    project.interlock("gc", "--max-megabytes", 0)
+    project.interlock("approve", held.id)
+
+
+def test_a_damaged_undo_store_changes_nothing(project):
+    landed = project.lands("echo a >> README.md; echo b >> src/tax.py")
+    next((project.state / "stages" / landed.id).rglob("README.md")).unlink()
+    before = project.tree()
+    assert "no longer has the old version" in project.interlock("undo", status=1).err
+    assert project.tree() == before
+    project.interlock("undo", "--except", "README.md")
+
+
+def test_a_signal_does_not_cut_an_undo_short(project):
+    before = project.tree()
+    project.lands("for f in assets/*; do echo agent >> $f; done")
+    project.call("strace", "-o", os.devnull, "-e", "inject=renameat2:signal=TERM:when=2", "interlock", "undo")
+    assert project.tree() == before

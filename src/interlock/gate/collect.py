@@ -12,10 +12,12 @@ from interlock.gate.home import Home
 from interlock.gate.landing import exclusive
 from interlock.gate.place import Place
 from interlock.gate.records import operator_action, record_operator_action
-from interlock.model.errors import RecoveryError
+from interlock.model.change import is_file
+from interlock.model.errors import RecoveryError, StageError
 from interlock.model.settings import UndoSettings
 from interlock.sandbox.stage.disk import remove_tree
-from interlock.sandbox.stage.journal import unfinished
+from interlock.sandbox.stage.entries import read_entry
+from interlock.sandbox.stage.journal import landed_manifest, unfinished
 from interlock.store import Transaction
 
 RECORD_BYTES = 64 << 10
@@ -43,9 +45,14 @@ def collect(home: Home, place: Place, limits: UndoSettings, spare: str = "") -> 
     rows = actions.select(home.store, "kept IS NOT NULL ORDER BY COALESCE(landed, created), serial")
     oldest = actions.now_ms() - limits.max_days * _DAY_MS
     total = sum(row.kept or 0 for row in rows if row.state != "held")
+    limit = limits.max_megabytes << 20
+    # A cleared build folder must not push out the only copies of real work.
+    bulky = {row.id for row in rows if total > limit and _is_bulk(home, row, limit)}
+    rows.sort(key=lambda row: row.id not in bulky)
+    spared = sum(row.kept or 0 for row in rows if row.id == spare and spare in bulky)
     going: dict[str, list[Row]] = {}
     for row in rows:
-        too_much = total > limits.max_megabytes << 20 and row.state != "held"
+        too_much = total - spared * (row.id not in bulky) > limit and row.state != "held"
         if row.id != spare and (too_much or (row.landed or row.created) < oldest):
             going.setdefault(row.workspace, []).append(row)
             total -= (row.kept or 0) * (row.state != "held")
@@ -57,6 +64,18 @@ def collect(home: Home, place: Place, limits: UndoSettings, spare: str = "") -> 
             )
     _sweep(home, oldest)
     return Collected(len(gone), sum(row.kept or 0 for row in gone), total)
+
+
+def _is_bulk(home: Home, row: Row, limit: int) -> bool:
+    """Whether a large landing can never fit, or replaced only what can be rebuilt."""
+    if row.landing is None or (row.kept or 0) <= _CHECK_BYTES:
+        return False
+    with suppress(StageError):
+        return (row.kept or 0) > limit or not any(
+            change.on_conflict == "hold" and is_file(change.before)
+            for change in landed_manifest(home.stage(row.id)).changes
+        )
+    return False
 
 
 def _remove(home: Home, place: Place, rows: list[Row]) -> list[Row]:
@@ -77,7 +96,11 @@ def _sweep(home: Home, oldest_ms: int) -> None:
     kept = {id for (id,) in home.store.query("SELECT id FROM actions WHERE kept IS NOT NULL", ())}
     for item in _items(f"{home.path}/stages"):
         # A stage is claimed a moment after its folder is made.
-        if item.name in kept or item.stat().st_mtime > time.time() - 60:
+        if (
+            item.name in kept
+            or not (entry := read_entry(item.path))
+            or entry.mtime > (time.time() - 60) * 1e9
+        ):
             continue
         with ExitStack() as stack:
             stack.callback((stage := home.stage(item.name)).release)

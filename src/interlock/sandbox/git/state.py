@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from interlock.model.change import Change, Entry, in_tree_order, is_file, is_folder, is_within, parent_of
 from interlock.sandbox.git.layout import git_dir_in, is_object, is_ref_storage, read_small
-from interlock.sandbox.git.reader import Git, GitError, Repositories, Snapshot
+from interlock.sandbox.git.reader import Git, GitError, Repositories, Snapshot, split
 from interlock.sandbox.stage.entries import holds, read_entry, with_digest
 from interlock.sandbox.stage.rebase import Conflict, ConflictError
 from interlock.sandbox.stage.stage import Manifest, RefMoves
@@ -165,7 +165,9 @@ def reconcile(manifest: Manifest, git: Git, tree: str) -> Manifest:
     for git_dir in manifest.git_dirs:
         if (index := changes.get(f"{git_dir}/index")) is not None:
             changes[index.path] = _reconcile_index(index, git, git_dir)
-    conflicts = []
+    conflicts = [
+        conflict for git_dir in manifest.git_dirs for conflict in _keep_tables_whole(git_dir, tree, changes)
+    ]
     for git_dir, moves in manifest.refs.items():
         storage = [
             change
@@ -194,6 +196,23 @@ def reconcile(manifest: Manifest, git: Git, tree: str) -> Manifest:
     if conflicts:
         raise ConflictError(conflicts)
     return replace(manifest, changes=in_tree_order(list(changes.values()))) if manifest.git_dirs else manifest
+
+
+def _keep_tables_whole(git_dir: str, tree: str, changes: dict[str, Change]) -> list[Conflict]:
+    """Git can read no ref at all if a listed reftable is missing, so `--except` must not part them."""
+    folder = f"{git_dir}/reftable"
+    if folder not in changes or not changes[folder].keeps_folder:
+        return []
+    listing = changes.get(f"{folder}/tables.list")
+    if listing is None:
+        for path in [path for path in changes if parent_of(path) == folder]:
+            del changes[path]
+        return []
+    for name in split(read_small(tree + listing.path, 1 << 20), b"\n"):
+        table = changes.get(path := f"{folder}/{name}")
+        if (read_entry(path) if table is None else table.after) is None:
+            return [Conflict(listing.path, "lists a table that would be missing")]
+    return []
 
 
 def _reconcile_index(change: Change, git: Git, git_dir: str) -> Change:
@@ -242,13 +261,17 @@ def _write_refs(values: dict[str, str | None], git_dir: str, tree: str, changes:
             with open(slot, "xb") as file:
                 file.write(content)
             after = read_entry(slot)
+        if after is not None and is_folder(now):
+            # The ref takes the place of a folder whose refs have gone.
+            for below in [below for below in changes if is_within(below, path)]:
+                changes[below] = replace(changes[below], after=None)
         if after is not None or is_file(now):
             changes[path] = Change(path, now, after and with_digest(slot, after))
 
     packed_lines = read_small(f"{git_dir}/packed-refs", 1 << 30).splitlines(keepends=True)
     rows = (os.fsdecode(line.rstrip()).partition(" ") for line in packed_lines)
     packed = {name: value for value, _, name in rows}
-    for name, value in values.items():
+    for name, value in sorted(values.items(), key=lambda item: item[1] is not None):
         put(name, None if value in (None, packed.get(name)) else os.fsencode(f"{value}\n"))
     if gone := {os.fsencode(name) for name, value in values.items() if value is None and name in packed}:
         kept, dropping = [], False
