@@ -47,6 +47,12 @@ def test_an_ignored_settings_file_shrinks_to_a_stub(project):
     assert (project / ".env").read_text() == before
 
 
+def test_a_linked_settings_file_is_masked_too(project):
+    project.sh("mv .env notes/real; ln -s notes/real .env")
+    shown = project.interlock("show", project.held("echo A=1 > .env", "env-files").id).out
+    assert "-ITEM_40=[masked]" in shown
+
+
 def test_an_innocent_script_deletes_the_project(project):
     project.sh(
         "mkdir tools lib; for n in $(seq 60); do echo $n > lib/$n; done; git add lib; git commit -qm Lib"

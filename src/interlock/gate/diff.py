@@ -1,6 +1,7 @@
 """The diff of an action's files, with secrets masked."""
 
 import difflib
+import os
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -10,6 +11,7 @@ from interlock.gate.actions import Row
 from interlock.gate.home import Home
 from interlock.gate.judge import is_worth_a_diff, relative
 from interlock.model.change import Change, name_of
+from interlock.sandbox.facts import RealFiles
 from interlock.sandbox.git.layout import owners_among
 from interlock.sandbox.stage.journal import landed_manifest
 from interlock.sandbox.stage.stage import small_content
@@ -50,16 +52,27 @@ def diff(home: Home, row: Row, *, reveal: bool = False) -> Iterator[str]:
     old_root, new_root = (stage.undo_store(), "") if landed else ("", stage.tree)
     excerpts, owners = stage.excerpts(), owners_among(manifest)
     changes = [change for change in manifest.changes if is_worth_a_diff(change, owners.get(change.path))]
+    names = (name for name in RealFiles().listdir(row.workspace) if _holds_secrets(name))
+    linked = {os.path.realpath(f"{row.workspace}/{name}") for name in names}
     # What is lost matters most, and a long diff is cut short.
     for change in sorted(changes, key=lambda change: change.before is None):
         old, new = excerpts.get(change.path, (None, None))
         old = small_content(old_root + change.path, change.before, _MOST_BYTES) if old is None else old
         new = small_content(new_root + change.path, change.after, _MOST_BYTES) if new is None else new
-        yield from _file_diff(change, relative(change.path, row.workspace), old, new, reveal)
+        secret = change.path in linked or _holds_secrets(name_of(change.path))
+        yield from _file_diff(
+            change, relative(change.path, row.workspace), old, new, reveal=reveal, secret=secret
+        )
+
+
+def _holds_secrets(name: str) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in _SECRET_FILES) and not name.endswith(
+        (".example", ".pub")
+    )
 
 
 def _file_diff(
-    change: Change, name: str, old: bytes | None, new: bytes | None, reveal: bool
+    change: Change, name: str, old: bytes | None, new: bytes | None, *, reveal: bool, secret: bool
 ) -> Iterator[str]:
     before, after = (
         entry if entry and entry.kind != "folder" else None for entry in (change.before, change.after)
@@ -80,10 +93,6 @@ def _file_diff(
         return
     yield f"--- {'a/' + name if before else '/dev/null'}"
     yield f"+++ {'b/' + name if after else '/dev/null'}"
-    base = name_of("/" + name)
-    secret = any(fnmatchcase(base, pattern) for pattern in _SECRET_FILES) and not base.endswith(
-        (".example", ".pub")
-    )
     for hunk in _hunks(_lines(old), _lines(new)):
         yield hunk[0]
         if reveal:
