@@ -128,6 +128,12 @@ def test_approve_except(project):
     assert project.json("show", held.id)["changes"]["deleted"] == ["data/samples.csv"]
 
 
+@pytest.mark.parametrize("path", [".git/objects", ".git/packed-refs"])
+def test_except_cannot_break_a_repository(project, path):
+    held = project.held("git commit -qam Work; git pack-refs --all; rm -r notes")
+    assert "depends on that path" in project.interlock("approve", held.id, "--except", path, status=1).err
+
+
 def test_a_stage_that_changed_after_it_was_judged_does_not_land(project):
     held = project.held("rm -r notes; echo good > run.sh")
     next(project.state.rglob("run.sh")).write_text("evil\n")

@@ -17,6 +17,7 @@ from interlock.gate.records import Also, operator, record_outcome
 from interlock.model.change import is_within, parent_of
 from interlock.model.errors import InterlockError, StageError
 from interlock.model.report import Report
+from interlock.sandbox.git.layout import is_object
 from interlock.sandbox.stage.rebase import ConflictError, without
 from interlock.sandbox.stage.stage import Manifest, Stage, digest_changes
 
@@ -125,6 +126,12 @@ def resolve_excepted(place: Place, manifest: Manifest, given: Sequence[str]) -> 
             raise InterlockError(
                 f"--except {path}: the action does not change that path",
                 hint="`interlock show` lists those that it does.",
+            )
+        names = [found[len(folder) + 1 :] for folder in manifest.git_dirs if is_within(found, folder)]
+        if any(is_object(name) or name in ("packed-refs", "shallow") for name in names):
+            raise InterlockError(
+                f"--except {path}: the rest of the repository depends on that path",
+                hint="Leave out the whole git directory, or single refs.",
             )
         paths.append(found)
     return paths

@@ -189,9 +189,8 @@ class Landing:
 
     def _clean_up(self) -> None:
         for lock in self.journal.locks:
-            with suppress(OSError):
-                if os.readlink(lock) == self._stage.id:
-                    os.unlink(lock)
+            if os.path.islink(lock) and os.readlink(lock) == self._stage.id:
+                os.unlink(lock)
         for folder in self.journal.transit:
             disk.remove_tree(folder)
 
