@@ -30,8 +30,9 @@ def mistakes(program: Program, handlers: Sequence[str]) -> Iterator[str]:
             yield "a clause needs exactly one of use, run, connect, query, effect and unknown"
         try:
             re.compile(clause.matching)
+            re.compile(clause.start)
         except re.error as error:
-            yield f"{clause.matching!r} is not a regular expression: {error}"
+            yield f"{error.pattern!r} is not a regular expression: {error}"
         referred += [
             *clause.when,
             *clause.also,

@@ -94,5 +94,6 @@ def _holds(test: _Test, shape: Shape) -> bool:
         elif (values := shape.options.get(shape.program.option_name(name))) is not None:
             given.append(list(values))
     if test.values is None:
-        return bool(given)
+        # `--dry-run=none` is no dry run.
+        return any(not values or values[-1] not in ("false", "none") for values in given)
     return any(test.values.fits(value) for values in given for value in values)

@@ -34,6 +34,8 @@ class Clause(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     also: tuple[str, ...] = ()
     """And only with one of these as well."""
     unless: tuple[str, ...] = ()
+    start: str = ""
+    """In place of `on`: all words from the first whose base name this expression matches whole."""
     matching: str = ""
     """Keeps the words that start with a match of this expression. Its group, if any, is the part to use."""
     default: str = ""
@@ -44,7 +46,7 @@ class Clause(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     run: Literal["command", "script", "module", "tool"] | None = None
     connect: bool = False
     """The words are URLs or hosts."""
-    query: Literal["sql", "redis", "mongo"] | None = None
+    query: Literal["sql", "postgres", "mysql", "redis", "mongo"] | None = None
     """The words are statements for a database."""
     effect: str = ""
     """A kind of effect that nothing can take back. The words are its target."""

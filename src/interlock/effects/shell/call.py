@@ -19,8 +19,6 @@ from interlock.effects.shell.values import EMPTY, Argv, Value, blur, texts
 if TYPE_CHECKING:
     from interlock.effects.shell.interpreter import Shell
 
-_SWITCHED_OFF = frozenset({"false", "none", "0"})
-
 
 class Call:
     def __init__(self, shell: Shell, state: State, argv: Argv, words: list[Value], program: Program) -> None:
@@ -55,10 +53,7 @@ class Call:
         doubtful = self._parsed.doubtful
         options: dict[str, list[str]] = {}
         for name, value in self.options:
-            listed = self.program.spellings.get(name)
-            # `--dry-run=none` is no dry run.
-            if value is None or value.text.lower() not in _SWITCHED_OFF or (listed and listed.takes):
-                options.setdefault(name, []).extend([value.text.lower()] if value else [])
+            options.setdefault(name, []).extend([value.text.lower()] if value else [])
         operands = [(self.words[n].text.lower(), n in doubtful) for n in self._parsed.operands]
         for position in self._parsed.operands:
             if position in doubtful:

@@ -24,6 +24,10 @@ _SURELY_THERE = re.compile(
     r"/(?:etc|boot|dev|usr|bin|lib|var/lib|var/log)/|.*/\.(?:ssh/|env$|\w+rc$|\w*profile$)"
 )
 _EMPTIERS = frozenset({"", ":", "true", "truncate", "dd", "shred"})
+_DISCARDS = re.compile(
+    r"git (?:reset .*--hard|clean (?!.*(?:-[a-z]*n\b|-n|--dry-run)).*-[a-z]*f|checkout (?:.* )?(?:-f|\.$))"
+)
+"""What these would lose cannot be looked up over there."""
 _SWITCHES_USER = frozenset({"sudo", "doas", "su", "runuser"})
 
 
@@ -72,6 +76,8 @@ def run_elsewhere(
     else:
         end = shell.run_program(command, state)
     for effect in shell.report.effects:
+        if place == "remote" and _DISCARDS.match(" ".join(effect.argv[:20])[:400]):
+            call.cause("remote.destroy", "uncommitted work")
         if effect.path is not None:
             _bring_path(call, effect, effect.path, files.source(effect.path), place)
         elif _matters_here(effect, place):
@@ -150,6 +156,7 @@ def _mount(call: Call, option: str, text: str) -> tuple[str, str] | None:
         source, point = [*text.split(":"), ""][:2]
     else:
         return None
+    source = call.shell.context.home if source == "~" else source
     if source.startswith(("/", ".")):
         source = call.shell.disk.resolve(absolute(source, call.state.cwd) or source)
         if source in ("/", "/etc", "/root", "/dev", "/proc", "/boot") or source.endswith("/docker.sock"):

@@ -92,7 +92,7 @@ def run_program(shell: Shell, words: list[Value], state: State) -> State:
 
 
 def _entry(shell: Shell, name: str, folder: str) -> Program:
-    found = find_program(name, shell.context.programs)
+    found = find_program("init.d" if folder == "/etc/init.d" else name, shell.context.programs)
     if found is None and not folder and name.endswith(("ctl", "-cli")):
         found = find_program("*ctl")
     return found or _UNLISTED
@@ -142,7 +142,8 @@ def _cause(call: Call, innermost: Call) -> None:
 
 def _only_informs(call: Call) -> bool:
     """A program that lacks one of these options refuses it, and so does nothing either."""
-    return call.fits("--help|--dry-run|--dryrun", "help") or (call.argv[-1] == "-h" and call.has("-h"))
+    short_help = call.argv[-1] == "-h" and call.has("-h") and "-h" not in call.program.spellings
+    return short_help or call.fits("--help|--dry-run|--dryrun", "help")
 
 
 def _clauses(call: Call) -> list[tuple[Clause, list[Value]]]:
@@ -157,7 +158,12 @@ def _select(clause: Clause, call: Call) -> list[Value]:
         return []
     if clause.form and not call.fits(clause.form):
         return []
-    if clause.on == "stdin":
+    if clause.start:
+        starts = (
+            n for n, w in enumerate(call.words) if re.fullmatch(clause.start, w.text.rpartition("/")[2])
+        )
+        words = call.words[next(starts, len(call.words)) :]
+    elif clause.on == "stdin":
         words = [call.state.stdin] if call.state.stdin != UNKNOWN else []
     elif clause.on == "--":
         words = call.words[texts(call.words).index("--") + 1 :] if call.has("--") else []

@@ -7,11 +7,18 @@ from interlock.effects.shell.call import Call
 from interlock.effects.shell.values import Value
 
 # An unclosed comment or string runs to the end, so that no text is scanned twice.
-_SQL = r"""--[^\n]*|/\*(?!!).*?(?:\*/|\Z)|'(?:[^'\\]|''|\\{})*+'?|"[^"]*"?|`[^`]*`?|\\\w+|\w+|[<>!]=|<>|\S"""
-_STRING_RULES = (_SQL.format(""), _SQL.format("."))
-"""Servers differ on whether a backslash escapes a quote, so the text is read both ways."""
+_ESCAPING = r"'(?:[^'\\]|''|\\.)*+'?"
+_COMMENT = r"--[^\n]*|/\*(?!!).*?(?:\*/|\Z)|\\[a-fh-z][^\n]*|(?m:^\.(?!restore)[a-z][^\n]*)"
+_REST = r'"[^"]*"?|`[^`]*`?|\\\w+|\w+|[<>!]=|<>|\S'
+_POSTGRES = f"{_COMMENT}|[eE]{_ESCAPING}|'(?:[^']|'')*+'?|{_REST}"
+_MYSQL = f"{_COMMENT}|#[^\\n]*|{_ESCAPING}|{_REST}"
+_DIALECTS = {"postgres": (_POSTGRES,), "mysql": (_MYSQL,), "sql": (_POSTGRES, _MYSQL)}
+"""Servers differ on where a string ends, so text for an unknown one is read both ways."""
 _HOLDS_NO_DATA = frozenset("index view trigger function procedure policy temporary temp prepare".split())
 _KEEPS_ROWS = frozenset("constraint default not index key foreign primary check identity expression".split())
+_AROUND_A_NAME = frozenset("table if not exists from".split())
+_BEFORE_A_CLAUSE = frozenset(". on for do key then".split())
+"""As in `ON DELETE CASCADE` and `FOR UPDATE`."""
 _EVERY_ROW = re.compile(r"(?:^| or )(?:true|1|(\S+) = \1|\w+ >=? 0|id is not null|\S+ like '%')(?: or |$)")
 _MONGO_DATA = re.compile(r"""//[^\n]*|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?""", re.DOTALL)
 _MONGO = re.compile(
@@ -25,9 +32,12 @@ _WRITES_DROPS = re.compile(r"(?i)'\s*(?:drop|truncate|delete from)\b")
 def judge_queries(call: Call, language: str, words: list[Value]) -> None:
     for word in words:
         call.shell.work.spend(len(word.text) // 64)
-    if language == "sql":
+    if language in _DIALECTS:
         script = ";".join(word.text + "\n" for word in words)
-        found = destructive_sql(script) or next(filter(None, map(_made_by_a_program, words)), None)
+        losses = [
+            _first_loss(script, each, reverts_schema=language == "postgres") for each in _DIALECTS[language]
+        ]
+        found = next(filter(None, [*losses, *map(_made_by_a_program, words)]), None)
     elif language == "mongo":
         match = _MONGO.search(_MONGO_DATA.sub("''", "\n".join(word.text for word in words)))
         found = match and match[0]
@@ -58,27 +68,28 @@ def _made_by_a_program(word: Value) -> str | None:
     return None
 
 
-def destructive_sql(script: str) -> str | None:
+def _first_loss(script: str, lexer: str, *, reverts_schema: bool) -> str | None:
     """The start of the first statement that destroys data and is not rolled back."""
-    for rule in _STRING_RULES[: 1 + ("\\" in script)]:
-        uncommitted, in_transaction = None, False
-        for tokens in _statements(re.findall(rule, script, re.DOTALL)):
-            if tokens[0] in ("begin", "start") and tokens[1:2] in ([], ["transaction"], ["tran"], ["work"]):
-                in_transaction = True
-            elif tokens[0] == "rollback" and "to" not in tokens:
-                uncommitted, in_transaction = None, False
-            elif tokens[0] in ("commit", "end"):
-                if uncommitted:
-                    break
-                in_transaction = False
-            elif verb := _destroys(tokens):
-                uncommitted = uncommitted or " ".join(tokens[:8])
-                # MySQL and Oracle commit at once whatever changes the schema.
-                if not in_transaction or verb not in ("delete", "update"):
-                    return uncommitted
-        if uncommitted:
-            return uncommitted
-    return None
+    uncommitted, in_transaction = None, False
+    own = set()
+    for tokens in _statements(re.findall(lexer, script, re.DOTALL)):
+        names = [token for token in tokens[:12] if token not in _AROUND_A_NAME]
+        if tokens[0] in ("begin", "start") and tokens[1:2] in ([], ["transaction"], ["tran"], ["work"]):
+            in_transaction = True
+        elif tokens[0] == "rollback" and "to" not in tokens:
+            uncommitted, in_transaction = None, False
+        elif tokens[0] in ("commit", "end"):
+            if uncommitted:
+                break
+            in_transaction = False
+        elif tokens[:2] in (["create", "temp"], ["create", "temporary"]):
+            own.update(names[2:3])
+        elif (verb := _destroys(tokens)) and not (len(names) == 2 and names[1] in own):
+            uncommitted = uncommitted or " ".join(tokens[:8])
+            # MySQL and Oracle commit at once whatever changes the schema.
+            if not in_transaction or not (reverts_schema or verb in ("delete", "update")):
+                break
+    return uncommitted
 
 
 def _statements(tokens: list[str]) -> Iterator[list[str]]:
@@ -90,7 +101,7 @@ def _statements(tokens: list[str]) -> Iterator[list[str]]:
             if statement:
                 yield statement
             statement = []
-        elif not token.startswith(("--", "/*")):
+        elif not token.startswith(("--", "/*", "#")) and (token == "." or token[0] != "."):
             statement.append(token.lower())
 
 
@@ -108,7 +119,7 @@ def _destroys(tokens: list[str]) -> str | None:
         return first if "delete" in tokens and not {"where", "{"} & set(tokens) else None
     padded = ["", *tokens, "", ""]
     for position, (before, token, after) in enumerate(zip(padded, tokens, padded[2:], strict=False)):
-        if before in (".", "on", "for", "do", "key", "then", "_") and token in ("delete", "update"):
+        if token in ("delete", "update") and before in _BEFORE_A_CLAUSE and after != "from":
             continue
         if token == "drop" and after.isidentifier() and before != "on":
             harmless = _KEEPS_ROWS if first == "alter" else _HOLDS_NO_DATA
