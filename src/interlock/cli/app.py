@@ -21,6 +21,7 @@ _COMMANDS = {
         "log": "history",
         "check": "check",
     },
+    "Agent hosts": {"install": "hosts", "uninstall": "hosts", "hook": "hosts", "shell": "hosts"},
     "Control": {"halt": "upkeep", "resume": "upkeep", "policy": "policy", "ledger": "ledger"},
     "Upkeep": {
         "doctor": "upkeep",

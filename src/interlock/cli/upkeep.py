@@ -16,6 +16,7 @@ from interlock.gate.explain import count
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.policies import policy_for
+from interlock.hooks import install
 from interlock.model.errors import InterlockError
 from interlock.model.settings import UndoSettings
 from interlock.sandbox.confine import Check, diagnose
@@ -50,7 +51,7 @@ def doctor(as_json: bool) -> None:
         machine = diagnose(scratch)
     finally:
         remove_tree(scratch)
-    checks = [*machine, *_own_checks(home, place)]
+    checks = [*machine, *_own_checks(home, place), *install.checks(place)]
     isolation = "staged" if all(check.ok for check in machine) else "none"
     if as_json:
         print_json({"isolation": isolation, "checks": msgspec.to_builtins(checks)})

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from interlock.gate import actions, collect
@@ -34,6 +35,15 @@ from interlock.store import Transaction
 
 _WRITES = ("file.create", "file.modify", "file.delete", "git.update", "git.remove_history", "git.set_program")
 _POLL_SECONDS = 0.1
+BASH_OPTIONS = ("--norc", "-c", "--")
+"""With a socket on stdin, as hosts give it, bash takes itself for a remote shell and reads ~/.bashrc."""
+
+
+class Carrier(Struct, frozen=True):
+    """How a script really starts, where its host puts trusted set-up around it."""
+
+    argv: Sequence[str]
+    side_channel: int | None = None
 
 
 class RunError(InterlockError):
@@ -51,6 +61,7 @@ def run(
     *,
     script: str | None = None,
     argv: Sequence[str] = (),
+    carrier: Carrier | None = None,
     dry_run: bool = False,
     wait: float = 0,
     on_wait: Callable[[Report], None] = lambda report: None,
@@ -63,7 +74,7 @@ def run(
         action = new_action(
             place, agent, script=script, argv=tuple(argv), args={"dry_run": True} if dry_run else None
         )
-        report = _Run(home, place, action, dry_run=dry_run).go()
+        report = _Run(home, place, action, carrier, dry_run=dry_run).go()
         if report.outcome not in ("asked", "held") or wait <= 0:
             return report
         on_wait(report)
@@ -101,10 +112,15 @@ def _beyond_the_stage(effects: Sequence[Effect]) -> list[Effect]:
 
 
 class _Run:
-    def __init__(self, home: Home, place: Place, action: Action, *, dry_run: bool) -> None:
+    def __init__(
+        self, home: Home, place: Place, action: Action, carrier: Carrier | None, *, dry_run: bool
+    ) -> None:
         self._home = home
         self._place = place
         self._action = action
+        self._carrier = carrier or Carrier(
+            action.argv if action.script is None else ("bash", *BASH_OPTIONS, action.script)
+        )
         self._dry_run = dry_run
         self._policy = policy_for(home, place)
         self._prediction = predict_at(place, action)
@@ -178,7 +194,7 @@ class _Run:
         action, place = self._action, self._place
         os.makedirs(shared_tmp := self._home.folder_for("tmp", action.workspace), exist_ok=True)
         return confine.Spec(
-            argv=action.argv if action.script is None else ("bash", "-c", "--", action.script),
+            argv=self._carrier.argv,
             cwd=action.cwd,
             environment=place.environment,
             workspace=action.workspace,
@@ -186,6 +202,7 @@ class _Run:
             tmp=layer(len(roots), "/tmp", shared_tmp),
             state=self._home.path,
             settings=self._policy.settings.sandbox,
+            side_channel=self._carrier.side_channel,
         )
 
     def _note_exit(self, exit: confine.Exit, admitted: Decision, *, staged: bool) -> None:

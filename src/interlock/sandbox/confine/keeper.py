@@ -21,7 +21,7 @@ from interlock.sandbox.confine import bubblewrap, identity, linux, processes, st
 from interlock.sandbox.confine.channel import Channel
 from interlock.sandbox.confine.plan import Plan
 from interlock.sandbox.confine.seccomp import Filter
-from interlock.sandbox.confine.spec import Spec
+from interlock.sandbox.confine.spec import SIDE_CHANNEL, Spec
 from interlock.sandbox.confine.supervisor import Supervisor
 
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
@@ -30,6 +30,7 @@ GRACE_SECONDS = 3.0
 _SETTLE_SECONDS = 0.25
 """For processes that are about to finish anyway, such as the `tee` in `> >(tee log)`."""
 _SURVIVOR_SECONDS = 1.0
+_CHANNEL_FD, _SIDE_CHANNEL_FD = 3, 4
 
 
 class Orders(Struct, frozen=True):
@@ -62,8 +63,12 @@ def _detach(orders: Orders, channel: Channel) -> None:
     linux.die_with_parent()
     for stream, fd in orders.redirections.items():
         os.dup2(fd, stream)
-    channel.fd = os.dup2(fcntl.fcntl(channel.fd, fcntl.F_DUPFD, 4), 3, inheritable=False)
-    os.closerange(4, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+    kept = [fd for fd in (channel.fd, orders.spec.side_channel) if fd is not None]
+    first_free = _CHANNEL_FD + len(kept)
+    for number, copy in enumerate([fcntl.fcntl(fd, fcntl.F_DUPFD, first_free) for fd in kept], _CHANNEL_FD):
+        os.dup2(copy, number, inheritable=False)
+    channel.fd = _CHANNEL_FD
+    os.closerange(first_free, max(map(int, os.listdir("/proc/self/fd"))) + 1)
 
 
 class _Keeper:
@@ -181,12 +186,14 @@ def _install_filter() -> Filter:
 
 def _spawn(orders: Orders) -> int:
     """Start the command as execvp would, with the command's own search path."""
+    passed = [(os.POSIX_SPAWN_DUP2, _SIDE_CHANNEL_FD, SIDE_CHANNEL)] * (orders.spec.side_channel is not None)
 
     def start(program: str, *argv: str) -> int:
         return os.posix_spawn(
             program,
             argv,
             orders.variables,
+            file_actions=passed,
             setsigmask=orders.signal_mask,
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores them.
             # On a terminal it stays in our process group, so that job control works as it does bare.

@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from interlock.model.settings import SandboxSettings
 
+SIDE_CHANNEL = 9
+"""The highest descriptor that every shell can redirect."""
+
 
 class Layer(Struct, frozen=True):
     """An overlay over `root`, at its own path. Inside, `root` has the mode and owner of `upper`."""
@@ -27,6 +30,8 @@ class Spec(Struct, frozen=True):
     state: str
     """Interlock's home."""
     settings: SandboxSettings = SandboxSettings()
+    side_channel: int | None = None
+    """A descriptor with no path behind it, which the command gets as SIDE_CHANNEL."""
 
 
 class Exit(Struct, frozen=True):

@@ -1,0 +1,151 @@
+"""Adds Interlock to a host's settings, takes it out again, and says what protection results."""
+
+import os
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from interlock import client
+from interlock.gate.home import Home
+from interlock.gate.place import Place
+from interlock.hooks import wrapper
+from interlock.hooks.dialects import CLAUDE_CODE, DIALECTS
+from interlock.hooks.hosts import HOSTS, Host
+from interlock.hooks.settings import Ours, Settings, write_atomically
+from interlock.model.errors import InterlockError
+from interlock.sandbox.confine import Check, diagnose, find_program
+from interlock.sandbox.stage.disk import remove_tree
+
+
+def _hooks(host: Host, place: Place) -> dict[str, list[Any]]:
+    argv = [*client.command(), "hook", host.name]
+    # The host may be started without the variables that chose this home.
+    if place.state != os.path.realpath(client.home_of({}, place.user_home)):
+        argv = ["/usr/bin/env", f"INTERLOCK_HOME={place.state}", *argv]
+    return {event: [host.entry(argv, event == host.events[0])] for event in host.events}
+
+
+def install(name: str, place: Place, *, hook_only: bool) -> Iterator[str]:
+    settings = Settings(host := HOSTS[name], place)
+    home = Home.of(place)
+    prefix = None
+    if host.name == CLAUDE_CODE.name:
+        why_not = "You chose --hook-only." if hook_only else _set_up_launcher(home, place, settings)
+        prefix = None if why_not else wrapper.launcher_path(place)
+    wanted = Ours(_hooks(host, place), prefix)
+    if settings.ours() == wanted:
+        yield f"Interlock is already in {settings.path}."
+    else:
+        original = settings.original()
+        settings.save(settings.adding(original, wanted), backup=original)
+        yield f"Added Interlock to {settings.path}."
+        if original is not None:
+            yield f"The file as it was without Interlock is in {settings.backup}."
+        yield f"Restart {host.title} for this to take effect."
+    check = _check(Settings(host, place), place)
+    yield ""
+    yield f"Protection: {check.detail}."
+    if host.name == CLAUDE_CODE.name and why_not:
+        yield f"The shell is not staged. {why_not}"
+    yield from check.fix.splitlines()
+
+
+def uninstall(name: str, place: Place) -> Iterator[str]:
+    settings = Settings(host := HOSTS[name], place)
+    original = settings.original()
+    if original == settings.text:
+        yield f"Interlock is not in {settings.path}."
+        return
+    settings.save(original)
+    settings.drop_backup_if(original)
+    # The launcher stays, since sessions that are running still start their commands through it.
+    yield f"Removed Interlock from {settings.path}. Restart {host.title} for this to take effect."
+
+
+def _set_up_launcher(home: Home, place: Place, settings: Settings) -> str | None:
+    """Returns why the shell cannot be staged, if it cannot."""
+    path = wrapper.launcher_path(place)
+    set_there = wrapper.PREFIX in settings.values.get("env", {}) and settings.ours().prefix is None
+    if set_there or os.path.basename(place.environment.get(wrapper.PREFIX) or path) != os.path.basename(path):
+        return f"{wrapper.PREFIX} is already set. Remove it and install again."
+    if _has_own_sandbox(settings):
+        return "Interlock cannot start inside Claude Code's own sandbox. Turn that off and install again."
+    if " -" in path:
+        return "Claude Code would split the path of Interlock's home at ' -'. Choose another INTERLOCK_HOME."
+    bash = find_program("bash", f"/usr/bin:/bin:{place.environment.get('PATH', '')}", place.workspace)
+    if bash is None:
+        return "There is no bash on PATH."
+    scratch = tempfile.mkdtemp(dir=home.path)
+    try:
+        for check in diagnose(scratch):
+            if not check.ok:
+                return f"The self-test failed: {check.detail}. Fix: {check.fix}"
+    finally:
+        remove_tree(scratch)
+    write_atomically(path, wrapper.launcher_text(place, bash), None, 0o700)
+    try:
+        subprocess.run([path, ":"], env={"CLAUDE_PROJECT_DIR": "/"}, stdin=subprocess.DEVNULL, check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        return f"Programs cannot be run from Interlock's home ({error}). Choose another INTERLOCK_HOME."
+    return None
+
+
+def _has_own_sandbox(settings: Settings) -> bool:
+    sandbox = settings.values.get("sandbox")
+    return isinstance(sandbox, dict) and sandbox.get("enabled") is True
+
+
+def is_installed(name: str, place: Place) -> bool:
+    with suppress(InterlockError, OSError):
+        return HOSTS[name].events[0] in Settings(HOSTS[name], place).ours().hooks
+    return False
+
+
+def checks(place: Place) -> Iterator[Check]:
+    """One for each host that this user has."""
+    for host in HOSTS.values():
+        if os.path.isdir(host.path(place).removesuffix(host.file)):
+            try:
+                yield _check(Settings(host, place), place)
+            except (InterlockError, OSError) as error:
+                yield Check(host.name, False, str(error), getattr(error, "hint", ""))
+
+
+def _check(settings: Settings, place: Place) -> Check:
+    host, ours = settings.host, settings.ours()
+    again = f"Run `interlock install {host.name}`."
+    if host.events[0] not in ours.hooks:
+        return Check(host.name, False, "none, because Interlock is not installed there", again)
+    if switch := host.switched_off(settings.values, os.path.dirname(settings.path)):
+        return Check(host.name, False, f"no tool call is judged, because of {switch}", "Remove that setting.")
+    if missing := next(_missing_programs(ours.hooks[host.events[0]]), None):
+        return Check(host.name, False, f"broken, because {missing} is gone", again)
+    if ours.prefix is None:
+        asking = f"{host.title} asks you" if DIALECTS[host.name].asking("") else "you run `interlock approve`"
+        detail = "hook only. Tool calls are judged by their text, recorded, and run unconfined"
+        notes = f"Undo covers the host's file tools, but not its shell. When a rule asks, {asking}."
+        return Check(host.name, True, detail, f"{notes}\n{host.caveat}".strip())
+    if ours.prefix != wrapper.launcher_path(place) or not wrapper.has_launcher(place):
+        return Check(host.name, False, f"{ours.prefix} is not this home's current launcher", again)
+    if _has_own_sandbox(settings):
+        fix = f"Turn it off, or run `interlock install {host.name}` to keep the hook alone."
+        return Check(host.name, False, "shell commands fail inside Claude Code's own sandbox", fix)
+    return Check(
+        host.name,
+        True,
+        "staged shell and hook. Shell commands run confined, and their changes are judged before they land",
+        "Other tools are judged by their arguments. Undo covers the shell and the file tools.\n"
+        "Staged commands have no network. If you need it, install with --hook-only.",
+    )
+
+
+def _missing_programs(entries: list[Any]) -> Iterator[str]:
+    for entry in entries:
+        for hook in entry.get("hooks", [entry]):
+            with suppress(ValueError, TypeError, AttributeError):
+                command = hook.get("command") or hook["bash"]
+                words = [command, *hook["args"]] if "args" in hook else shlex.split(command)
+                yield from (word for word in words if os.path.isabs(word) and not os.path.exists(word))
