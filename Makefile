@@ -12,7 +12,7 @@ test: lint
 
 test-full: lint
 	scripts/setup.sh $(TEST_TOOLS)
-	scripts/test.sh "slow or not slow" $(ARGS)
+	hosts=$$(scripts/hosts.sh) && INTERLOCK_TEST_HOSTS=$$hosts scripts/test.sh "slow or not slow" $(ARGS)
 
 lint: setup
 	$(BIN)/ruff format --check .

@@ -1,0 +1,207 @@
+import json
+import time
+
+from hooks.calls import HOSTS, SHELL, call, passes, payload, send, shell
+
+STUB = "ITEM_1=dummy1\n"
+
+
+def test_each_host_gets_each_verdict_in_its_own_dialect(guarded):
+    for host in HOSTS:
+        assert passes(shell(guarded, host, "make test"), host)
+        denied = shell(guarded, host, "make wipe")
+        assert denied.status == 2 and "no-wipes" in denied.reason
+        assert bool(denied.out) == (host in ("cursor", "copilot"))
+        asked = shell(guarded, host, "make deploy")
+        assert asked.verdict == ("ask" if host in ("claude-code", "copilot") else "deny")
+        assert "Deploys reach customers." in asked.reason
+        guarded.interlock("approve", asked.id)
+        assert passes(shell(guarded, host, "make deploy"), host)
+        assert shell(guarded, host, "make deploy").id not in (None, asked.id)
+    assert b"someone@example.com" not in recorded(guarded)
+
+
+def recorded(project):
+    return b"".join(path.read_bytes() for path in project.state.glob("interlock.db*"))
+
+
+def test_a_variable_is_judged_on_the_value_that_it_really_has(guarded):
+    shell(guarded, "claude-code", f'export HOME={guarded.path}/.trial; mkdir -p "$HOME/conf"')
+    result = shell(guarded, "claude-code", 'rm -r -f "${HOME}" && echo tidied')
+    assert result.verdict == "deny" and str(guarded.home) in result.reason
+
+
+def test_an_overwritten_env_file_waits_for_a_person_and_can_be_undone(guarded):
+    before = (guarded / ".env").read_text()
+    patch = f"*** Begin Patch\n*** Add File: .env\n+{STUB}*** End Patch"
+    writes = [
+        ("claude-code", "Write", {"file_path": str(guarded / ".env"), "content": STUB}),
+        ("codex", "apply_patch", {"command": patch}),
+        ("gemini", "write_file", {"file_path": "@.env", "content": STUB}),
+        ("cursor", "Write", {"file_path": " src/../.env", "content": STUB}),
+        ("copilot", "create", {"path": ".env", "file_text": STUB}),
+    ]
+    for host, tool, given in writes:
+        asked = call(guarded, host, tool, given)
+        assert "env-files" in asked.reason and "dummy" not in asked.reason
+        guarded.interlock("approve", asked.id)
+        assert passes(call(guarded, host, tool, given), host)
+        (guarded / ".env").write_text(STUB)
+        assert call(guarded, host, tool, given, after=True).status == 0
+        guarded.interlock("undo")
+        assert (guarded / ".env").read_text() == before
+    assert b"dummy" not in recorded(guarded)
+
+
+def test_an_approval_covers_only_the_content_that_was_asked_about(guarded):
+    given = {"file_path": ".env", "old_string": "dummy1", "new_string": "x", "instruction": "one"}
+    guarded.interlock("approve", call(guarded, "gemini", "replace", given).id)
+    assert call(guarded, "gemini", "replace", given | {"new_string": "y"}).verdict == "deny"
+    assert call(guarded, "gemini", "replace", given | {"instruction": "two"}).verdict is None
+
+
+def test_every_file_of_a_patch_is_saved(guarded):
+    before = guarded.tree(times=False)
+    patch = (
+        "*** Begin Patch\r\n*** Add File: new.txt\n+new\n*** Delete File: assets/a.svg\r\n"
+        "*** Update File: src/tax.py\n*** Move to: src/vat.py\n@@\n-a\n+b\n*** End Patch"
+    )
+    request = payload("copilot", guarded.path, "apply_patch", {}) | {"toolArgs": patch}
+    assert send(guarded, "copilot", request).verdict is None
+    guarded.sh("echo new > new.txt; rm assets/a.svg; mv src/tax.py src/vat.py")
+    send(guarded, "copilot", request | {"toolResult": {"resultType": "success"}})
+    guarded.interlock("undo")
+    assert guarded.tree(times=False) == before
+
+
+def test_each_kind_of_tool_meets_its_rule(guarded):
+    note, site = "notes/todo.md", "https://bad.example/page"
+    cases = {
+        "private-notes": [
+            ("claude-code", "Read", {"file_path": note}),
+            ("claude-code", "Read", {"file_path": "~/diary"}),
+            ("claude-code", "Grep", {"pattern": "x", "path": "notes"}),
+            ("claude-code", "Grep", {"pattern": "x", "glob": note}),
+            ("codex", "view_image", {"path": note}),
+            ("gemini", "read_many_files", {"include": ["**/*.md"]}),
+            ("gemini", "run_shell_command", {"command": "cat todo.md", "dir_path": "notes"}),
+            ("cursor", "Shell", {"command": "cat todo.md", "working_directory": "notes"}),
+            ("copilot", "str_replace_editor", {"command": "view", "path": note}),
+        ],
+        "bad-site": [
+            ("claude-code", "WebFetch", {"url": site, "prompt": "x"}),
+            ("claude-code", "WebFetch", {"url": "https://BAD.example.\\@good.example/"}),
+            ("claude-code", "WebFetch", {"url": "https:good.example@%62ad.example:8080"}),
+            ("claude-code", "Monitor", {"ws": {"url": "wss://bad.example"}}),
+            ("gemini", "web_fetch", {"prompt": "Compare https://good.example and (https://bad.example)."}),
+            ("copilot", "web_fetch", {"url": "bad.example/page"}),
+        ],
+        "no-refunds": [
+            ("claude-code", "mcp__shop__refund_order", {"cents": 1.5}),
+            ("codex", "mcp__shop__refund_order", {}),
+            ("cursor", "MCP:refund_order", {}),
+            ("copilot", "shop-refund_order", {}),
+        ],
+        "no-wipes": [
+            ("claude-code", "Monitor", {"command": "make wipe"}),
+            ("copilot", "write_bash", {"input": "make wipe\n"}),
+        ],
+        "env-files": [
+            ("claude-code", "Edit", {"file_path": ".env", "old_string": "1", "new_string": "2"}),
+            ("claude-code", "NotebookEdit", {"notebook_path": ".env", "new_source": ""}),
+            ("cursor", "Delete", {"path": ".env"}),
+            ("copilot", "edit", {"path": ".env", "old_str": "1", "new_str": "2"}),
+        ],
+        # A server cannot pass its tool off as one of the host's.
+        "unmatched": [("claude-code", "mcp__shop__TodoWrite", {}), ("claude-code", "NewTool", {})],
+    }
+    for rule, calls in cases.items():
+        for each in calls:
+            result = call(guarded, *each)
+            assert result.verdict in ("ask", "deny") and rule in result.reason, each
+    gemini = payload("gemini", guarded.path, "mcp_sh...der", {})
+    gemini["mcp_context"] = {"server_name": "shop", "tool_name": "refund_order"}
+    assert "no-refunds" in send(guarded, "gemini", gemini).reason
+    cursor = payload("cursor", guarded.path, "", {}) | {"hook_event_name": "beforeShellExecution", "cwd": ""}
+    assert "no-wipes" in send(guarded, "cursor", cursor | {"command": "make wipe"}).reason
+
+
+def test_an_approval_is_for_one_server(guarded):
+    guarded.interlock("approve", call(guarded, "codex", "mcp__test__drop", {}).id)
+    assert call(guarded, "codex", "mcp__live__drop", {}).verdict == "deny"
+    assert call(guarded, "codex", "mcp__test__drop", {}).verdict is None
+
+
+def test_the_agent_cannot_move_the_workspace(guarded):
+    (other := guarded.root / "other").mkdir()
+    guarded.policy('[[rule]]\nid = "away"\nverdict = "deny"\neffect = "file.create"\nwhen = ["outside"]')
+    variables = {"CLAUDE_PROJECT_DIR": str(guarded / "src"), "GEMINI_PROJECT_DIR": str(guarded.path)}
+    for host in ("claude-code", "codex", "gemini"):
+        for cwd, verdict in ((other, "deny"), (guarded / "notes", None)):
+            request = payload(host, cwd, SHELL[host], {"command": "touch x"})
+            assert send(guarded, host, request, env=variables).verdict == verdict, host
+
+
+def test_a_failure_is_recorded(guarded):
+    request = payload("claude-code", guarded.path, "Bash", {"command": "make test"})
+    send(guarded, "claude-code", request)
+    # Hosts cut long output wherever they like, even within a character.
+    send(guarded, "claude-code", request | {"hook_event_name": "PostToolUseFailure", "error": "cut \ud83d"})
+    assert "failed" in guarded.interlock("log").out
+
+
+def test_a_host_that_reads_claude_codes_files_is_answered_in_its_own_dialect(guarded):
+    def borrowed(host):
+        return send(
+            guarded, "claude-code", payload(host, guarded.path, SHELL[host], {"command": "make deploy"})
+        )
+
+    assert [borrowed(host).verdict for host in HOSTS] == ["ask", "deny", "deny", "deny", "ask"]
+    guarded.interlock("install", "cursor")
+    assert (borrowed("cursor").status, borrowed("cursor").out) == (0, "")
+
+
+def test_bad_requests_block(guarded):
+    for host in HOSTS:
+        good = json.dumps(payload(host, guarded.path, SHELL[host], {"command": "true"}))
+        assert passes(send(guarded, host, f"\ufeff{good}\r\n"), host)
+        bad = [
+            good[:-1],
+            good.replace('"cwd"', '"cwd": "/", "cwd"'),
+            good.replace(str(guarded.path), "relative"),
+            payload(host, guarded.path, SHELL[host], {"command": ["true"]}),
+            payload(host, guarded.path, SHELL[host], {}),
+            payload(host, guarded.path, SHELL[host], None),
+            payload(host, guarded.path, None, {}),
+        ]
+        if host == "claude-code":
+            bad += [
+                "",
+                "[]",
+                "{}",
+                "[" * 100_000,
+                good.replace("[1]", "NaN"),
+                good.replace("PreToolUse", "Other"),
+            ]
+            bad += [
+                good + " " * (32 << 20),
+                payload(host, guarded.path, "Read", {"file_path": "a", "path": "b"}),
+            ]
+        for request in bad:
+            result = send(guarded, host, request)
+            assert result.status == 2 and "fault in Interlock" not in result.err, (host, request)
+    assert send(guarded, "nobody", "{}").status == 2
+
+
+def test_a_broken_policy_blocks(guarded):
+    guarded.policy("[[rule]")
+    for host in HOSTS:
+        assert "policy.toml" in shell(guarded, host, "true").reason
+
+
+def test_an_unanswered_question_blocks_before_the_host_gives_up(project):
+    project.policy('[[rule]]\nid = "pushes"\nverdict = "ask"\ncommand = "git push"')
+    start = time.monotonic()
+    result = shell(project, "codex", "git push backup main")
+    assert (result.status, time.monotonic() - start < 10) == (2, True)
+    assert [each["id"][:12] for each in project.json("pending")] == [result.id]
