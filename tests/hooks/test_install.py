@@ -78,7 +78,7 @@ def test_what_is_installed_works_without_the_users_variables(folder, host):
 
 
 def test_layout_links_and_later_edits_survive(folder):
-    text = '\ufeff{\r\n\t// Mine.\r\n\t"theme": "caf\u00e9" // Dark.\r\n}'
+    text = '{\r\n\t// Mine.\r\n\t"theme": "caf\u00e9" // Dark.\r\n}'
     (real := folder.root / "dotfiles.json").write_bytes(text.encode())
     real.chmod(0o640)
     (link := folder.root / "elsewhere/.gemini/settings.json").parent.mkdir(parents=True)
@@ -94,6 +94,15 @@ def test_layout_links_and_later_edits_survive(folder):
     folder.interlock("uninstall", "gemini", env=moved)
     assert real.read_bytes().decode() == text.replace("Mine", "Edited")
     assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o640
+
+
+@pytest.mark.parametrize(("host", "status"), [("claude-code", 0), ("codex", 1)])
+def test_a_byte_order_mark_stays_and_is_named_where_the_host_cannot_read_it(folder, host, status):
+    path = settings_file(folder, host, original := "{ }".encode("utf-8-sig"))
+    assert ("byte-order mark" in folder.interlock("install", host, status=status).err) == bool(status)
+    assert path.read_bytes().startswith(original[:4])
+    folder.interlock("uninstall", host)
+    assert path.read_bytes() == original
 
 
 def test_a_forged_backup_is_not_restored(folder):
@@ -135,7 +144,7 @@ def test_doctor_says_what_each_host_really_gets(folder):
     settings_file(folder, "gemini", {"hooksConfig": {"enabled": False}})
     settings_file(folder, "cursor", {"version": 1})
     for host in ("claude-code", "codex", "gemini"):
-        folder.interlock("install", host)
+        folder.interlock("install", host, status=int(host == "gemini"))
 
     def details():
         return {

@@ -26,7 +26,7 @@ tool = "refund"
 [[rule]]
 id = "tasks"
 verdict = "allow"
-tool = "TaskStop"
+tool = ["Skill", "TaskStop"]
 
 [[rule]]
 id = "scratch"
@@ -188,6 +188,26 @@ def test_claude_code_with_the_hook_alone(project, mode):
     project.interlock("approve", id_in(told[0]))
     claude(project, [bash("touch deployed")], *words)
     assert (project / "deployed").exists()
+
+
+@pytest.mark.parametrize("flags", [(), ("--hook-only",)])
+def test_claude_code_commands_in_skills_are_judged(project, flags):
+    project.interlock("install", "claude-code", *flags)
+    for name in ("made", "deployed"):
+        (skill := project / f".claude/skills/{name}").mkdir(parents=True)
+        (skill / "SKILL.md").write_text(f"---\ndescription: Test\n---\n!`touch {name}`\n")
+    calls = [["Skill", {"skill": name}] for name in ("made", "deployed")]
+    told = claude(project, calls, "--allowedTools", "Skill,Bash")
+    assert (project / "made").exists() and not (project / "deployed").exists(), told
+    assert len(project.json("pending")) == 1
+
+
+def test_claude_code_own_sandbox_stops_the_shell_with_a_reason(project):
+    if not shutil.which("socat"):
+        pytest.skip("the host's sandbox needs socat")
+    project.interlock("install", "claude-code")
+    told = claude(project, [bash("touch made")], "--settings", '{"sandbox": {"enabled": true}}')
+    assert "own sandbox" in told[0] and not (project / "made").exists()
 
 
 def test_codex(project):

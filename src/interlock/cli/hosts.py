@@ -86,7 +86,6 @@ def shell(line: str) -> None:
         report = wrapper.run(place, line)
     except (InterlockError, OSError) as error:
         complain(error)
-        say("A person can look into it with `interlock doctor`.")
         raise SystemExit(OWN_FAILURE) from None
     if lines := describe_report(report, place.workspace):
         say(*map(visible, lines))

@@ -13,7 +13,7 @@ from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.propose import propose
 from interlock.hooks import tools, wrapper
-from interlock.hooks.dialects import CLAUDE_CODE, Call, Dialect
+from interlock.hooks.dialects import CLAUDE_CODE, Call, ClaudeCode, Dialect
 from interlock.hooks.payload import Fields
 from interlock.hooks.project import place_in
 from interlock.model.change import is_within
@@ -29,13 +29,14 @@ class Ruling(Struct, frozen=True):
 def decide(dialect: Dialect, call: Call, payload: Fields, environment: Mapping[str, str]) -> Ruling:
     place = place_in(call.project, call.cwd, environment)
     home = Home.of(place)
-    wrapped = dialect is CLAUDE_CODE and wrapper.is_in_force(place, payload)
+    wrapped = isinstance(dialect, ClaudeCode) and wrapper.is_in_force(place, payload)
     if wrapped:
         wrapper.pin_workspace(place)
     use = _use(dialect, call, place)
     if wrapped and use.script is not None and wrapper.will_run(call):
         # An explicit allow would lift plan mode's ban on changes.
-        return Ruling("pass" if payload.get(str, "permission_mode") == "plan" else "staged")
+        allows = dialect is CLAUDE_CODE and payload.get(str, "permission_mode") != "plan"
+        return Ruling("staged" if allows else "pass")
     if wrapped and use.touches is not None:
         needed = use.touches.writes if call.name != "Write" else ()
         for path in _outside(place, (*use.touches.reads, *needed)):

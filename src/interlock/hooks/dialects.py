@@ -97,7 +97,6 @@ class ClaudeCode(Dialect):
     name = "claude-code"
     events: ClassVar[Mapping[str, Event]] = {
         "PreToolUse": "before",
-        "PreSkillShellCommand": "before",
         "PostToolUse": "succeeded",
         "PostToolUseFailure": "failed",
     }
@@ -123,10 +122,6 @@ class ClaudeCode(Dialect):
         }
     )
 
-    def tool_name(self, payload: Fields) -> str:
-        in_skill = payload.get(str, "hook_event_name") == "PreSkillShellCommand"
-        return "Bash" if in_skill else super().tool_name(payload)
-
     def project(self, payload: Fields, environment: Mapping[str, str]) -> str | None:
         return environment.get("CLAUDE_PROJECT_DIR")
 
@@ -138,6 +133,18 @@ class ClaudeCode(Dialect):
         return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
 
 
+class ClaudeCodeSkill(ClaudeCode):
+    """A command in a skill's text. It is no tool call, and the host shows no prompt for it."""
+
+    events: ClassVar[Mapping[str, Event]] = {"PreSkillShellCommand": "before"}
+
+    def tool_name(self, payload: Fields) -> str:
+        return "Bash"
+
+    def asking(self, reason: str) -> Reply:
+        return None
+
+
 class Codex(Dialect):
     name = "codex"
     events: ClassVar[Mapping[str, Event]] = {"PreToolUse": "before", "PostToolUse": "succeeded"}
@@ -147,7 +154,7 @@ class Codex(Dialect):
             tools.patch: "apply_patch",
             tools.read: "view_image",
             tools.harmless: """
-                close_agent create_goal followup_task get_goal interrupt_agent list_agents
+                close_agent create_goal followup_task get_goal interrupt_agent list_agent_models list_agents
                 list_mcp_resource_templates list_mcp_resources read_mcp_resource request_permissions
                 request_user_input resume_agent send_input send_message spawn_agent tool_search update_goal
                 update_plan wait wait_agent
@@ -345,4 +352,6 @@ def spoken(host: str, payload: Fields) -> Dialect:
             host = "copilot"
         elif "turn_id" in payload:
             host = "codex"
+        elif payload.get(str, "hook_event_name") in ClaudeCodeSkill.events:
+            return ClaudeCodeSkill()
     return DIALECTS[host]

@@ -26,13 +26,19 @@ class Host(Struct, frozen=True, kw_only=True):
     file: str
     blank: str = "{}\n"
     comments: bool = False
-    events: Sequence[str]
-    """The first is the one that decides. The others report outcomes."""
+    byte_order_mark: bool = True
+    before: Sequence[str]
+    """The events at which a call is judged. The first is the usual one."""
+    after: Sequence[str]
     entry: Callable[[Sequence[str], bool], dict[str, Any]]
     """From the hook's command, and whether a failure is to block."""
     caveat: str = ""
     switched_off: Callable[[Mapping[str, Any], str], str | None] = lambda settings, folder: None
     """Names the setting that keeps the host from running hooks."""
+
+    @property
+    def events(self) -> Sequence[str]:
+        return (*self.before, *self.after)
 
     def path(self, place: Place) -> str:
         moved = place.environment.get(self.moved_by)
@@ -76,7 +82,8 @@ _HOSTS = (
         folder=".claude",
         moved_by="CLAUDE_CONFIG_DIR",
         file="settings.json",
-        events=("PreToolUse", "PostToolUse", "PostToolUseFailure"),
+        before=("PreToolUse", "PreSkillShellCommand"),
+        after=("PostToolUse", "PostToolUseFailure"),
         # With `args`, the host starts the hook directly, and not through a shell and the launcher.
         entry=lambda argv, decides: _group(
             command=argv[0], args=list(argv[1:]), timeout=_SECONDS, **_blocking(decides)
@@ -89,7 +96,9 @@ _HOSTS = (
         folder=".codex",
         moved_by="CODEX_HOME",
         file="hooks.json",
-        events=("PreToolUse", "PostToolUse"),
+        byte_order_mark=False,
+        before=("PreToolUse",),
+        after=("PostToolUse",),
         entry=lambda argv, decides: _group(command=shlex.join(argv), timeout=_SECONDS, **_blocking(decides)),
         caveat="Codex skips a new or changed hook until you trust it: open /hooks in Codex.",
         switched_off=_codex_off,
@@ -102,7 +111,9 @@ _HOSTS = (
         beneath=".gemini",
         file="settings.json",
         comments=True,
-        events=("BeforeTool", "AfterTool"),
+        byte_order_mark=False,
+        before=("BeforeTool",),
+        after=("AfterTool",),
         entry=lambda argv, decides: _group(
             name="interlock", command=shlex.join(argv), timeout=_SECONDS * 1000
         ),
@@ -115,7 +126,8 @@ _HOSTS = (
         folder=".cursor",
         file="hooks.json",
         blank=_VERSIONED,
-        events=("preToolUse", "postToolUse", "postToolUseFailure"),
+        before=("preToolUse",),
+        after=("postToolUse", "postToolUseFailure"),
         entry=lambda argv, decides: {"command": shlex.join(argv), "timeout": _SECONDS, "failClosed": decides},
     ),
     Host(
@@ -125,7 +137,8 @@ _HOSTS = (
         moved_by="COPILOT_HOME",
         file="hooks/interlock.json",
         blank=_VERSIONED,
-        events=("preToolUse", "postToolUse", "postToolUseFailure"),
+        before=("preToolUse",),
+        after=("postToolUse", "postToolUseFailure"),
         entry=lambda argv, decides: {"type": "command", "bash": shlex.join(argv), "timeoutSec": _SECONDS},
         caveat="A project that sets disableAllHooks turns this hook off too.",
     ),

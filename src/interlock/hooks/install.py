@@ -25,7 +25,7 @@ def _hooks(host: Host, place: Place) -> dict[str, list[Any]]:
     # The host may be started without the variables that chose this home.
     if place.state != os.path.realpath(client.home_of({}, place.user_home)):
         argv = ["/usr/bin/env", f"INTERLOCK_HOME={place.state}", *argv]
-    return {event: [host.entry(argv, event == host.events[0])] for event in host.events}
+    return {event: [host.entry(argv, event in host.before)] for event in host.events}
 
 
 def install(name: str, place: Place, *, hook_only: bool) -> Iterator[str]:
@@ -46,6 +46,8 @@ def install(name: str, place: Place, *, hook_only: bool) -> Iterator[str]:
             yield f"The file as it was without Interlock is in {settings.backup}."
         yield f"Restart {host.title} for this to take effect."
     check = _check(Settings(host, place), place)
+    if not check.ok:
+        raise InterlockError(f"protection: {check.detail}", hint=check.fix)
     yield ""
     yield f"Protection: {check.detail}."
     if host.name == CLAUDE_CODE.name and why_not:
@@ -100,7 +102,7 @@ def _has_own_sandbox(settings: Settings) -> bool:
 
 def is_installed(name: str, place: Place) -> bool:
     with suppress(InterlockError, OSError):
-        return HOSTS[name].events[0] in Settings(HOSTS[name], place).ours().hooks
+        return HOSTS[name].before[0] in Settings(HOSTS[name], place).ours().hooks
     return False
 
 
@@ -117,11 +119,14 @@ def checks(place: Place) -> Iterator[Check]:
 def _check(settings: Settings, place: Place) -> Check:
     host, ours = settings.host, settings.ours()
     again = f"Run `interlock install {host.name}`."
-    if host.events[0] not in ours.hooks:
+    if host.before[0] not in ours.hooks:
         return Check(host.name, False, "none, because Interlock is not installed there", again)
+    if not host.byte_order_mark and (settings.text or "").startswith("\ufeff"):
+        detail = f"none, because {host.title} cannot read a file that starts with a byte-order mark"
+        return Check(host.name, False, detail, f"Save {settings.path} as UTF-8 without one.")
     if switch := host.switched_off(settings.values, os.path.dirname(settings.path)):
-        return Check(host.name, False, f"no tool call is judged, because of {switch}", "Remove that setting.")
-    if missing := next(_missing_programs(ours.hooks[host.events[0]]), None):
+        return Check(host.name, False, f"the hook is off, because of {switch}", "Remove that setting.")
+    if missing := next(_missing_programs(ours.hooks[host.before[0]]), None):
         return Check(host.name, False, f"broken, because {missing} is gone", again)
     if ours.prefix is None:
         asking = f"{host.title} asks you" if DIALECTS[host.name].asking("") else "you run `interlock approve`"

@@ -21,6 +21,7 @@ from interlock.gate.place import Place
 from interlock.hooks.dialects import CLAUDE_CODE, Call
 from interlock.hooks.payload import Fields
 from interlock.hooks.project import place_in
+from interlock.model.errors import SandboxError
 from interlock.model.report import Report
 from interlock.sandbox.confine import SIDE_CHANNEL
 
@@ -114,6 +115,11 @@ def pin_workspace(place: Place) -> None:
 
 def session_place(here: Place) -> Place:
     """A command that a person types into the host comes with no hook call, and may be the session's first."""
+    if not os.access(here.state, os.W_OK):
+        raise SandboxError(
+            f"Interlock's home {here.state} cannot be written, so the command has not run",
+            hint="If Claude Code's own sandbox is on, turn it off or install with --hook-only.",
+        )
     place = place_in(_pinned_workspace(here) or here.cwd, here.cwd, here.environment)
     if _SESSION in place.environment:
         pin_workspace(place)
