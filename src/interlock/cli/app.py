@@ -21,9 +21,9 @@ _COMMANDS = {
         "log": "history",
         "check": "check",
     },
-    "Agent hosts": {"install": "hosts", "uninstall": "hosts", "hook": "hosts", "shell": "hosts"},
     "Control": {"halt": "upkeep", "resume": "upkeep", "policy": "policy", "ledger": "ledger"},
-    "Upkeep": {
+    "Set-up and upkeep": {
+        **dict.fromkeys(("install", "uninstall", "hook", "shell"), "hosts"),
         "doctor": "upkeep",
         "gc": "upkeep",
         "recover": "upkeep",
