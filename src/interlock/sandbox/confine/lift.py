@@ -3,20 +3,19 @@
 import errno
 import os
 import stat
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
+
+from interlock.sandbox.confine.seccomp import Filter
 
 MAX_DEPTH = 200
 
-Rename = Callable[[int, str, int, str], None]
 
-
-def lift(parent: int, name: str, rename: Rename) -> None:
+def lift(parent: int, name: str, calls: Filter) -> None:
     """Whether this returns or raises, the folder holds what it held before."""
     with ExitStack() as cleanup:
         links_name, links = _make_temporary(parent, cleanup)
         try:
-            _Lift(rename, links).folder(parent, name, 0)
+            _Lift(calls, links).folder(parent, name, 0)
         finally:
             for entry in os.listdir(links):
                 os.unlink(entry, dir_fd=links)
@@ -36,8 +35,8 @@ def _make_temporary(parent: int, cleanup: ExitStack) -> tuple[str, int]:
 
 
 class _Lift:
-    def __init__(self, rename: Rename, links: int) -> None:
-        self._rename = rename
+    def __init__(self, calls: Filter, links: int) -> None:
+        self._rename, self._link = calls.rename, calls.link
         self._links = links
         """A folder with one name for each file met so far that has several."""
 
@@ -67,8 +66,8 @@ class _Lift:
             # Copying up splits hard links, so every name is linked to the first one's copy.
             key = f"{found.st_dev}-{found.st_ino}"
             if not os.access(key, os.F_OK, dir_fd=self._links):
-                os.link(name, key, src_dir_fd=old, dst_dir_fd=self._links, follow_symlinks=False)
-            os.link(key, name, src_dir_fd=self._links, dst_dir_fd=new, follow_symlinks=False)
+                self._link(old, name, self._links, key)
+            self._link(self._links, key, new, name)
             try:
                 os.unlink(name, dir_fd=old)
             except OSError:

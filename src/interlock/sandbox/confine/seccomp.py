@@ -35,17 +35,17 @@ _ALLOW, _NOTIFY, _FAIL, _KILL = 0x7FFF0000, 0x7FC00000, 0x50000, 0x80000000
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
 _X32_CALLS = 0x40000000
 _TIOCSTI, _TIOCLINUX, _AF_VSOCK = 0x5412, 0x541C, 40
-# The supervisor is under the filter too, and marks its own renames in the unused sixth argument.
+# The supervisor is under the filter too, and marks its own calls in the unused sixth argument.
 # The mark is no secret: a command that copies it only loses the repair.
-_OWN_RENAME = 0x1A7E10CC
+_OWN_CALL = 0x1A7E10CC
 
 # For each call: the argument that decides, the verdict for some of its values, and the verdict otherwise.
 _RULES: dict[str, tuple[int, dict[int, int], int]] = {
     "rename": (0, {}, _NOTIFY),
     "renameat": (0, {}, _NOTIFY),
-    "renameat2": (5, {_OWN_RENAME: _ALLOW}, _NOTIFY),
+    "renameat2": (5, {_OWN_CALL: _ALLOW}, _NOTIFY),
     "link": (0, {}, _NOTIFY),
-    "linkat": (0, {}, _NOTIFY),
+    "linkat": (5, {_OWN_CALL: _ALLOW}, _NOTIFY),
     # On a terminal the command shares its caller's process group, and these three can address that group.
     "kill": (0, {0: _NOTIFY}, _ALLOW),
     "setpriority": (0, {os.PRIO_PGRP: _FAIL | errno.EPERM}, _ALLOW),
@@ -121,7 +121,11 @@ class Filter:
 
     def rename(self, folder: int, name: str, new_folder: int, new_name: str, flags: int = 0) -> None:
         """Rename without asking the supervisor, which would wait for itself."""
-        linux.syscall(self._numbers["renameat2"], folder, name, new_folder, new_name, flags, _OWN_RENAME)
+        linux.syscall(self._numbers["renameat2"], folder, name, new_folder, new_name, flags, _OWN_CALL)
+
+    def link(self, folder: int, name: str, new_folder: int, new_name: str) -> None:
+        """Likewise."""
+        linux.syscall(self._numbers["linkat"], folder, name, new_folder, new_name, 0, _OWN_CALL)
 
 
 def _compile(architecture: int, numbers: dict[str, int]) -> list[bytes]:

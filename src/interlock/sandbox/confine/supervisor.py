@@ -125,9 +125,9 @@ class Supervisor:
             if not exchange and not self._is_free(target):
                 return errno.ENOTEMPTY
             if self._is_folder(source):
-                lift(parent, name, self._calls.rename)
+                lift(parent, name, self._calls)
             if exchange and self._is_folder(target):
-                lift(new_parent, new_name, self._calls.rename)
+                lift(new_parent, new_name, self._calls)
         return None
 
     def _is_free(self, path: str) -> bool:
