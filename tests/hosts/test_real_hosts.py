@@ -22,16 +22,6 @@ reason = "Deploys reach customers."
 id = "no-refunds"
 verdict = "deny"
 tool = "refund"
-
-[[rule]]
-id = "tasks"
-verdict = "allow"
-tool = ["Skill", "TaskStop"]
-
-[[rule]]
-id = "scratch"
-verdict = "allow"
-path = "/tmp/interlock-test-*"
 """
 SERVER = """
 import json, os, sys
