@@ -20,8 +20,16 @@ _COMMANDS = {
         "undo": "review",
         "log": "history",
         "check": "check",
+        "ps": "servers",
+        "stop": "servers",
     },
-    "Control": {"halt": "upkeep", "resume": "upkeep", "policy": "policy", "ledger": "ledger"},
+    "Control": {
+        "halt": "upkeep",
+        "resume": "upkeep",
+        "policy": "policy",
+        "secret": "secrets",
+        "ledger": "ledger",
+    },
     "Set-up and upkeep": {
         **dict.fromkeys(("install", "uninstall", "hook", "shell"), "hosts"),
         "doctor": "upkeep",

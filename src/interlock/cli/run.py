@@ -11,6 +11,7 @@ import msgspec
 
 from interlock.cli.terminal import complain, say, visible
 from interlock.gate import run as gate
+from interlock.gate.ending import RunError
 from interlock.gate.explain import describe_report
 from interlock.gate.home import Home
 from interlock.gate.place import Place
@@ -29,6 +30,10 @@ class _RunCommand(click.Command):
             rest = super().parse_args(ctx, args)
             if not ctx.resilient_parsing and (ctx.params["script"] is None) == (not ctx.params["argv"]):
                 raise click.UsageError("Give either -c SCRIPT or -- COMMAND.", ctx)
+            if ctx.params["dry_run"] and ctx.params["unconfined"]:
+                raise click.UsageError(
+                    "Only the sandbox can make a run dry. Drop --unconfined or --dry-run.", ctx
+                )
         except click.UsageError as error:
             error.exit_code = OWN_FAILURE  # type: ignore[misc]
             raise
@@ -45,9 +50,16 @@ class _RunCommand(click.Command):
     "--wait", type=click.FloatRange(min=0), default=0, metavar="SECONDS", help="Wait for an approval."
 )
 @click.option("--dry-run", is_flag=True, help="Show what would change, and land nothing.")
+@click.option("--unconfined", is_flag=True, help="Run outside the sandbox, this once. Always asks first.")
 @click.argument("argv", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
 def run(
-    script: str | None, agent: str, report_path: str | None, wait: float, dry_run: bool, argv: tuple[str, ...]
+    script: str | None,
+    agent: str,
+    report_path: str | None,
+    wait: float,
+    dry_run: bool,
+    unconfined: bool,
+    argv: tuple[str, ...],
 ) -> None:
     """Run a command on a stage, then land or hold its changes.
 
@@ -76,6 +88,7 @@ def run(
             script=script,
             argv=argv,
             dry_run=dry_run,
+            unconfined=unconfined,
             wait=wait,
             on_wait=lambda report: tell(report, f"Waiting up to {wait:g} seconds for an answer."),
         )
@@ -84,7 +97,7 @@ def run(
     except KeyboardInterrupt:
         raise SystemExit(130) from None
     except (InterlockError, OSError) as error:
-        report = error.report if isinstance(error, gate.RunError) else report
+        report = error.report if isinstance(error, RunError) else report
         complain(error)
         say(
             "The command has not run."
@@ -108,6 +121,7 @@ def report_as_json(report: Report) -> dict[str, Any]:
         "rules": report.rules,
         "changes": msgspec.structs.asdict(report.changes),
         "signal": report.interrupted,
+        "usage": msgspec.to_builtins(report.usage),
         "notes": report.notes,
     }
 

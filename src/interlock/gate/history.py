@@ -17,7 +17,7 @@ from interlock.model.action import Action
 from interlock.model.decision import Match, Verdict
 from interlock.model.effect import Effect
 from interlock.model.errors import LedgerError
-from interlock.model.report import Outcome, Report
+from interlock.model.report import Outcome, Report, Usage
 
 _VERDICTS: dict[str, Verdict] = {"held": "ask", "denied": "deny"}
 _UNRUN: dict[str, Outcome] = {"allow": "committed", "ask": "asked", "deny": "denied"}
@@ -97,6 +97,7 @@ class Story(Struct, frozen=True):
             matches=self.matches,
             changes=summarise(self.effects, self.action.workspace if self.action else self.row.workspace),
             interrupted=outcome.fields.get("signal"),
+            usage=msgspec.convert(outcome.fields.get("usage"), Usage | None),
             notes=tuple((outcome.details or {}).get("notes", ())),
         )
 

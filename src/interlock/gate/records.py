@@ -149,6 +149,8 @@ def record_outcome(
     }
     if report.interrupted is not None:
         fields["signal"] = report.interrupted
+    if report.usage is not None:
+        fields["usage"] = msgspec.to_builtins(report.usage)
     if report.id != id:
         fields["same_as"] = report.id
     told = {

@@ -23,6 +23,15 @@ class Changes(Struct, frozen=True):
         return bool(self.created or self.modified or self.deleted or self.git)
 
 
+class Usage(Struct, frozen=True):
+    """What a command really used."""
+
+    milliseconds: int = 0
+    cpu_milliseconds: int = 0
+    peak_memory_bytes: int = 0
+    stage_bytes: int = 0
+
+
 class Report(Struct, frozen=True, kw_only=True):
     id: str
     """For `asked` and `held`, the id to approve. After a retry, that is the first try's."""
@@ -34,6 +43,7 @@ class Report(Struct, frozen=True, kw_only=True):
     changes: Changes = Changes()
     interrupted: int | None = None
     """The signal that ended the command early."""
+    usage: Usage | None = None
     notes: tuple[str, ...] = ()
     """Anything else that the caller should be told."""
 

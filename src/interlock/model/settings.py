@@ -1,5 +1,7 @@
 """The tables of a policy file that are not rules."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 
@@ -10,6 +12,27 @@ class SandboxSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """Usual credential paths that commands may read after all."""
     pass_env: tuple[str, ...] = ()
     """Names or globs of variables that reach commands although they look like secrets."""
+    caches: tuple[str, ...] = ()
+    """More folders under the home folder that commands may write, each to a copy that the workspace keeps."""
+    level: Literal["staged", "confined"] = "staged"
+    """The least isolation that is acceptable. `confined` is used only where no stage can be had."""
+
+
+class NetworkSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    host_ports: tuple[int, ...] = ()
+    """TCP ports on this machine's loopback that commands may reach, such as a database's."""
+    publish: tuple[int, ...] = ()
+    """TCP ports of the workspace's private loopback that appear on this machine's, for a browser."""
+
+
+class LimitSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """For each command. 0 means no limit."""
+
+    seconds: int = 6 * 3600
+    """Until the command itself ends. What it leaves in the background runs until it is stopped."""
+    memory_megabytes: int = 32_768
+    processes: int = 8192
+    stage_megabytes: int = 65_536
 
 
 class StageSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -26,5 +49,7 @@ class UndoSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
 class Settings(Struct, frozen=True):
     sandbox: SandboxSettings = SandboxSettings()
+    network: NetworkSettings = NetworkSettings()
+    limits: LimitSettings = LimitSettings()
     stage: StageSettings = StageSettings()
     undo: UndoSettings = UndoSettings()

@@ -3,6 +3,18 @@
 from interlock.sandbox.confine.doctor import diagnose
 from interlock.sandbox.confine.launch import run
 from interlock.sandbox.confine.paths import find_program
-from interlock.sandbox.confine.spec import SIDE_CHANNEL, Check, Exit, Layer, Spec
+from interlock.sandbox.confine.spec import SIDE_CHANNEL, Check, Exit, Layer, Lingering, Loans, Proxy, Spec
 
-__all__ = ["SIDE_CHANNEL", "Check", "Exit", "Layer", "Spec", "diagnose", "find_program", "run"]
+__all__ = [
+    "SIDE_CHANNEL",
+    "Check",
+    "Exit",
+    "Layer",
+    "Lingering",
+    "Loans",
+    "Proxy",
+    "Spec",
+    "diagnose",
+    "find_program",
+    "run",
+]

@@ -1,10 +1,13 @@
 """What the sandbox is asked for, and what it answers."""
 
-from collections.abc import Mapping, Sequence
+import socket
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
 
 from msgspec import Struct
 
-from interlock.model.settings import SandboxSettings
+from interlock.model.report import Usage
+from interlock.model.settings import LimitSettings, NetworkSettings, SandboxSettings
 
 SIDE_CHANNEL = 9
 """The highest descriptor that every shell can redirect."""
@@ -17,6 +20,59 @@ class Layer(Struct, frozen=True):
     upper: str
     work: str
     """An empty folder on the same mount as `upper`, good for one run."""
+
+
+class Proxy(Struct, frozen=True):
+    """A command's only way out: a TCP listener on the workspace's loopback, served from outside."""
+
+    variables: Callable[[int], Mapping[str, str]]
+    """What the command's environment gains, given the listener's port."""
+    serve: Callable[[socket.socket], None]
+    """Called in a fork of the caller when the first connection arrives, and never returns. That process
+    is killed when the last process of the command has ended."""
+
+
+class Loans(Struct, frozen=True):
+    """What one command gets beyond the usual."""
+
+    variables: Mapping[str, str] = {}
+    """Set after secrets are withheld."""
+    files: Mapping[str, bytes] = {}
+    """For each variable, the content of a private read-only file, in memory, whose path it is set to."""
+    paths: tuple[str, ...] = ()
+    """Sockets, devices, or hidden files and folders (read-only), reachable at their own paths."""
+    masks: Mapping[bytes, bytes] = {}
+    """What to replace in the command's output, and with what."""
+
+
+class Lingering(Protocol):
+    """The processes that a command has left running. They still write to its layers.
+
+    The caller either calls `end`, or forks; the child then calls `adopt` and the parent `disown`. They die
+    with the process that has them.
+    """
+
+    def freeze(self) -> None:
+        """Returns when none of them can write any more."""
+
+    def thaw(self) -> None: ...
+
+    def adopt(self, log: str) -> None:
+        """Take them over. What they print from now on, other than to a terminal, goes to the file `log`."""
+
+    def disown(self) -> None: ...
+
+    def wait(self, seconds: float, *others: int) -> bool:
+        """Look after them until the time is up or a descriptor is readable. False once all have ended."""
+
+    def processes(self) -> list[tuple[int, list[str]]]:
+        """The id of each on the host, and its words."""
+
+    def open_root(self, root: str) -> int:
+        """A descriptor of a layer's root as they see it, to write through the mount."""
+
+    def end(self) -> Usage:
+        """SIGTERM, then SIGKILL. Returns when none is alive."""
 
 
 class Spec(Struct, frozen=True):
@@ -32,6 +88,12 @@ class Spec(Struct, frozen=True):
     settings: SandboxSettings = SandboxSettings()
     side_channel: int | None = None
     """A descriptor with no path behind it, which the command gets as SIDE_CHANNEL."""
+    proxy: Proxy | None = None
+    ports: NetworkSettings = NetworkSettings()
+    loans: Loans = Loans()
+    limits: LimitSettings = LimitSettings()
+    apart: bool = False
+    """A loopback of its own, and nothing that it writes or starts is kept. For a dry run."""
 
 
 class Exit(Struct, frozen=True):
@@ -43,6 +105,10 @@ class Exit(Struct, frozen=True):
     """Background processes that had to be ended."""
     hint: str | None = None
     """One line, when the sandbox is why the command failed."""
+    errors: str = ""
+    """The end of its stderr, if it failed."""
+    usage: Usage | None = None
+    lingering: Lingering | None = None
 
 
 class Check(Struct, frozen=True):
