@@ -32,8 +32,11 @@ class Box:
             folder.mkdir(parents=True)
         self.runs = 0
 
-    def prepare(self, command, *, env=(), staged=True, prelude="", **settings):
-        """The argv that runs `command`, which is a bash script or an argv."""
+    def prepare(self, command, *, env=(), staged=True, prelude="", then="", spec=(), **settings):
+        """The argv that runs `command`, which is a bash script or an argv.
+
+        The driver runs the Python in `prelude` beforehand, and that in `then` if processes are `left`.
+        """
         self.runs += 1
         stage = self.state / f"stage-{self.runs}"
         self.upper, self.exchange = stage / "upper", stage / "exchange"
@@ -49,9 +52,10 @@ class Box:
             tmp=Layer("/tmp", str(self.state / "tmp"), str(stage / "tmp-work")),
             state=str(self.state),
             settings=SandboxSettings(**settings),
+            **dict(spec),
         )
         self.exchange.write_bytes(pickle.dumps(spec))
-        return [sys.executable, str(DRIVER), str(self.exchange), prelude]
+        return [sys.executable, str(DRIVER), str(self.exchange), prelude, then]
 
     def outcome(self):
         outcome = pickle.loads(self.exchange.read_bytes())

@@ -14,7 +14,7 @@ import pytest
 from confine.box import eventually, python, write
 
 from interlock.model.errors import SandboxError
-from interlock.sandbox.confine import Exit
+from interlock.sandbox.confine import Loans
 
 TICKING = "(while :; do date >> ticks.log; sleep 0.2; done) & echo ready; sleep 600"
 COUNT_INTERRUPTS = """
@@ -67,7 +67,7 @@ class Terminal:
 def test_statuses_are_a_shells(box, command, status):
     write(box.workspace / "plain")
     write(box.workspace / "a=b", "exit 7").chmod(0o755)
-    assert box.run(command).exit == Exit(status)
+    assert box.run(command).exit.status == status
 
 
 def test_many_arguments(box):
@@ -119,13 +119,15 @@ def test_a_folder_on_stdin_is_refused(box):
         box.run("true", prelude=prelude)
 
 
-def test_survivors_are_ended_and_counted(box):
-    assert box.run("setsid sleep 600 & (trap '' TERM; exec sleep 600) &").exit == Exit(0, survivors=2)
+@pytest.mark.parametrize("options", [{"staged": False}, {"spec": {"apart": True}}])
+def test_survivors_are_ended_where_nothing_is_kept(box, options):
+    exit = box.run("setsid sleep 600 & (trap '' TERM; exec sleep 600) &", **options).exit
+    assert (exit.status, exit.survivors, exit.lingering) == (0, 2, None)
     assert not box.processes()
 
 
 def test_a_process_that_is_finishing_may_finish(box):
-    assert box.run("echo logged > >(sleep 0.02; cat > log)").exit == Exit(0)
+    assert box.run("echo logged > >(sleep 0.02; cat > log)").exit.lingering is None
     assert (box.upper / "log").read_text() == "logged\n"
 
 
@@ -190,7 +192,7 @@ def test_a_command_that_handles_an_interrupt_gets_it_once(box, typed):
         terminal.process.send_signal(signal.SIGINT)
     terminal.expect("got 1")
     terminal.finish()
-    assert box.outcome() == Exit(0)
+    assert (box.outcome().status, box.outcome().interrupted) == (0, None)
 
 
 def test_the_terminal_works_but_takes_no_typing(box):
@@ -272,3 +274,33 @@ ctypes.CFUNCTYPE(ctypes.c_int)(ctypes.addressof(ctypes.c_char.from_buffer(page))
     result = box.run(getpid)
     assert result.exit.status == 128 + signal.SIGSYS
     assert "64-bit" in result.exit.hint
+
+
+@pytest.mark.parametrize("target", ["0", "$$"])
+def test_a_program_can_suspend_itself(box, target):
+    job = shlex.join(box.prepare(f"kill -TSTP {target}; read line; echo got $line"))
+    terminal = Terminal(["bash", "--norc", "-mc", f"{job}; echo suspended $?; fg"])
+    terminal.expect(f"suspended {128 + signal.SIGTSTP}")
+    terminal.type("more\n")
+    terminal.expect("got more")
+    terminal.finish()
+
+
+@pytest.mark.parametrize("masks", [{}, {b"s3cret": b"[masked]"}])
+def test_the_window_size_follows_the_terminal(box, masks):
+    script = "trap 'stty size <&1' WINCH; echo ready; until read -t 0; do sleep 0.02; done; echo s3cret"
+    terminal = Terminal(box.prepare(script, spec={"loans": Loans(masks=masks)}))
+    terminal.expect("ready")
+    termios.tcsetwinsize(terminal.master, (31, 97))
+    terminal.expect("31 97\r\n")
+    terminal.type("\n")
+    terminal.expect("[masked]\r\n" if masks else "s3cret\r\n")
+    terminal.finish()
+
+
+def test_output_that_cannot_be_written_is_a_failure(box):
+    prelude = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))"
+    with (box.outside / "log").open("w") as log:
+        subprocess.run(box.prepare("head -c 60000 /dev/zero", prelude=prelude), stdout=log, check=True)
+    assert box.outcome().status
+    assert "could not be written" in box.outcome().hint

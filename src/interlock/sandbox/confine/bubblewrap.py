@@ -3,7 +3,7 @@
 import fcntl
 import os
 import re
-import select
+from collections.abc import Iterable
 from contextlib import suppress
 
 from interlock.model.errors import SandboxError
@@ -12,7 +12,7 @@ from interlock.sandbox.confine.paths import find_program
 
 _START_SECONDS = 30
 _READY = b"sandbox-ready\n"
-_HOLDER = ("/bin/sh", "-c", "trap '' HUP INT QUIT TERM; echo sandbox-ready; read _")
+_IDLE_SHELL = ("/bin/sh", "-c", "trap '' HUP INT QUIT TERM; echo sandbox-ready; read _")
 _APPARMOR_SWITCH = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
 
 
@@ -55,12 +55,14 @@ def namespace_fix(program: str) -> str:
     )
 
 
-def confinement(root: str) -> list[str]:
+def confinement(root: str, devices: Iterable[str]) -> list[str]:
     """The options that make `root` the whole world."""
     options = ["--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--cap-drop", "ALL"]
     options += ["--bind", root, "/", "--proc", "/proc", "--dev", "/dev"]
     if os.path.isdir(f"{root}/dev/shm"):
         options += ["--bind", f"{root}/dev/shm", "/dev/shm"]
+    for device in devices:
+        options += ["--dev-bind-try", device, device]
     for stream in filter(os.isatty, range(3)):
         # The terminal needs a name inside, or `tty` and its like deny that there is one.
         with suppress(OSError):
@@ -72,7 +74,7 @@ def confinement(root: str) -> list[str]:
     return [*options, "--unshare-user"]
 
 
-class Holder:
+class Running:
     """A running bubblewrap. Its namespaces last until `release`, or until this process dies."""
 
     def __init__(self, program: str, options: list[str]) -> None:
@@ -86,7 +88,7 @@ class Holder:
         # a session of its own, so that Ctrl-C does not end it under a command that handles the signal.
         self.process = os.posix_spawn(
             program,
-            [program, "--die-with-parent", "--info-fd", "3", *options, "--", *_HOLDER],
+            [program, "--die-with-parent", "--info-fd", "3", *options, "--", *_IDLE_SHELL],
             {},
             file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(sources)],
             setsid=True,
@@ -109,7 +111,7 @@ class Holder:
 
 def _read_until(pipe: int, end: bytes) -> bytes:
     text = b""
-    while end not in text and select.select([pipe], [], [], _START_SECONDS)[0]:
+    while end not in text and linux.wait_for([pipe], _START_SECONDS):
         if not (more := os.read(pipe, 4096)) or len(text) > 4096:
             break
         text += more

@@ -4,7 +4,7 @@ import os
 from fnmatch import fnmatchcase
 
 from interlock.formats.secrets import is_secret_variable
-from interlock.sandbox.confine.plan import Access, Plan
+from interlock.sandbox.confine.plan import Access, Plan, lent_file
 from interlock.sandbox.confine.spec import Spec
 
 # Their sockets are out of reach, and programs cope better with no address than with a dead one.
@@ -22,6 +22,8 @@ def withheld(spec: Spec) -> set[str]:
         name
         for name, value in spec.environment.items()
         if (name in _SOCKETS or is_secret_variable(name, value))
+        and name not in spec.loans.variables
+        and name not in spec.loans.files
         and not any(fnmatchcase(name, pattern) for pattern in spec.settings.pass_env)
     }
 
@@ -29,6 +31,7 @@ def withheld(spec: Spec) -> set[str]:
 def inside(spec: Spec, plan: Plan) -> dict[str, str]:
     secret = withheld(spec)
     variables = {name: value for name, value in spec.environment.items() if name and name not in secret}
+    variables |= {**spec.loans.variables, **{name: lent_file(name) for name in spec.loans.files}}
     variables |= {"INTERLOCK_SANDBOX": "1", "GIT_OPTIONAL_LOCKS": "0"} | _git_settings(variables)
     if not _is_writable(plan.tmpdir, plan):
         variables["TMPDIR"] = "/tmp" if _is_writable("/tmp", plan) else "/var/tmp"

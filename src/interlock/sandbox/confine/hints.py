@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from interlock.sandbox.confine import environment, linux
+from interlock.sandbox.confine.meter import limit_hint
 from interlock.sandbox.confine.plan import Access, Plan
 from interlock.sandbox.confine.spec import Spec
 
@@ -24,6 +25,7 @@ _NO_NETWORK = (
 )
 _REFUSED = r"(?i)connection refused|ECONNREFUSED|(?:failed to|could(?: not|n't)) connect"
 _OVERFLOW = r"(?i)value too large for (?:defined )?data type|\bEOVERFLOW\b"
+_NO_FORK = r"(?i)\b(?:fork|spawn|thread)\b.*(?:temporarily unavailable|EAGAIN)|can't start new thread"
 _NO_AGENT = "connection to your authentication agent"
 _NOT_SET = r"(?i)error|missing|unset|not set|be set|\bset\b|unbound|undefined|not defined|require|empty|found"
 _OUTSIDE = "a person can run it outside Interlock"
@@ -36,6 +38,8 @@ def explain(status: int, stderr: str, spec: Spec, plan: Plan) -> str | None:
     # Where two lines would give a hint, the later one is nearer to the failure.
     for line in reversed(stderr.splitlines()):
         hint = _about_files(line, spec, plan) or _about_network(line) or _about_variables(line, withheld)
+        if not hint and spec.limits.processes and re.search(_NO_FORK, line):
+            hint = limit_hint(f"may have no more than {spec.limits.processes} processes", "processes")
         if hint:
             return hint
     return None

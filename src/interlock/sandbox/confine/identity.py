@@ -18,9 +18,9 @@ def enter_namespaces(program: str, have_ids_mapped: Callable[[], None]) -> None:
             have_ids_mapped()
         elif bubblewrap.apparmor_restricts():
             # Bubblewrap makes it, so that the profile can name that one program and not all of Python.
-            holder = bubblewrap.Holder(program, ["--unshare-user", "--dev-bind", "/", "/"])
-            linux.join(holder.pidfd, linux.NEW_USER)
-            holder.release()
+            maker = bubblewrap.Running(program, ["--unshare-user", "--dev-bind", "/", "/"])
+            linux.join(maker.pidfd, linux.NEW_USER)
+            maker.release()
         else:
             linux.unshare(linux.NEW_USER)
             linux.write("/proc/self/setgroups", b"deny")

@@ -1,10 +1,12 @@
 """The system calls that Python does not wrap."""
 
 import ctypes
+import fcntl
 import os
+import select
 import signal
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 NEW_MOUNT, NEW_UTS, NEW_IPC = 0x20000, 0x4000000, 0x8000000
 NEW_USER, NEW_PID, NEW_NET = 0x10000000, 0x20000000, 0x40000000
@@ -95,6 +97,42 @@ def die_with_parent() -> None:
     _prctl(1, signal.SIGKILL)
 
 
+def outlive_parent() -> None:
+    _prctl(1, 0)
+
+
+def die_with_pipe(read_end: int) -> None:
+    """Be killed when the last copy of the other end is closed, even while stopped."""
+    fcntl.fcntl(read_end, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(read_end, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(read_end, fcntl.F_SETFL, os.O_ASYNC)
+    if wait_for([read_end], 0):
+        os._exit(0)
+
+
+def wait_for(descriptors: Iterable[int], seconds: float | None = None) -> list[int]:
+    """Those that are readable or closed. Unlike `select`, this takes any number."""
+    return list(poll(dict.fromkeys(descriptors, select.POLLIN), seconds))
+
+
+def poll(interests: Mapping[int, int], seconds: float | None) -> dict[int, int]:
+    watch = select.poll()
+    for fd, wanted in interests.items():
+        watch.register(fd, wanted)
+    return dict(watch.poll(None if seconds is None else min(max(0, seconds), 86_400) * 1000))
+
+
+def open_descriptors() -> set[int]:
+    """And one that was open only for the listing."""
+    return set(map(int, os.listdir("/proc/self/fd")))
+
+
+def close_all_but(*kept: int) -> None:
+    """The three streams stay too."""
+    for fd in open_descriptors().difference(kept, range(3)):
+        os.closerange(fd, fd + 1)
+
+
 def forbid_new_privileges() -> None:
     _prctl(38, 1)
 
@@ -117,8 +155,8 @@ def signal_descriptor(numbers: Iterable[int]) -> int:
     return _call("signalfd", -1, mask, os.O_CLOEXEC | os.O_NONBLOCK)
 
 
-def read(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
+def read(path: str, folder: int | None = None) -> bytes:
+    with open(os.open(path, os.O_RDONLY, dir_fd=folder), "rb", buffering=0) as file:
         return file.readall()
 
 

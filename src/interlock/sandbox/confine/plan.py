@@ -5,6 +5,7 @@ import glob
 import os
 import pwd
 import site
+import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -12,7 +13,7 @@ from contextlib import suppress
 import interlock
 from interlock.sandbox.confine import hidden
 from interlock.sandbox.confine.paths import within
-from interlock.sandbox.confine.spec import Layer, Spec
+from interlock.sandbox.confine.spec import Layer, Loans, Spec
 
 SYSTEM_FOLDERS = frozenset(
     {"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/boot", "/sys"}
@@ -31,6 +32,10 @@ class Access(enum.Enum):
     SCRATCH = enum.auto()
     """Empty, writable and gone afterwards."""
     HIDDEN = enum.auto()
+    SOCKET = enum.auto()
+    """The host's own, on loan."""
+    MADE_UP = enum.auto()
+    """A read-only file with the content that the plan gives."""
 
 
 class Plan:
@@ -43,11 +48,15 @@ class Plan:
         self.places: dict[str, Access | Layer] = {}
         """By real path. What holds for a path is what the nearest place at or above it says."""
         self.links: dict[str, str] = {}
-        """Symlinks to make in the emptied /run."""
+        """Symlinks to make in folders that are emptied, such as /run."""
+        self.contents: dict[str, bytes] = {}
+        self.devices: list[str] = []
+        """Lent devices, and whatever else is lent from /dev."""
         self._add_private_folders(spec)
         self._add_workspace(spec)
         self._add_installation()
         self._add_hidden(spec)
+        self._add_loans(spec.loans)
 
     def place_of(self, path: str) -> tuple[str, Access | Layer]:
         while path not in self.places and path != "/":
@@ -128,6 +137,34 @@ class Plan:
             }
             self.places[path] = Access.HIDDEN
 
+    def _add_loans(self, loans: Loans) -> None:
+        for name, content in loans.files.items():
+            self._make_up(lent_file(name), content)
+        for path in filter(os.path.exists, map(os.path.normpath, loans.paths)):
+            real, mode = os.path.realpath(path), os.stat(path).st_mode
+            if within(real, self.state):
+                continue
+            in_dev = within(real, "/dev") and not within(real, "/dev/shm")
+            if in_dev or stat.S_ISCHR(mode) or stat.S_ISBLK(mode):
+                self.devices += {real, path} if within(path, "/dev") else {real}
+                continue
+            if stat.S_ISSOCK(mode):
+                self.places[real] = Access.SOCKET
+            elif self.place_of(real)[1] in (Access.HIDDEN, Access.SCRATCH, Access.MADE_UP):
+                self.places[real] = Access.READ_ONLY
+            if real != path:
+                self.links[os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))] = (
+                    real
+                )
+        self.links = {
+            path: real
+            for path, real in self.links.items()
+            if path != real and self.place_of(path)[1] in (Access.HIDDEN, Access.SCRATCH)
+        }
+
+    def _make_up(self, path: str, content: bytes) -> None:
+        self.places[path], self.contents[path] = Access.MADE_UP, content
+
     def _expand(self, patterns: Iterable[str]) -> Iterator[str]:
         for pattern in patterns:
             in_home = pattern.partition("/")[0] == "~"
@@ -136,6 +173,10 @@ class Plan:
                 for match in {rest, *glob.glob(rest, root_dir=base, include_hidden=True)}:
                     if os.path.exists(path := os.path.join(base, match)):
                         yield os.path.realpath(path)
+
+
+def lent_file(variable: str) -> str:
+    return f"{os.path.realpath('/run')}/interlock/{variable.replace('/', '_')}"
 
 
 def _within_any(paths: Iterable[str], folders: set[str]) -> bool:

@@ -1,7 +1,9 @@
-"""The command's processes, as the keeper finds them in the sandbox's own /proc."""
+"""The command's processes, as the sandbox's own /proc lists them."""
 
 import os
+import re
 import signal
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -10,41 +12,112 @@ from msgspec import Struct
 from interlock.sandbox.confine import linux
 
 _BUBBLEWRAPS = ("1", "2")
-"""Its reaper and its holder."""
+"""Its reaper and its idle shell."""
 OUTSIDE = 0
 """How a parent or a process group outside the sandbox shows."""
+_UNINTERRUPTIBLE_SECONDS = 1.0
 
 
 class Process(Struct, frozen=True):
     pid: str
+    state: bytes
     parent: int
     group: int
+    threads: int
+    cpu_milliseconds: int
+    """With that of the children that it has waited for."""
+    memory_bytes: int
 
 
-def alive() -> list[Process]:
-    found = []
-    for pid in os.listdir("/proc"):
-        if pid.isdecimal() and pid not in _BUBBLEWRAPS:
+class Table:
+    def __init__(self, proc: int) -> None:
+        self.fd = proc
+
+    def _describe(self, pid: str) -> Process | None:
+        with suppress(OSError, IndexError):
+            fields = linux.read(f"{pid}/stat", self.fd).rpartition(b")")[2].split()
+            # A process whose first thread has left shows as a zombie.
+            if (threads := int(fields[17])) > 1 or fields[0] not in b"ZX":
+                cpu = sum(map(int, fields[11:15])) * 1000 // os.sysconf("SC_CLK_TCK")
+                memory = int(fields[21]) * os.sysconf("SC_PAGE_SIZE")
+                return Process(pid, fields[0], int(fields[1]), int(fields[2]), threads, cpu, memory)
+        return None
+
+    def _ids(self, folder: str = ".") -> set[str]:
+        # Opened anew, since other processes have copies of the descriptor and would share its position.
+        listing = os.open(folder, os.O_RDONLY, dir_fd=self.fd)
+        try:
+            return set(filter(str.isdecimal, os.listdir(listing)))
+        finally:
+            os.close(listing)
+
+    def alive(self, *, bubblewraps: bool = False) -> list[Process]:
+        seen: set[str] = set() if bubblewraps else set(_BUBBLEWRAPS)
+        # One that forks and exits between the listing and the look at it must not pass for none at all.
+        while fresh := self._ids() - seen:
+            if found := list(filter(None, map(self._describe, sorted(fresh, key=int)))):
+                return found
+            seen |= fresh
+        return []
+
+    def foreground(self) -> list[Process]:
+        """The command's process group: those that Ctrl-C would reach."""
+        everyone = self.alive()
+        groups = {process.group for process in everyone if process.parent == OUTSIDE}
+        return [process for process in everyone if process.group in groups]
+
+    def send(self, number: int, processes: Iterable[Process]) -> None:
+        for process in processes:
             with suppress(OSError):
-                state, parent, group = linux.read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[:3]
-                if state != b"Z":
-                    found.append(Process(pid, int(parent), int(group)))
-    return found
+                # We are outside the process space, where these numbers mean other processes.
+                handle = os.open(process.pid, os.O_RDONLY, dir_fd=self.fd)
+                try:
+                    signal.pidfd_send_signal(handle, number)
+                finally:
+                    os.close(handle)
 
-
-def foreground() -> list[Process]:
-    """The command's process group: those that Ctrl-C would reach."""
-    everyone = alive()
-    groups = {process.group for process in everyone if process.parent == OUTSIDE}
-    return [process for process in everyone if process.group in groups]
-
-
-def send(number: int, processes: Iterable[Process]) -> None:
-    for process in processes:
+    def fair_memory(self, process: Process) -> int:
+        """Counts a page that several share once in all. Slow for a large process."""
         with suppress(OSError):
-            # The keeper is outside the process space, where these numbers mean other processes.
-            handle = os.open(f"/proc/{process.pid}", os.O_RDONLY)
-            try:
-                signal.pidfd_send_signal(handle, number)
-            finally:
-                os.close(handle)
+            if found := re.search(rb"Pss: *(\d+)", linux.read(f"{process.pid}/smaps_rollup", self.fd)):
+                return int(found[1]) << 10
+        return process.memory_bytes
+
+    def stop_all(self) -> None:
+        patience, stopped = time.monotonic() + _UNINTERRUPTIBLE_SECONDS, None
+        # Bubblewrap's own stop too, because a debugger inside can make them do anything.
+        while stopped != (ids := self._ids()):
+            # The parent of a vfork cannot stop before its child has, nor do anything else.
+            still = b"TtZX" if time.monotonic() < patience else b"TtZXD"
+            moving = [each for each in self.alive(bubblewraps=True) if not self._is(each, still)]
+            self.send(signal.SIGSTOP, moving)
+            stopped = None if moving else ids
+            time.sleep(0.001 * bool(moving))
+
+    def _is(self, process: Process, states: bytes) -> bool:
+        if process.threads == 1:
+            return process.state in states
+        with suppress(OSError):
+            threads = (f"{process.pid}/task/{each}" for each in self._ids(f"{process.pid}/task"))
+            return all(each.state in states for each in filter(None, map(self._describe, threads)))
+        return False
+
+
+def on_host(first_pid: int) -> list[tuple[int, list[str]]]:
+    """The id and words of each process that descends from a sandbox's reaper, apart from its idle shell."""
+    table = Table(os.open("/proc", os.O_PATH))
+    children: dict[int, list[int]] = {}
+    for process in table.alive(bubblewraps=True):
+        children.setdefault(process.parent, []).append(int(process.pid))
+    os.close(table.fd)
+    found, waiting = [], children.pop(first_pid, [])
+    while waiting:
+        pid = waiting.pop()
+        waiting += children.pop(pid, [])
+        with suppress(OSError):
+            ids = re.findall(rb"(?m)^NSpid:(.*)", linux.read(f"/proc/{pid}/status"))[0].split()
+            depth = len(re.findall(rb"(?m)^NSpid:(.*)", linux.read("/proc/self/status"))[0].split())
+            if ids[depth].decode() not in _BUBBLEWRAPS:
+                words = linux.read(f"/proc/{pid}/cmdline").rstrip(b"\0").split(b"\0")
+                found.append((pid, list(map(os.fsdecode, words))))
+    return sorted(found)

@@ -62,6 +62,9 @@ class Lingering(Protocol):
 
     def disown(self) -> None: ...
 
+    def descriptors(self) -> set[int]:
+        """Those that a fork must keep open to adopt them."""
+
     def wait(self, seconds: float, *others: int) -> bool:
         """Look after them until the time is up or a descriptor is readable. False once all have ended."""
 

@@ -22,7 +22,9 @@ _STOPS = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGSTOP)
 
 
 class Supervisor:
-    def __init__(self, calls: Filter, host_proc: int) -> None:
+    def __init__(self, calls: Filter, host_proc: int, inside: processes.Table, *, may_stop: bool) -> None:
+        """`may_stop` says that a shell would learn of it if the command stopped, and continue it."""
+        self._inside, self._may_stop, self._group = inside, may_stop, os.getpgrp()
         self._calls = calls
         self._proc = host_proc
         self._unanswered: dict[int, Call] = {}
@@ -42,12 +44,12 @@ class Supervisor:
     def _signal_group(self, call: Call) -> int | None:
         with suppress(ProcessLookupError):
             # A process that has left our group cannot name it to come back, so this does not race.
-            if os.getpgid(call.thread) != os.getpgrp():
+            if os.getpgid(call.thread) != self._group:
                 return None
         number = ctypes.c_int(call.arguments[1]).value
-        # The user's shell would not learn that the job has stopped, and nobody would continue it.
-        if number not in _STOPS:
-            processes.send(number, (each for each in processes.alive() if each.group == processes.OUTSIDE))
+        if self._may_stop or number not in _STOPS:
+            group = (each for each in self._inside.alive() if each.group == processes.OUTSIDE)
+            self._inside.send(number, group)
         return 0
 
     def _link(self, call: Call) -> int | None:

@@ -97,6 +97,12 @@ class _View:
         self._make_mount_point(path)
         if isinstance(access, Layer):
             self._stage(path, access)
+        elif access is Access.SOCKET:
+            self._bind(path, path)
+        elif access is Access.MADE_UP:
+            linux.write(copy := f"{self._scaffold}/{os.urandom(8).hex()}", self._plan.contents[path])
+            os.chmod(copy, 0o400)
+            self._bind(copy, path)
         elif access is Access.SCRATCH:
             self._mount("tmpfs", path, "mode=700" if path.startswith("/run/") else "mode=1777")
         else:
@@ -136,7 +142,8 @@ class _View:
                 raise  # A placeholder there would land in the workspace.
             self._make_mount_point(parent)
             with _closing(linux.open_beneath(self._root, parent)) as folder:
-                (os.mknod if os.path.isfile(path) else os.mkdir)(name, dir_fd=folder)
+                is_file = path in self._plan.contents or (os.path.exists(path) and not os.path.isdir(path))
+                (os.mknod if is_file else os.mkdir)(name, dir_fd=folder)
 
     def _stage(self, path: str, layer: Layer) -> None:
         lower, entries = path, {}

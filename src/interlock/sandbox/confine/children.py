@@ -1,0 +1,72 @@
+"""Forks the keeper, and clears away processes that have ended."""
+
+import os
+from contextlib import suppress
+
+from interlock.model.errors import SandboxError
+from interlock.sandbox.confine import identity, keeper
+from interlock.sandbox.confine.channel import Channel
+
+_unreaped: set[int] = set()
+
+
+def reap_later(pid: int | None) -> None:
+    """Nothing waits for a keeper's exit, in which the kernel takes its mounts down."""
+    _unreaped.update(filter(None, [pid]))
+    for each in list(_unreaped):
+        with suppress(ChildProcessError):
+            if not os.waitpid(each, os.WNOHANG)[0]:
+                continue
+        _unreaped.discard(each)
+
+
+class Sandbox:
+    """A keeper, and once it is ready, the handles on what it has built."""
+
+    def __init__(self, orders: keeper.Orders) -> None:
+        self.channel, theirs = Channel.pair()
+        self._handles: list[int] = []
+        try:
+            if (pid := os.fork()) == 0:
+                keeper.keep(orders, theirs)
+        except OSError as error:
+            self.channel.close()
+            raise SandboxError(
+                f"the sandbox cannot start: no new process ({error.strerror})",
+                hint="free some memory, or raise the limit on processes (ulimit -u)",
+            ) from error
+        finally:
+            theirs.close()
+        self._pid = pid
+
+    def wait_until_ready(self) -> int:
+        """Returns a listener on its loopback, which the caller closes."""
+        while True:
+            match self.channel.receive():
+                case ("map ids",):
+                    with suppress(OSError):  # The keeper finds out at its next step, and explains.
+                        identity.map_all_ids(self._pid)
+                    self.channel.send("mapped")
+                case ("ready", first_pid):
+                    self.first_pid: int = first_pid
+                    *self._handles, listener = self.channel.descriptors
+                    self.first, self.proc, self.root = self._handles
+                    return listener
+                case ("failed" | "broke", message, hint):
+                    raise SandboxError(message, hint=hint)
+                case _:
+                    raise killed()
+
+    def descriptors(self) -> set[int]:
+        return {self.channel.fd, *self._handles}
+
+    def close(self) -> None:
+        """A keeper that still runs ends everything, once no fork of this process has the channel."""
+        while self._handles:
+            os.close(self._handles.pop())
+        self.channel.close()
+        reap_later(self._pid)
+
+
+def killed() -> SandboxError:
+    return SandboxError("the sandbox was killed from outside", hint="run the command again")
