@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Final
 
+from interlock.formats.hosts import plain_host
 from interlock.model.action import Action
 from interlock.model.effect import Effect
 from interlock.policy import commands
 from interlock.policy.globs import Glob, GlobTree
-from interlock.policy.matching import Place, plain_host
+from interlock.policy.matching import Place
 from interlock.policy.paths import Hits, PathPattern, PathSet
 from interlock.policy.rule import Rule, Subject
 

@@ -45,8 +45,3 @@ def name_fits(patterns: Patterns[Glob], name: str | None) -> bool:
         if glob.fits(name):
             return True
     return False
-
-
-def plain_host(host: str) -> str:
-    """Return the one spelling of a host name that patterns are compared with."""
-    return host.lower().removesuffix(".")

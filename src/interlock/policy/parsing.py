@@ -9,13 +9,14 @@ from typing import Annotated, Any, Final, TypeVar, cast, get_args
 import msgspec
 from msgspec import Meta, Struct
 
+from interlock.formats.hosts import plain_host
 from interlock.model.decision import Verdict
 from interlock.model.effect import KINDS, TRAITS, Effect
 from interlock.model.settings import Settings
 from interlock.policy.arguments import ArgumentTest, Condition
 from interlock.policy.commands import CommandPattern
 from interlock.policy.globs import Glob
-from interlock.policy.matching import Patterns, Place, plain_host
+from interlock.policy.matching import Patterns, Place
 from interlock.policy.paths import PathPattern
 from interlock.policy.rule import UNMATCHED, Example, Rule
 from interlock.policy.source import Source, Spot, read_toml
