@@ -27,6 +27,7 @@ _COMMANDS = {
         "halt": "upkeep",
         "resume": "upkeep",
         "policy": "policy",
+        "network": "review",
         "secret": "secrets",
         "ledger": "ledger",
     },

@@ -1,15 +1,16 @@
-"""`interlock pending`, `approve`, `reject` and `undo`."""
+"""`interlock pending`, `approve`, `reject`, `network` and `undo`."""
 
 import re
 import time
 from datetime import datetime
 
 import click
+import msgspec
 
 from interlock.cli.history import headline, summary
 from interlock.cli.session import complete_ids, open_home
 from interlock.cli.terminal import json_option, print_json_array, visible
-from interlock.gate import review
+from interlock.gate import hosts, review
 from interlock.gate import undo as undoing
 from interlock.gate.actions import Row
 from interlock.gate.explain import count, describe_changes, list_changes
@@ -47,17 +48,27 @@ def pending(as_json: bool) -> None:
 @click.command()
 @_awaiting_id
 @_except_option
-def approve(id: str, excepted: tuple[str, ...]) -> None:
+@click.option("--remember", is_flag=True, help="For a host: let the workspace reach it from now on.")
+def approve(id: str, excepted: tuple[str, ...], remember: bool) -> None:
     """Land a held stage, or let a command that was asked about run once.
 
     \b
       interlock approve 9f2c
       interlock approve 9f2c --except notes/ --except .env
+      interlock approve 9f2c --remember
     """
     home, place = open_home()
-    report = review.approve(home, place, id, excepted)
+    report = review.approve(home, place, id, excepted, remember=remember)
     if report is None:
-        click.echo(f"Approved {home.find(id).id[:12]}. The same command may now run, once.")
+        row = home.find(id)
+        host, workspace = hosts.asked_about(story(home, row)), visible(row.workspace)
+        if host is None:
+            meaning = "The same command may now run, once."
+        elif remember:
+            meaning = f"Commands in {workspace} may reach {host}, until `interlock network --forget {host}`."
+        else:
+            meaning = f"One more command in {workspace} may reach {host}. To keep it, add --remember."
+        click.echo(f"Approved {row.id[:12]}. {meaning}")
     else:
         short = report.id[:12]
         click.echo(
@@ -72,6 +83,25 @@ def reject(id: str, note: str) -> None:
     """Discard a held stage, or refuse a command that was asked about."""
     home, _ = open_home()
     click.echo(f"Rejected {review.reject(home, id, note).id[:12]}. Nothing was changed.")
+
+
+@click.command()
+@click.option("--forget", metavar="HOST", multiple=True, help="Ask about this host again. Can be repeated.")
+@click.option("--all", "everywhere", is_flag=True, help="In every workspace, not only this one.")
+@json_option
+def network(forget: tuple[str, ...], everywhere: bool, as_json: bool) -> None:
+    """List or forget the hosts that this workspace remembers."""
+    home, place = open_home()
+    workspace = None if everywhere else place.workspace
+    found = hosts.forget(home, place, workspace, forget) if forget else hosts.remembered(home, workspace)
+    if as_json:
+        print_json_array(map(msgspec.to_builtins, found))
+        return
+    for each in found:
+        where = f"  in {visible(each.workspace)}" * everywhere
+        click.echo(f"{'Forgot ' * bool(forget)}{each.host}{where}")
+    if not found:
+        click.echo("No host is remembered. `interlock approve ID --remember` adds one.")
 
 
 @click.command()

@@ -41,6 +41,8 @@ SCHEMA = (
     "CREATE INDEX actions_with_copies ON actions (workspace) WHERE call IS NOT NULL AND kept IS NOT NULL",
     "CREATE TABLE halts (since BIGINT NOT NULL)",
     "CREATE TABLE trusted (workspace BYTEA PRIMARY KEY, digest TEXT NOT NULL)",
+    """CREATE TABLE hosts (fingerprint TEXT PRIMARY KEY, workspace BYTEA NOT NULL,
+        host TEXT NOT NULL, approval TEXT NOT NULL)""",
 )
 
 

@@ -78,7 +78,7 @@ def admit(
             return _record(home, id, action, effects, decision, mark, state, columns)
 
 
-def _open_question(source: Transaction | Store, mark: str) -> Row | None:
+def open_question(source: Transaction | Store, mark: str) -> Row | None:
     condition = "fingerprint = ? AND state IN ('approved', 'asked') AND expires > ? ORDER BY state LIMIT 1"
     return next(iter(actions.select(source, condition, mark, actions.now_ms())), None)
 
@@ -98,7 +98,7 @@ def _record(
     if decision.verdict == "deny":
         record_decision(home, id, action, effects, decision, "denied")
         return Report(id=id, outcome="denied", matches=decision.matches)
-    question = _open_question(home.store, mark) if mark else None
+    question = open_question(home.store, mark) if mark else None
 
     def go_ahead(tx: Transaction) -> None:
         if actions.is_halted(tx):
@@ -109,7 +109,7 @@ def _record(
             actions.advance(tx, id, state, state, **columns)
 
     def ask(tx: Transaction) -> None:
-        if mark is None or _open_question(tx, mark) is not None:
+        if mark is None or open_question(tx, mark) is not None:
             raise MovedOnError("asked already")
         actions.advance(tx, id, "asked", "asked", fingerprint=mark, **columns)
 

@@ -1,14 +1,66 @@
-"""Decides which hosts a command reaches."""
+"""Gives a command its proxy, and reads back where it went."""
 
+import os
+import socket
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+
+from interlock.gate.home import Home
 from interlock.gate.request import Request
+from interlock.ledger import Record
+from interlock.model.decision import Verdict
 from interlock.sandbox.confine import Proxy
+from interlock.sandbox.proxy.variables import variables
+
+_MOST_NOTES = 10
 
 
-def proxy_for(request: Request, only: tuple[str, ...] | None) -> Proxy | None:
+class Connection(Struct, frozen=True):
+    host: str
+    port: int
+    verdict: Verdict
+    refusal: str
+    """What the command was told, unless it was allowed."""
+
+
+def proxy_for(request: Request, only: tuple[str, ...] | None) -> Proxy:
     """`only` is a grant's hosts."""
-    return None
+    # The workspace's other commands can reach the listener, and must not act in this one's name.
+    credential, environment = f"interlock:{os.urandom(16).hex()}", request.place.environment
+
+    def for_port(port: int) -> Mapping[str, str]:
+        return variables(port, credential, environment)
+
+    def serve(listener: socket.socket) -> None:
+        from interlock.gate.connect import Connections
+        from interlock.sandbox.proxy import dial, server
+
+        server.serve(listener, credential, dial.Dialer(Connections(request, only).permit, environment))
+
+    return Proxy(for_port, serve)
+
+
+def connections(records: Iterable[Record]) -> list[Connection]:
+    """Among an action's records, oldest first. Those whose details are erased are left out."""
+    return [
+        Connection(told["host"], told["port"], record.fields["verdict"], told["refusal"])
+        for record in records
+        if record.kind == "connection" and (told := record.details) is not None
+    ]
+
+
+def reached(home: Home, id: str) -> list[str]:
+    """The hosts that an action was let through to. What it sent there cannot be held back or undone."""
+    found = connections(home.ledger.of_action(id))
+    return list(dict.fromkeys(each.host for each in found if each.verdict == "allow"))
 
 
 def notes_on(request: Request) -> list[str]:
     """What the agent must hear of the command's connections, once it has ended."""
-    return []
+    latest = {each.host: each for each in connections(request.home.ledger.of_action(request.id))}
+    notes = [each.refusal for each in latest.values() if each.refusal]
+    if len(notes) > _MOST_NOTES:
+        more = len(notes) - _MOST_NOTES
+        notes[_MOST_NOTES:] = [f"{more:,} more hosts were refused: see `interlock show {request.id[:12]}`."]
+    return notes

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from interlock.gate import actions, collect
+from interlock.gate import actions, collect, hosts
 from interlock.gate.actions import Row
 from interlock.gate.history import story
 from interlock.gate.home import Home
@@ -20,6 +20,7 @@ from interlock.model.report import Report
 from interlock.sandbox.git.layout import is_object
 from interlock.sandbox.stage.rebase import ConflictError, without
 from interlock.sandbox.stage.stage import Manifest, Stage, digest_changes
+from interlock.store import Transaction
 
 _WHY_NOT_PENDING = {
     "approved": "is approved already, and waits for the command to be run again",
@@ -47,9 +48,20 @@ def _awaiting(home: Home, prefix: str, *also: str) -> Row:
     return row
 
 
-def approve(home: Home, place: Place, prefix: str, excepted: Sequence[str] = ()) -> Report | None:
-    """Land a held stage and report on it, or let an action that was asked about run once."""
-    row = _awaiting(home, prefix)
+def approve(
+    home: Home, place: Place, prefix: str, excepted: Sequence[str] = (), *, remember: bool = False
+) -> Report | None:
+    """Land a held stage and report on it, or let an action that was asked about run once.
+
+    With `remember`, the answer to a question about a host stands for its workspace.
+    """
+    row = _awaiting(home, prefix, *["approved"] * remember)
+    host = hosts.asked_about(story(home, row)) if remember else None
+    if remember and host is None:
+        raise InterlockError(
+            f"{row.id[:12]} is not a question about a host, so it cannot be remembered",
+            hint="Drop --remember, or add an allow rule to the policy.",
+        )
     if actions.is_halted(home.store):
         raise InterlockError(
             "Interlock is halted, so nothing can be approved", hint="Run `interlock resume` first."
@@ -61,13 +73,15 @@ def approve(home: Home, place: Place, prefix: str, excepted: Sequence[str] = ())
         raise InterlockError(
             f"{row.id[:12]} has not run, so it has no paths to leave out", hint="Drop --except."
         )
-    home.ledger.append(
-        "approval",
-        row.id,
-        {"by": operator(), "of": "action"},
-        {"fingerprint": row.fingerprint},
-        also=lambda tx: actions.advance(tx, row.id, "asked", "approved"),
-    )
+
+    def answer(tx: Transaction) -> None:
+        if host is None:
+            actions.advance(tx, row.id, "asked", "approved")
+        else:
+            hosts.remember(tx, row, host)
+
+    fields = {"by": operator(), "of": "host" if remember else "action"}
+    home.ledger.append("approval", row.id, fields, {"fingerprint": row.fingerprint}, also=answer)
     return None
 
 

@@ -32,7 +32,7 @@ KINDS: Final = {
 }
 
 TRAITS: Final = {
-    "observed": "Seen on the stage after the run. Every other effect is predicted from the text.",
+    "observed": "Seen on the stage or at the proxy. Every other effect is predicted from the text.",
     "confined": "The sandbox keeps this predicted effect from reaching anything real.",
     "wrapper": "The program only starts another one, which has effects of its own.",
     "outside": "The path is outside the workspace.",

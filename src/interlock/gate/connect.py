@@ -1,0 +1,234 @@
+"""Decides and records each connection of a running command. Lives in the proxy's process."""
+
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from interlock.formats.hosts import plain_host
+from interlock.gate import actions, hosts
+from interlock.gate.actions import MovedOnError
+from interlock.gate.admit import HALTED, open_question
+from interlock.gate.history import Story
+from interlock.gate.policies import policy_for
+from interlock.gate.records import digest, new_action, record_decision
+from interlock.gate.request import Request
+from interlock.model.decision import Decision, Match, Verdict
+from interlock.model.effect import Effect
+from interlock.model.errors import InterlockError
+from interlock.policy import Policy
+from interlock.policy.globs import Glob
+from interlock.policy.rule import UNMATCHED, Rule
+from interlock.sandbox.proxy.destination import Destination, ProxyError, address_of, is_loopback, is_public
+from interlock.store import Transaction
+
+_MOST_RECORDS = 20_000
+_MOST_QUESTIONS = 100
+_GRANTED = "granted-hosts"
+
+
+def _effect(host: str) -> Effect:
+    return Effect("net.connect", traits=frozenset({"observed"}), host=host, reversible=False)
+
+
+def _own(policy: Policy, rule: str, verdict: Verdict, reason: str = "") -> Decision:
+    return Decision(verdict, (Match(rule, verdict, reason, ()),), policy.hash)
+
+
+def _deciding(policy: Policy, decision: Decision) -> list[Rule]:
+    names = decision.rules
+    return [rule for rule in policy.rules if rule.id in names]
+
+
+def _fitting(rules: Iterable[Rule], host: str) -> list[Glob]:
+    return [glob for rule in rules if rule.host for glob in rule.host.include if glob.fits(host)]
+
+
+def _is_local(host: str) -> bool:
+    return not is_public(host) if address_of(host) else host == "localhost"
+
+
+class Connections:
+    def __init__(self, request: Request, only: tuple[str, ...] | None) -> None:
+        self._request, self._home = request, request.home
+        self._only = None if only is None else [Glob(plain_host(pattern)) for pattern in only]
+        self._command = Story(self._home.find(request.id), self._home.ledger.of_action(request.id)[:1])
+        self._lock = threading.Lock()
+        self._recorded: set[object] = set()
+        self._questions: dict[str, str] = {}
+        """By fingerprint, those that this command has raised, met or used."""
+
+    def permit(self, to: Destination, resolve: Callable[[], list[str]]) -> list[str]:
+        try:
+            with self._lock:
+                policy = policy_for(self._home, self._request.place)
+                decision, approval = self._settle(to, to.host, self._on_host(policy, to.host))
+                if not (address_of(to.host) or is_loopback(to.host)):
+                    # A name can carry data to whoever serves its domain, so even this is on record first.
+                    self._record("lookup", to, decision, approval)
+            addresses = resolve()
+            with self._lock:
+                verdicts = {each: self._on_address(policy, each) for each in addresses if each != to.host}
+                permitted = [each for each in addresses if not verdicts.get(each)]
+                if addresses and not permitted:
+                    permitted = addresses[:1]
+                    self._settle(to, addresses[0], verdicts[addresses[0]] or decision)
+                self._record("connection", to, decision, approval)
+        except (InterlockError, OSError) as error:
+            raise ProxyError(500, f"the connection to {to} could not be judged: {error}") from error
+        return permitted
+
+    def _decide(self, policy: Policy, host: str) -> Decision:
+        return policy.decide(self._request.action, [_effect(host)])
+
+    def _on_host(self, policy: Policy, host: str) -> Decision:
+        if actions.is_halted(self._home.store):
+            return Decision("deny", (HALTED,), policy.hash)
+        if self._only is not None and not any(glob.fits(host) for glob in self._only):
+            listed = ", ".join(glob.text for glob in self._only) or "no host"
+            return _own(
+                policy, _GRANTED, "deny", f"This command holds a secret, so it reaches only: {listed}."
+            )
+        if _is_local(host):
+            return self._on_local(policy, host)
+        decision = self._decide(policy, host)
+        if self._only is not None and (decision.verdict == "ask" or decision.rules == [UNMATCHED]):
+            return _own(policy, _GRANTED, "allow")
+        return decision
+
+    def _on_local(self, policy: Policy, host: str) -> Decision:
+        """Only a rule or grant that spells out the address opens this machine, or the network around it."""
+        usual = ("localhost", "127.0.0.1", "::1")
+        names = dict.fromkeys((host, *(usual if host == "localhost" else usual[: host in usual])))
+        decisions = {name: self._decide(policy, name) for name in names}
+        for decision in decisions.values():
+            if decision.verdict == "deny" and decision.rules != [UNMATCHED]:
+                return decision
+        if any(glob.text in names for glob in self._only or ()):
+            return _own(policy, _GRANTED, "allow")
+        for name, decision in sorted(decisions.items(), key=lambda item: item[1].verdict == "allow"):
+            # An ask rule hides the allow rule that names the address, and a person then has the last word.
+            rules = policy.rules if decision.verdict == "ask" else _deciding(policy, decision)
+            opening = (rule for rule in rules if rule.verdict != "deny" and not rule.tightens_only)
+            if decision.rules != [UNMATCHED] and any(glob.literal for glob in _fitting(opening, name)):
+                return decision
+        reason = (
+            "This is a loopback, private or link-local address. "
+            f'A person must add an allow rule with host = "{host}" to the policy.'
+        )
+        return _own(policy, "private-address", "deny", reason)
+
+    def _on_address(self, policy: Policy, address: str) -> Decision | None:
+        """What stands in the way of an address that an allowed name has led to, if anything."""
+        if _is_local(address):
+            decision = self._on_local(policy, address)
+        else:
+            decision = self._decide(policy, address)
+            # A rule against all hosts but a few is about names: it would refuse the addresses of those few.
+            if not any(glob.prefix for glob in _fitting(_deciding(policy, decision), address)):
+                return None
+        return None if decision.verdict == "allow" else decision
+
+    def _settle(self, to: Destination, host: str, decision: Decision) -> tuple[Decision, str | None]:
+        """The decision that allows `host` and the approval behind it. Otherwise, records and raises."""
+        if decision.verdict == "allow":
+            return decision, None
+        subject = to.host if host == to.host else f"{to.host} ({host})"
+        question = None
+        if decision.verdict == "ask":
+            question, approved = self._ask(host, decision)
+            if approved:
+                return Decision("allow", decision.matches, decision.policy), question
+        why = " ".join(
+            f"{match.rule}: {match.reason or 'The policy says so.'}"
+            for match in decision.matches
+            if match.rule != UNMATCHED
+        )
+        refusal = f"The connection to {subject} was refused. {why or 'No rule allows this host.'}"
+        if question is not None and self._home.find(question).state == "rejected":
+            refusal = f"The connection to {subject} was refused. A person has rejected it."
+        elif question is not None:
+            refusal += (
+                f" A person must run `interlock approve {question[:12]} --remember` to allow it in this "
+                f"workspace, or `interlock approve {question[:12]}` for one command. Then try again."
+            )
+        elif decision.rules == [UNMATCHED]:
+            refusal += f' A person can add an allow rule with host = "{host}" to the policy.'
+        self._record("connection", to, decision, question, refusal)
+        raise ProxyError(403, refusal)
+
+    def _ask(self, host: str, decision: Decision) -> tuple[str | None, bool]:
+        """The question about a host, and whether a person has said yes to it."""
+        # With the rules, because a person who answered one question has not answered a later one.
+        mark = digest(["host", self._request.place.workspace, host, decision.rules])
+        if approval := hosts.standing_approval(self._home, mark) or self._approval_of_command(host, decision):
+            self._questions.pop(mark, None)
+            return approval, True
+        if known := self._questions.get(mark):
+            row = self._home.find(known)
+            if row.state != "asked" or row.expires > actions.now_ms():
+                return known, row.state in ("approved", "used")
+        while True:
+            # Each record checks, in its own transaction, the state that led to it.
+            with suppress(MovedOnError):
+                question = open_question(self._home.store, mark)
+                if question is None and len(self._questions) >= _MOST_QUESTIONS:
+                    return None, False
+                id = question.id if question else self._raise_question(host, decision, mark)
+                if approved := question is not None and question.state == "approved":
+                    self._use(id)
+                self._questions[mark] = id
+                return id, approved
+
+    def _approval_of_command(self, host: str, decision: Decision) -> str | None:
+        """The host stood in the command's text, and a person has answered these rules before the run."""
+        command = self._command
+        answered = {
+            match.rule
+            for match in command.matches
+            if any(
+                each.kind == "net.connect" and plain_host(each.host or "") == host for each in match.effects
+            )
+        }
+        return command.records[0].fields.get("approval") if answered.issuperset(decision.rules) else None
+
+    def _raise_question(self, host: str, decision: Decision, mark: str) -> str:
+        request = self._request
+        action = new_action(request.place, request.action.agent, tool="connect", args={"host": host})
+        id = digest(action)
+
+        def ask(tx: Transaction) -> None:
+            if open_question(tx, mark) is not None:
+                raise MovedOnError("asked already")
+            actions.advance(tx, id, "asked", "asked", fingerprint=mark)
+
+        effects = [_effect(host)]
+        record_decision(
+            self._home, id, action, effects, decision, "asked", also=ask, connection_of=request.id
+        )
+        return id
+
+    def _use(self, approval: str) -> None:
+        def use(tx: Transaction) -> None:
+            actions.advance(tx, approval, "approved", "used", fingerprint=None)
+
+        self._home.ledger.append("use", approval, {"by": self._request.id}, also=use)
+
+    def _record(
+        self,
+        kind: str,
+        to: Destination,
+        decision: Decision,
+        question: str | None,
+        refusal: str = "",
+    ) -> None:
+        """Once for each destination, unless its verdict changes."""
+        if (key := (kind, to, refusal)) in self._recorded:
+            return
+        if len(self._recorded) >= _MOST_RECORDS:
+            raise ProxyError(403, f"This command has tried too many destinations, so {to} was refused.")
+        fields = {"verdict": decision.verdict, "rules": decision.rules, "policy": decision.policy}
+        details = {"host": to.host, "port": to.port, "refusal": refusal}
+        self._home.ledger.append(
+            kind, self._request.id, fields | ({"question": question} if question else {}), details
+        )
+        self._recorded.add(key)
