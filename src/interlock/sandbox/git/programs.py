@@ -4,37 +4,13 @@ import os
 import re
 from collections.abc import Iterator
 
+from interlock.formats.git_settings import runs_program
 from interlock.model.change import Change, is_folder, is_within, name_of, parent_of
 from interlock.sandbox.git.layout import common_dir, follow_pointer, git_dir_in, read_small
 from interlock.sandbox.git.reader import GitError, Repositories
 
 _CONFIG_BYTES = 16 << 20
-_RUNS_PROGRAM = re.compile(
-    r"""
-    core\.(editor|pager|askpass|gitproxy|hookspath|fsmonitor|attributesfile) | sequence\.editor
-    | (include|includeif|filter|pager|hook|protocol|instaweb|man|browser|sendemail)\..*
-    | diff\.external | interactive\.difffilter | init\.templatedir | imap\.tunnel
-    | (difftool|mergetool)\..*\.path | gc\.recentobjectshook | uploadpack\.packobjectshook
-    | .*\.(\w*command|\w*cmd|program|helper|textconv|driver|uploadpack|receivepack|vcs|browser)
-    """,
-    re.VERBOSE | re.DOTALL,
-)
 _TODO_LISTS = ("rebase-merge/git-rebase-todo", "sequencer/todo")
-_SWITCHES = {"true", "false", "0", "1", "yes", "no", "on", "off", ""}
-
-
-def _runs_program(key: str, value: str) -> bool:
-    key = key.lower()
-    if key.startswith("alias."):
-        # `rebase -x`, `-c core.pager=…` and their like run programs too.
-        return bool(
-            re.search(r"^\s*[!-]|(^|\s)(-x|-O|--exec|--ext|--open-files|--\w+-pack|foreach|run\b)", value)
-        )
-    if key.startswith("submodule.") and key.endswith(".update"):
-        return value.startswith("!")
-    if value.startswith("ext::") or key.startswith("url.ext::"):
-        return True
-    return bool(_RUNS_PROGRAM.fullmatch(key)) and not (key == "core.fsmonitor" and value.lower() in _SWITCHES)
 
 
 def changed_programs(repositories: Repositories, workspace: str) -> Iterator[tuple[str, str]]:
@@ -74,7 +50,7 @@ def _changed_settings(repositories: Repositories, change: Change) -> Iterator[tu
     except GitError:
         yield change.path, "settings that git cannot parse"
         return
-    for key in sorted({key for key, value in old ^ new if _runs_program(key, value)}):
+    for key in sorted({key for key, value in old ^ new if runs_program(key, value)}):
         yield change.path, f"the setting {key}"
 
 
