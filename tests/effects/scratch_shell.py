@@ -8,6 +8,7 @@ from interlock.effects.predict import Context, predict
 from interlock.effects.programs.checks import describe
 from interlock.model.action import Action
 from interlock.model.effect import UNKNOWN_TEXT
+from interlock.sandbox.machine import RealFiles
 
 STUBS = {"mark": 0, "ok": 0, "no": 1}
 HARMLESS = [
@@ -24,22 +25,6 @@ HARMLESS = [
     "dirname",
     "basename",
 ]
-
-
-class RealFiles:
-    def kind(self, path):
-        if not os.path.lexists(path):
-            return None
-        return "link" if os.path.islink(path) else "folder" if os.path.isdir(path) else "file"
-
-    def listdir(self, path):
-        try:
-            return os.listdir(path)
-        except OSError:
-            return []
-
-    def resolve(self, path):
-        return os.path.realpath(path)
 
 
 class Scratch:

@@ -19,7 +19,9 @@ def test_every_rule_has_a_reason_and_examples_that_pass():
 
 
 def test_strict_is_default_without_its_allows_and_none_is_empty():
-    guards = [rule.id for rule in DEFAULT.rules if rule.verdict != "allow"]
+    # What these ask about, `strict` denies as unmatched.
+    unmatched = ("outside-workspace", "outside-new-files", "startup-files", "unknown-effects")
+    guards = [rule.id for rule in DEFAULT.rules if rule.verdict != "allow" and rule.id not in unmatched]
     assert [rule.id for rule in policy_of('extends = "strict"').rules] == guards
     assert policy_of('extends = "none"').rules == ()
 
@@ -39,10 +41,10 @@ def test_strict_is_default_without_its_allows_and_none_is_empty():
         (file("modify", ".claude/hooks/check.sh"), "ask agent-settings"),
         (file("modify", ".codex/config.toml"), "ask agent-settings"),
         (file("modify", ".cursor/hooks.json"), "ask agent-settings"),
-        (file("modify", f"{HOME}/.gemini/settings.json", "outside"), "ask agent-settings"),
-        (file("create", f"{HOME}/x", "outside"), "ask unmatched"),
-        (Effect("net.connect", host="example.com"), "ask unmatched"),
-        (Effect("unknown"), "ask unmatched"),
+        (file("modify", f"{HOME}/.gemini/settings.json", "outside"), "ask agent-settings outside-workspace"),
+        (file("create", f"{HOME}/x", "outside"), "ask outside-new-files"),
+        (Effect("net.connect", host="example.com", traits=frozenset({"observed"})), "ask unmatched"),
+        (Effect("unknown"), "ask unknown-effects"),
     ],
 )
 def test_what_default_stops(effect, expected):

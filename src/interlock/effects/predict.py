@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from interlock.effects.shell import limits
 from interlock.effects.shell.context import Context, Files
 from interlock.effects.shell.interpreter import Shell
-from interlock.effects.shell.state import State
+from interlock.effects.shell.state import Sink, State
 from interlock.effects.shell.values import Value
 from interlock.model.action import Action
 from interlock.model.effect import Effect
@@ -27,7 +27,8 @@ class Prediction(Struct, frozen=True):
 def predict(action: Action, context: Context) -> Prediction:
     """What `action.script` or `action.argv` may do. Raises LimitError past the limits of docs/shell.md."""
     shell = Shell(context)
-    state = State(True, context.cwd, {}, context.environment, {}, {}).new_shell()
+    screen = Sink()
+    state = State(True, context.cwd, {}, context.environment, {}, {}, sink=screen).new_shell()
     try:
         if action.script is not None:
             shell.run_shell(Value(action.script, literal=True), state)
@@ -37,6 +38,7 @@ def predict(action: Action, context: Context) -> Prediction:
         # The nesting limit fits Python's usual stack, but the caller may have used much of that.
         raise limits.exceeded("it nests too deeply") from None
     report = shell.report
+    report.conclude(screen.values)
     return Prediction(report.effects, frozenset(report.named), frozenset(report.mentioned))
 
 
@@ -59,5 +61,6 @@ def predict_touches(
         report.use("delete-tree", Value(path, literal=True), context.cwd, ())
     for host in hosts:
         report.add("net.connect", (), host=host)
+    # Nothing is concluded: the files are saved for undo first, so none of them is lost.
     effects = tuple(replace(effect, tool=tool) for effect in report.effects)
     return Prediction(effects, frozenset(report.named), frozenset(report.mentioned))

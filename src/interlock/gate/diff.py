@@ -11,8 +11,8 @@ from interlock.gate.actions import Row
 from interlock.gate.home import Home
 from interlock.gate.judge import is_worth_a_diff, relative
 from interlock.model.change import Change, name_of
-from interlock.sandbox.facts import RealFiles
 from interlock.sandbox.git.layout import owners_among
+from interlock.sandbox.machine import RealFiles
 from interlock.sandbox.stage.journal import landed_manifest
 from interlock.sandbox.stage.stage import small_content
 

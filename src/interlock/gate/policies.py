@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 from collections.abc import Mapping, Sequence
 
 from interlock import policy
@@ -14,19 +15,36 @@ from interlock.gate.records import operator_action, record_operator_action
 from interlock.model.action import Action
 from interlock.model.effect import Effect
 from interlock.model.errors import PolicyError
+from interlock.model.settings import StageSettings
 from interlock.policy import Policy, Source
-from interlock.sandbox.facts import RealFiles
+from interlock.sandbox.machine import RealFiles, RealRepositories
 from interlock.store import Transaction
 
 PROJECT_FILE = "interlock.toml"
 _MOST_BYTES = 16 << 20
+_INSTALLATION = (
+    os.path.dirname(os.path.dirname(os.path.realpath(__file__))),
+    f"{os.path.realpath(sys.prefix)}/bin/interlock",
+)
 _MOST_LOADED = 16
 _loaded: dict[object, Policy] = {}
 
 
-def context_at(place: Place, cwd: str) -> Context:
-    programs = _programs(f"{place.state}/programs")
-    return Context(cwd, place.workspace, place.user_home, place.environment, RealFiles(), programs=programs)
+def context_at(
+    place: Place, cwd: str, *, staged: bool = False, settings: StageSettings | None = None
+) -> Context:
+    return Context(
+        cwd,
+        place.workspace,
+        place.user_home,
+        place.environment,
+        RealFiles(),
+        programs=_programs(f"{place.state}/programs"),
+        repositories=RealRepositories(place.workspace, place.state),
+        staged=staged,
+        guarded=(place.state, *_INSTALLATION),
+        settings=settings or StageSettings(),
+    )
 
 
 def _programs(folder: str) -> Mapping[str, Program]:
@@ -38,8 +56,10 @@ def _programs(folder: str) -> Mapping[str, Program]:
     return load_programs(tuple(filter(None, (_read(f"{folder}/{name}") for name in names))))
 
 
-def predict_at(place: Place, action: Action) -> Prediction:
-    return predict(action, context_at(place, action.cwd))
+def predict_at(
+    place: Place, action: Action, *, staged: bool = False, settings: StageSettings | None = None
+) -> Prediction:
+    return predict(action, context_at(place, action.cwd, staged=staged, settings=settings))
 
 
 def _read(path: str) -> Source | None:

@@ -123,7 +123,7 @@ class _Run:
         )
         self._dry_run = dry_run
         self._policy = policy_for(home, place)
-        self._prediction = predict_at(place, action)
+        self._prediction = predict_at(place, action, staged=True)
         self._stage = home.stage(digest(action))
         self._report = Report(id=self._stage.id, outcome="failed")
         self._effects: list[Effect] = []

@@ -35,6 +35,7 @@ TRAITS: Final = {
     "observed": "Seen on the stage after the run. Every other effect is predicted from the text.",
     "confined": "The sandbox keeps this predicted effect from reaching anything real.",
     "wrapper": "The program only starts another one, which has effects of its own.",
+    "builtin": "The tool is an agent host's own, and touches no file or host.",
     "outside": "The path is outside the workspace.",
     "vital": "The path is `/`, the home folder, or a folder above the home folder or the workspace.",
     "folder": "The path is a folder.",
@@ -42,6 +43,8 @@ TRAITS: Final = {
     "rebuildable": "Build output, installed dependencies or a cache.",
     "lost": "Uncommitted content is deleted, emptied or reset, and survives nowhere.",
     "moved": "The content lives on in another file, or in a stash or commit that this action made.",
+    "temporary": "A file or folder of its own in a folder for temporary files, or a log or other leftover.",
+    "guard": "The path is in Interlock's home or installation.",
     "checkout": "Git removed the file on its way to another commit.",
     "scratch": "In a folder, removed by name, that holds only what the same agent has just made.",
 }

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Literal
 
 from interlock.model.change import Entry, is_within, parent_of
 from interlock.sandbox.git.content import WorkTree
@@ -11,7 +10,8 @@ from interlock.sandbox.git.history import removed_history
 from interlock.sandbox.git.layout import git_dir_in
 from interlock.sandbox.git.programs import changed_programs
 from interlock.sandbox.git.reader import GitError, Repositories
-from interlock.sandbox.stage.entries import digest_of, open_file, read_entry
+from interlock.sandbox.machine import RealFiles
+from interlock.sandbox.stage.entries import digest_of, open_file
 from interlock.sandbox.stage.stage import RefMoves
 
 _HOST_FOLDERS = (".claude", ".codex", ".gemini", ".cursor", ".copilot", ".github", ".github/copilot")
@@ -32,28 +32,6 @@ def protected_links(workspace: str, user_home: str, state: str) -> dict[str, str
             paths += [f"{folder}/rules"] * folder.endswith("/.codex")
     targets = {path: os.path.realpath(path) for path in paths}
     return {path: real for path, real in targets.items() if real != path and is_within(real, workspace)}
-
-
-class RealFiles:
-    """The machine's files, for predicting what a command would touch."""
-
-    def kind(self, path: str) -> Literal["file", "folder", "link"] | None:
-        try:
-            entry = read_entry(path)
-        except (OSError, ValueError):
-            return None
-        if entry is None:
-            return None
-        return "file" if entry.kind == "special" else entry.kind
-
-    def listdir(self, path: str) -> list[str]:
-        try:
-            return os.listdir(path)
-        except (OSError, ValueError):
-            return []
-
-    def resolve(self, path: str) -> str:
-        return path if "\0" in path else os.path.realpath(path)
 
 
 class StageFacts:

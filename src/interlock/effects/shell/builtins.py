@@ -1,5 +1,7 @@
 """The builtins that steer the shell: its folder, options, traps and jumps."""
 
+import re
+
 from msgspec.structs import replace
 
 from interlock.effects.shell.call import Call
@@ -9,6 +11,13 @@ from interlock.effects.shell.state import Jump, State, with_entry
 from interlock.effects.shell.values import UNKNOWN, Value, blur, join
 from interlock.model.effect import UNKNOWN_TEXT
 
+_SET_UP = re.compile(
+    r"(?:ssh-agent|dircolors|keychain|lesspipe|dbus-launch)\b|\w+env (?:virtualenv-)?init\b"
+    r"|(?:direnv|mise|rtx|fnm|opam|brew|conda|mamba|micromamba|pixi|minikube|docker-machine|starship|zoxide"
+    r"|poetry|pdm|asdf|devbox|luarocks) (?:\w+ )?(?:export|hook|shell|activate|env|docker-env|init|path)"
+    r"|\S+ completions? |(?:cat|grep|sed) (?:.*[ /])?[\w.]*\.env[\w.]*$"
+)
+_TIDIES = re.compile(r"(?:grep|sed|echo|tr|printenv) ")
 _LETTERS = {"a": "allexport", "e": "errexit", "f": "noglob", "u": "nounset", "k": "keyword", "P": "physical"}
 _FOLLOWED = {
     "allexport",
@@ -157,6 +166,14 @@ def trap(call: Call) -> list[State]:
     return [state.ending(None)]
 
 
+def sets_up_shell(script: Value) -> bool:
+    """Whether text is a tool's shell settings, as from `pyenv init -`. That is like a sourced file."""
+    if script.known or script.text.strip(UNKNOWN_TEXT + " \n"):
+        return False
+    lines = [" ".join(source[:6]) for source in script.sources]
+    return any(map(_SET_UP.match, lines)) and all(_SET_UP.match(s) or _TIDIES.match(s) for s in lines)
+
+
 def eval_builtin(call: Call) -> list[State]:
     words = call.words[1:] if call.argv[1:2] == ("--",) else call.words
     return call.shell.evaluate(join(words, " "), call.state, call.argv)
@@ -172,6 +189,7 @@ def source(call: Call) -> list[State]:
     if script is None:
         call.use("read", path)
         shell.report.mention(path, state.cwd)
+        shell.run_file(path, arguments, state, call.argv, by_shell=True)
         return [replace(state, opaque=True, status=None).write(UNKNOWN)]
     shell.calls.append("")
     ends = shell.evaluate(script, replace(state, arguments=tuple(arguments) or state.arguments), call.argv)

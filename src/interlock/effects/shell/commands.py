@@ -11,7 +11,6 @@ from interlock.effects.programs.table import Program
 from interlock.effects.shell import builtins, conditions, limits, printers, variables
 from interlock.effects.shell.call import Call
 from interlock.effects.shell.expansion import Expander
-from interlock.effects.shell.external import run_program
 from interlock.effects.shell.redirects import redirected
 from interlock.effects.shell.state import EXPORTED, State
 from interlock.effects.shell.syntax import Assignment, Simple
@@ -27,6 +26,9 @@ def run_simple(node: Simple, expander: Expander) -> list[State]:
     for word in node.words:
         words += [_argument(word, expander)] if isinstance(word, Assignment) else expander.fields(word)
     shell.work.spend(len(words) // 4)
+    if expander.vanished and words and words[0].text == "echo" and expander.state.stdout is None:
+        # Whoever prints a token expects it to be set, and it may be where the command really runs.
+        expander.state.write(Value("", expander.vanished))
     if expander.aborted:
         return [replace(expander.state, jump="exit", status=False)]
 
@@ -70,7 +72,7 @@ def _dispatch(shell: Shell, words: list[Value], state: State, *, functions: bool
     if functions and name in state.functions:
         return _call_function(shell, words, state)
     if name not in _BUILTINS:
-        ends = [run_program(shell, words, state)]
+        ends = [shell.run_program(words, state)]
         if functions and "command_not_found_handle" in state.functions:
             _call_function(shell, [Value("command_not_found_handle"), *words], state)
         return ends
@@ -114,7 +116,7 @@ def _command(call: Call) -> list[State]:
 def _exec(call: Call) -> list[State]:
     if not call.operands:
         return call.end()
-    return [replace(run_program(call.shell, call.operands, call.state), jump="exit")]
+    return [replace(call.shell.run_program(call.operands, call.state), jump="exit")]
 
 
 def _inform(call: Call) -> list[State]:

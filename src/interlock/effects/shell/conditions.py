@@ -1,12 +1,20 @@
 """`test`, `[` and `[[`. Strings and numbers decide a branch. Files, which any command may change, do not."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from interlock.effects.shell import patterns
 from interlock.effects.shell.arithmetic import apply, calculate
 from interlock.effects.shell.call import Call
+from interlock.effects.shell.disk import absolute
 from interlock.effects.shell.expansion import Expander
 from interlock.effects.shell.state import State
 from interlock.effects.shell.syntax import Word, bare
 from interlock.effects.shell.values import Value
+
+if TYPE_CHECKING:
+    from interlock.effects.shell.interpreter import Shell
 
 _COMPARISONS = {"-eq": "==", "-ne": "!=", "-lt": "<", "-le": "<=", "-gt": ">", "-ge": ">="}
 
@@ -24,8 +32,18 @@ def test(call: Call) -> list[State]:
     for index, word in enumerate(words[:-1]):
         if word.text == "-v":
             calculate(words[index + 1].text, Expander(call.shell, call.state))
+    if (exists := _secret_exists(words, call.shell, call.state.cwd)) is not None:
+        return call.end(exists)
     sure = not call.state.opaque and all(word.certain for word in words)
     return call.end(_test([word.text for word in words]) if sure else None)
+
+
+def _secret_exists(words: list[Value], shell: Shell, cwd: str) -> bool | None:
+    """Programs remove files in passing, but not `.env`. So `[ -f .env ] || cp …` is no risk."""
+    if len(words) not in (2, 3) or words[-2].text not in ("-e", "-f") or (words[2:] and words[0].text != "!"):
+        return None
+    path = shell.disk.resolve(absolute(words[-1].text, cwd) or "/")
+    return len(words) == 2 if shell.disk.surely(path, "file") and shell.report.flows.is_secret(path) else None
 
 
 def _test(words: list[str]) -> bool | None:
@@ -82,7 +100,9 @@ def _comparison(words: list[Word], expander: Expander) -> bool | None:
     is_match = len(words) == 3 and operator in ("=", "==", "!=")
     values += [expander.pattern(word) if is_match else expander.value(word) for word in words[-1:]]
     truth: bool | None
-    if operator == "-v" or operator in _COMPARISONS:
+    if _secret_exists(values, expander.shell, expander.state.cwd):
+        truth = True
+    elif operator == "-v" or operator in _COMPARISONS:
         numbers = [calculate(value.text, expander) for value in (values[0], values[-1])]
         result = apply(_COMPARISONS[operator], *numbers) if operator != "-v" else None
         truth = None if result is None else bool(result)

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from collections.abc import Iterator
 from functools import cache
 
 from interlock.effects.shell import limits, patterns
@@ -23,6 +24,19 @@ def normalise(path: str) -> str:
 
 def within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def above(path: str) -> Iterator[str]:
+    """The path, and then each folder that holds it but the root."""
+    while path.strip("/"):
+        yield path
+        path = path.rpartition("/")[0]
+
+
+def known_folder(path: str) -> str:
+    """The path itself, or the innermost folder above its unknown part."""
+    known, unknown, _ = path.partition(UNKNOWN_TEXT)
+    return (known.rpartition("/")[0] or "/") if unknown else path
 
 
 def can_exist(path: str) -> bool:
@@ -58,16 +72,25 @@ class Disk:
 
     def kind(self, entry: str) -> Kind | None:
         folder, name = posixpath.split(entry)
-        return self._added.get(folder, {}).get(name) or (self._kind(entry) if can_exist(entry) else None)
+        return self._added.get(folder, {}).get(name) or self.real_kind(entry)
+
+    def real_kind(self, entry: str) -> Kind | None:
+        """What is there before the script starts."""
+        return self._kind(entry) if can_exist(entry) else None
+
+    def real_names(self, folder: str) -> list[str]:
+        return sorted(self._listdir(folder))
 
     def is_folder(self, path: str) -> bool:
         return self.kind(self.resolve(path)) == "folder"
 
     def surely_folder(self, path: str, made: frozenset[str]) -> bool:
         real = self.resolve(path)
-        if real in made:
-            return True
-        if not can_exist(real) or self._kind(real) != "folder":
+        return real in made or self.surely(real, "folder")
+
+    def surely(self, real: str, kind: Kind) -> bool:
+        """Whether this is there now, and the script has not removed it."""
+        if self.real_kind(real) != kind:
             return False
         while real != "/" and real not in self._removed:
             real = posixpath.dirname(real)

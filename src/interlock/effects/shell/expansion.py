@@ -16,7 +16,7 @@ from interlock.effects.shell.parameters import expand_parameter
 from interlock.effects.shell.scanner import Scanner
 from interlock.effects.shell.state import DEFAULT_IFS, State
 from interlock.effects.shell.syntax import Arithmetic, Chars, Parameter, Substitution, Word, bare
-from interlock.effects.shell.values import EMPTY, UNKNOWN, Value, blur, join
+from interlock.effects.shell.values import EMPTY, UNKNOWN, Argv, Value, blur, join
 from interlock.model.effect import UNKNOWN_TEXT
 
 if TYPE_CHECKING:
@@ -46,6 +46,8 @@ class Expander:
         """Of the last substitution."""
         self.aborted = False
         """An expansion such as `${unset:?}` has ended the shell."""
+        self.vanished: frozenset[Argv] = frozenset()
+        """The origin of what was empty here, and so left no word."""
 
     def fields(self, word: Word) -> list[Value]:
         if (text := bare(word)) and not _NEEDS_EXPANSION.search(text):
@@ -162,7 +164,10 @@ class Expander:
                         fields[-1].append(Piece(EMPTY, quoted=True))
                     after_blank = blank and (filled or after_blank)
                     fields.append([])
-        return [field for field in fields if _is_word(field)]
+        words = [field for field in fields if _is_word(field)]
+        if not words:
+            self.vanished |= blur(piece.value for piece in pieces).sources
+        return words
 
     def _glob(self, pieces: list[Piece]) -> list[Value]:
         value = join(piece.value for piece in pieces)

@@ -65,6 +65,7 @@ class _Search:
         self._call = call
         self._terms: list[_Term] = []
         self._pruned = False
+        self._exhausted = True
         self._expression = self._parse(words)
         if not any(term.name in _ACTIONS for term in self._terms):
             self._terms.append(_Term("-print", [], False, [], []))
@@ -91,7 +92,7 @@ class _Search:
         return alternatives
 
     def run(self, root: Value) -> Value:
-        call = self._call
+        call, places = self._call, self._call.shell.report.places
         call.use("read", root)
         start = absolute(root.text, call.state.cwd) if root.known else None
         names = {term.name for term in self._terms}
@@ -102,24 +103,43 @@ class _Search:
         complete = start is not None and "-L" not in call.argv and self._walk(root.text, start)
         everything = names <= {*_ACTIONS, *_SETTINGS, "-type", "("} and self._depths["-maxdepth"] > 0
         sweeps = frozenset([call.shell.disk.resolve(start)] if start and everything else [])
+        named = any(name.endswith(("name", "path", "regex")) for name in names)
+        if start and not named and (folder := call.shell.disk.resolve(start)) in places.temporary_folders:
+            sweeps |= {folder}
+        listed = complete and all(len(term.found) <= limits.MATCHES for term in self._terms)
+        self._exhausted &= listed and places.is_inside(call.shell.disk.resolve(start or "/"))
+        if removals := call.shell.report.removals:
+            (removals.exhausted.add if self._exhausted else removals.exhausted.discard)(call.argv)
         origin = replace(call.output(), sweeps=sweeps | root.sweeps if everything else sweeps)
         outputs = []
+        for term, found in [(term, list(term.found)) for term in self._terms if term.name in _ACTIONS]:
+            paths = found[: limits.MATCHES]
+            # With no match now, an earlier command may still make one.
+            if not complete or not paths or len(paths) < len(found):
+                paths += self._any_matches(root.text, term)
+            outputs.append(self._act(term, [origin.derive(p, many=UNKNOWN_TEXT in p) for p in paths]))
         for term in self._terms:
-            if term.name in _ACTIONS:
-                paths = term.found[: limits.MATCHES]
-                # With no match now, an earlier command may still make one.
-                if not complete or not paths or len(paths) < len(term.found):
-                    paths.append(self._any_match(root.text))
-                outputs.append(self._act(term, [origin.derive(p, many=UNKNOWN_TEXT in p) for p in paths]))
-                term.found.clear()
+            term.found.clear()
         return join(outputs)
 
-    def _any_match(self, root: str) -> str:
-        names = [term for term in self._terms if term.name == "-name"]
-        required = len(names) == 1 and len(self._expression) == 1 and not names[0].negated
-        required = required and any(term is names[0] for term in self._expression[0])
-        tail = "/" + patterns.blurred(join(names[0].words).text) if required else ""
-        return posixpath.join(root, UNKNOWN_TEXT) + tail
+    def _any_matches(self, root: str, action: _Term) -> list[str]:
+        """Paths with unknown parts that cover all that may reach an action."""
+        anything = posixpath.join(root, UNKNOWN_TEXT)
+        given = [join(term.words).text for term in self._terms if term.name in ("-name", "-iname")]
+        names = [
+            name
+            for name in map(patterns.blurred, given[: limits.STATES])
+            if any(self._reaches(action, name.replace(UNKNOWN_TEXT, "0"), kind) for kind in _TYPES)
+        ]
+        if not names or given[limits.STATES :] or any(self._reaches(action, "", kind) for kind in _TYPES):
+            return [anything]
+        return [f"{anything}/{name}" for name in names]
+
+    def _reaches(self, action: _Term, name: str, kind: str) -> bool:
+        """Whether a file of this name, in any folder, may reach an action. No name stands for any other."""
+        action.found.clear()
+        self._any(self._expression, _Entry(posixpath.join(UNKNOWN_TEXT, name or "\x01"), kind), sure=False)
+        return bool(action.found)
 
     def _walk(self, root: str, start: str) -> bool:
         """False if some folder could not be listed."""
@@ -166,6 +186,8 @@ class _Search:
             return patterns.matches(*((text.lower(), subject.lower()) if name[1] == "i" else (text, subject)))
         if name == "-type" and set(text) <= set("fdl,"):
             return _TYPES[entry.kind or "file"] in text
+        if name == "-empty" and entry.kind == "file" and (facts := self._call.shell.context.repositories):
+            return not facts.start(posixpath.join(self._call.state.cwd, entry.path), 1)
         if name == "-prune":
             self._pruned = sure and not any(other.name in ("-depth", "-delete") for other in self._terms)
             return True
@@ -180,9 +202,11 @@ class _Search:
             end = "\n" if term.name == "-print" else "\0"
             return join(path.derive(path.text + end) for path in paths)
         if term.name == "-delete":
+            files = self._reaches(term, "", "file") or len(self._any_matches("", term)[0]) > 1
             for path in paths:
-                call.use("delete", path)
-                if path.known and posixpath.basename(path.text) != ".":
+                if path.known or files:
+                    call.use("delete", path)
+                if (path.known or not files) and posixpath.basename(path.text) != ".":
                     call.use("delete-folder", path)
         elif term.name in _WRITES and term.words:
             call.use("write", term.words[0])

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from msgspec.structs import replace
 
 from interlock.effects.shell import limits, patterns, syntax
+from interlock.effects.shell.builtins import sets_up_shell
 from interlock.effects.shell.commands import run_simple
 from interlock.effects.shell.conditions import evaluate_condition
 from interlock.effects.shell.context import Context
-from interlock.effects.shell.disk import Disk
+from interlock.effects.shell.disk import Disk, absolute
 from interlock.effects.shell.expansion import Expander
 from interlock.effects.shell.external import run_program
+from interlock.effects.shell.flows import Frame
 from interlock.effects.shell.redirects import redirected
 from interlock.effects.shell.report import Report
 from interlock.effects.shell.scanner import parse
 from interlock.effects.shell.state import State, merge, split, widen, with_entry
 from interlock.effects.shell.syntax import Node
-from interlock.effects.shell.values import EMPTY, UNKNOWN, Argv, Value, blur, either
+from interlock.effects.shell.values import EMPTY, UNKNOWN, Argv, Value, blur, either, texts
 from interlock.model.effect import UNKNOWN_TEXT
 
+_FOR_SHELL = re.compile(r"(?!#!)|#!.*\b(?:ba|da|z|k)?sh\b")
 States = list[State]
 _Round = Callable[[States], tuple[States, States]]
 """One round of a loop. It gives the states that go round again, and those that leave."""
@@ -32,7 +36,7 @@ class Shell:
         self.context = context
         self.work = limits.Work()
         self.disk = Disk(context.files, self.work)
-        self.report = Report(context, self.disk)
+        self.report = Report(context, self.disk, self.work)
         self.literal = True
         """False inside a script that was put together from variables or output: its words name nothing."""
         self.diversions = 0
@@ -54,10 +58,14 @@ class Shell:
         """A shell on another machine, under the same limits as this one."""
         other = Shell(context)
         other.work, other._depth = self.work, self._depth
+        other.report.flows.downloads = self.report.flows.downloads
         return other
 
     def evaluate(self, script: Value, state: State, argv: Argv = ()) -> States:
         """Follow text as commands of this shell."""
+        self.report.flows.run(script, argv)
+        if script.sources and (self.report.flows.is_from_file(script) or sets_up_shell(script)):
+            return [replace(state, opaque=True, status=None).write(UNKNOWN)]
         if not script.known:
             origin = ", ".join(sorted({source[0][:40] for source in script.sources})[:3])
             self.report.unknown("a script known only at run time" + (origin and f", from {origin}"), argv)
@@ -79,7 +87,31 @@ class Shell:
         return self._finish(ends, state)
 
     def run_program(self, words: list[Value], state: State) -> State:
-        return run_program(self, words, state)
+        flows = self.report.flows
+        if "/" in words[0].text:
+            self.run_file(words[0], words[1:], state, texts(words), by_shell=False)
+        flows.frames.append(Frame(words, state.stdin))
+        end = run_program(self, words, state)
+        flows.leave()
+        return end
+
+    def written(self, file: Value, state: State, argv: Argv) -> Value | None:
+        """A file is run. Gives its text, if the script wrote that itself and no stage will judge it."""
+        flows = self.report.flows
+        path = absolute(file.text, state.cwd) if flows.files else None
+        if path is None or (content := flows.content(self.disk.resolve(path))) is None:
+            return None
+        flows.run(content, argv)
+        return content if content.known and not self.context.staged else None
+
+    def run_file(
+        self, file: Value, arguments: list[Value], state: State, argv: Argv, *, by_shell: bool
+    ) -> None:
+        script = self.written(file, state, argv)
+        if script and file.text not in self.calls and (by_shell or _FOR_SHELL.match(script.text)):
+            self.calls.append(file.text)
+            self.run_shell(script, replace(state.new_shell(), name=file, arguments=tuple(arguments)), argv)
+            self.calls.pop()
 
     def capture(self, node: Node, state: State) -> tuple[Value, State]:
         """The output of a subshell, and its end."""

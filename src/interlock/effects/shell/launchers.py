@@ -50,6 +50,7 @@ def shell(call: Call) -> Value:
     if script is None:
         call.use("read", call.operands[0])
         call.shell.report.mention(call.operands[0], call.state.cwd)
+        call.shell.run_file(call.operands[0], call.operands[1:], call.state, call.argv, by_shell=True)
         return call.output()
     state, words = call.state.new_shell(), call.operands
     for name, value in call.options:
@@ -65,6 +66,10 @@ def shell(call: Call) -> Value:
 
 
 def start_with_assignments(call: Call, words: list[Value], state: State) -> Value:
+    secrets = call.shell.report.flows.secrets
+    if words and not words[0].known and not secrets.keys().isdisjoint(words[0].sources):
+        # `env $(cat .env) …` sets variables.
+        words, state = words[1:], replace(state, opaque=True)
     count = next((n for n, word in enumerate(words) if "=" not in word.text), len(words))
     for word in words[:count]:
         name, _, text = word.text.partition("=")

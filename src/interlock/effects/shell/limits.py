@@ -22,6 +22,7 @@ BRACE_WORDS: Final = 1_024
 VALUE_LENGTH: Final = SCRIPT_LENGTH
 PATTERN_LENGTH: Final = 1_024
 MADE_FOLDERS: Final = 256
+REMOVED_ENTRIES: Final = 5_000
 
 
 def exceeded(what: str) -> LimitError:

@@ -5,8 +5,11 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from interlock.effects.shell import limits, patterns
 from interlock.effects.shell.arithmetic import calculate
+from interlock.effects.shell.flows import variable_source
 from interlock.effects.shell.syntax import Chars, Parameter, Word
 from interlock.effects.shell.values import EMPTY, UNKNOWN, UNKNOWN_WORDS, Value, blur, join
 from interlock.model.effect import UNKNOWN_TEXT
@@ -40,6 +43,9 @@ def expand_parameter(part: Parameter, expander: Expander) -> list[Value] | Word:
         items = _slice(part, zeroth + items, bool(spread), expander)
     elif part.operator:
         items = _edit(part, items, expander)
+    inherited = part.operator[-1:] in ("", "-", "?") and part.name not in expander.state.variables
+    if inherited and (secret := variable_source(part.name)):
+        return [replace(join(items), sources=secret)]
     if spread == "*" and part.quoted:
         return [join(items, expander.state.text("IFS", " ")[:1])]
     return items if spread else [join(items)]

@@ -72,6 +72,9 @@ def cat(call: Call) -> Value:
 
 
 def tee(call: Call) -> Value:
+    if not call.state.stdin.text.strip() and not call.has("-a", "--append"):
+        for word in call.operands:
+            call.shell.report.wipe(word, call.state.cwd, call.argv)
     return call.state.stdin
 
 

@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from interlock.effects.programs.table import Use
 from interlock.effects.shell.disk import absolute
 from interlock.effects.shell.expansion import Expander
-from interlock.effects.shell.state import State
+from interlock.effects.shell.state import Sink, State
 from interlock.effects.shell.syntax import Redirect
 from interlock.effects.shell.values import EMPTY, UNKNOWN, Argv, Value, join
 from interlock.model.effect import UNKNOWN_TEXT
@@ -17,12 +18,25 @@ _DESCRIPTOR = re.compile(r"[0-9]+-?|-")
 _DESCRIPTOR_PATH = re.compile(r"/(?:dev|proc/self)/fd/([0-9]+)")
 _STANDARD = {"/dev/stdin": "0", "/dev/stdout": "1", "/dev/stderr": "2"}
 _SOCKET = re.compile(r"/dev/(?:tcp|udp)/([^/]+)/[^/]+")
+_FILTERS = frozenset("awk cat cut grep head jq sed sort tac tail tr uniq yq".split())
+_WHOLE_DIFFS = {("git", "diff", *head, *binary) for head in ((), ("HEAD",)) for binary in ((), ("--binary",))}
+
+
+def _discards(file: Value, content: Value) -> bool:
+    """Whether a file is emptied, put back to a version in git, or cut before its own filter reads it."""
+    return not content.text.strip() or any(
+        (source[0] in _FILTERS and file.text in source[1:])
+        or (source[:2] == ("git", "show") and source[-1].endswith(":" + file.text.removeprefix("./")))
+        for source in content.sources
+    )
 
 
 def content_of(word: Value, state: State) -> Value | None:
     """What is read from a path that is no real file: a process substitution, or stdin."""
     if word.content is not None:
         return word.content
+    if word.text == "/dev/null":
+        return EMPTY
     descriptor = _descriptor_of(word.text)
     return None if descriptor is None else state.stdin if descriptor == "0" else UNKNOWN
 
@@ -48,14 +62,19 @@ def redirected(
     diversions = shell.diversions
     inner = expander.state
     ends = []
-    for end in body(inner if streams.collected["1"] else replace(inner, stdout=None)):
+    if not streams.collected["1"]:
+        inner = replace(inner, stdout=None, sink=Sink() if streams.file else outer.sink)
+    finished = body(inner)
+    if streams.file and inner.sink and inner.sink is not outer.sink and argv != ("exec",):
+        streams.close(streams.file, join(inner.sink.values))
+    for end in finished:
         if argv == ("exec",):
             ends.append(replace(end, stdout=outer.stdout).write(UNKNOWN))
             continue
         if streams.reads:
             end = replace(end, stdin=outer.stdin)
         if not streams.collected["1"]:
-            end = replace(end, stdout=outer.stdout)
+            end = replace(end, stdout=outer.stdout, sink=outer.sink)
         others = any(collected for name, collected in streams.collected.items() if name != "1")
         if others and (shell.diversions > diversions or not streams.collected["1"]):
             end = end.write(UNKNOWN)
@@ -72,6 +91,9 @@ class _Streams:
         """For each descriptor, whether it leads where stdout led before."""
         self.reads = False
         self.may_fail = False
+        self.file: Value | None = None
+        """Where stdout goes."""
+        self._appends = False
 
     def apply(self, redirect: Redirect) -> None:
         operator, expander = redirect.operator, self._expander
@@ -93,7 +115,23 @@ class _Streams:
                 self.collected[descriptor] = self.collected.get(other or "", False)
                 expander.shell.diversions += other is not None and descriptor == "1"
             if other is None and operator != "<":
-                self._open(word, writing=True)
+                self._open(word, "write")
+                if descriptor == "1":
+                    self.file, self._appends = word, operator.endswith(">>")
+
+    def close(self, file: Value, content: Value) -> None:
+        report, cwd, argv = self._expander.shell.report, self._expander.state.cwd, self._argv
+        if _SOCKET.fullmatch(file.text):
+            report.flows.send(content.sources, argv)
+        elif file.text == "/dev/tty":
+            report.flows.show([content])
+        elif file.text != "/dev/null" and (path := absolute(file.text, cwd)):
+            path = self._expander.shell.disk.resolve(path)
+            report.flows.store(path, content, append=self._appends)
+            if not self._appends and _discards(file, content):
+                report.wipe(file, cwd, argv)
+            elif argv in _WHOLE_DIFFS and report.removals:
+                report.removals.save_edits(cwd, path)
 
     def _input(self, descriptor: str, value: Value) -> None:
         if descriptor == "0":
@@ -104,14 +142,14 @@ class _Streams:
         state = self._expander.state
         if (content := content_of(word, state)) is not None:
             return content
-        self._open(word, writing=False)
         source = ("cat", absolute(word.text, state.cwd) or word.text)
+        self._open(word, "read", source)
         return EMPTY if word.text == "/dev/null" else Value(UNKNOWN_TEXT, word.sources | {source})
 
-    def _open(self, word: Value, *, writing: bool) -> None:
+    def _open(self, word: Value, use: Use, source: Argv = ()) -> None:
         report = self._expander.shell.report
         self.may_fail = self.may_fail or word.text != "/dev/null"
         if socket := _SOCKET.fullmatch(word.text):
             report.add("net.connect", self._argv, host=socket[1])
         else:
-            report.use("write" if writing else "read", word, self._expander.state.cwd, self._argv)
+            report.use(use, word, self._expander.state.cwd, self._argv, source=source)

@@ -37,6 +37,13 @@ UNSET = Variable()
 EXPORTED = frozenset("x")
 
 
+class Sink:
+    """Takes the output that no pipe or substitution collects: the screen's, or a file's."""
+
+    def __init__(self) -> None:
+        self.values: list[Value] = []
+
+
 class State(Struct, frozen=True):
     status: bool | None
     """Whether the last command succeeded, if that is known."""
@@ -63,6 +70,7 @@ class State(Struct, frozen=True):
     stdin: Value = UNKNOWN
     stdout: Value | None = None
     """What has been written so far, while a pipe or substitution collects it."""
+    sink: Sink | None = None
 
     def variable(self, name: str) -> Variable:
         if name in _SET_BY_BASH or name.startswith("BASH"):
@@ -98,14 +106,18 @@ class State(Struct, frozen=True):
         return self if status is self.status else replace(self, status=status)
 
     def write(self, value: Value) -> State:
-        return self if self.stdout is None else replace(self, stdout=join((self.stdout, value)))
+        if self.stdout is not None:
+            return replace(self, stdout=join((self.stdout, value)))
+        if self.sink is not None:
+            self.sink.values.append(value)
+        return self
 
     def new_shell(self) -> State:
         """How a shell that this one starts begins."""
         exported = {name: v if "x" in v.flags else UNSET for name, v in self.variables.items()}
         functions = {name: body for name, body in self.functions.items() if f"export {name}" in self.options}
         state = State(True, self.cwd, exported, self.environment, functions, {}, made=self.made)
-        state = replace(state, opaque=self.opaque, stdin=self.stdin, stdout=self.stdout)
+        state = replace(state, opaque=self.opaque, stdin=self.stdin, stdout=self.stdout, sink=self.sink)
         return state.bind("IFS", Variable((Value(DEFAULT_IFS),))).export("PWD", Value(self.cwd))
 
 

@@ -156,7 +156,9 @@ def read(call: Call) -> list[State]:
     unclear = call.has("-n", "-N", "-t", "-u") or ("\\" in line and not call.has("-r"))
     if unclear or UNKNOWN_TEXT in separators or (UNKNOWN_TEXT in line and (len(names) > 1 or call.has("-a"))):
         for name in names:
-            store_at(call, name, blur([stdin]))
+            # What stands before `=` is a setting's name, and no secret.
+            is_key = separators == "=" and names[1:] and name == names[0]
+            store_at(call, name, blur([] if is_key else [stdin]))
         for array in call.values("-a"):
             store_at(call, array.text, (blur([stdin], many=True),))
         return [replace(call.state, stdin=blur([stdin]), status=None)]

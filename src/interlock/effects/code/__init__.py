@@ -1,0 +1,1 @@
+"""Reads the one-liners and here-documents that are given to interpreters."""
