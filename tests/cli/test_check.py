@@ -15,6 +15,12 @@ def test_check_judges_and_neither_runs_nor_records(project):
     project.interlock("check", status=2)
 
 
+def test_check_knows_what_the_policy_calls_rebuildable(project):
+    project.interlock("check", "-c", "rm -r data", status=75)
+    project.policy('[stage]\nrebuildable = ["data"]\n')
+    project.interlock("check", "-c", "rm -r data")
+
+
 def test_a_batch_has_one_answer_for_each_line(project):
     project.policy(RULES)
     nested = json.dumps({"command": "$(" * 500 + ")" * 500})

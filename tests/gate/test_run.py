@@ -85,6 +85,12 @@ def test_a_denied_change_discards_the_whole_stage(project):
     project.interlock("approve", result.id, status=1)
 
 
+def test_printing_the_projects_secrets_asks_first(project):
+    result = project.run("cat .env")
+    assert (result.outcome, result.out) == ("asked", "")
+    assert project.lands("set -a; . ./.env; test -n $ITEM_1").err == ""
+
+
 def test_a_command_cannot_approve_its_own_hold(project):
     held = project.held("rm -r notes")
     assert project.run(["bash", "-c", 'exec "$0" "$@"', "interlock", "approve", held.id]).status != 0

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from interlock.cli.run import AWAITING_APPROVAL, DENIED, OWN_FAILURE
+from interlock.cli.run import OWN_FAILURE, exit_status
 from interlock.cli.terminal import complain, say, visible
 from interlock.formats.secrets import scrub
 from interlock.gate.explain import describe_report
@@ -89,8 +89,7 @@ def shell(line: str) -> None:
         raise SystemExit(OWN_FAILURE) from None
     if lines := describe_report(report, place.workspace):
         say(*map(visible, lines))
-    stopped = DENIED if report.outcome == "denied" else AWAITING_APPROVAL
-    raise SystemExit(report.exit_code if report.outcome == "committed" else stopped)
+    raise SystemExit(exit_status(report))
 
 
 @click.command()

@@ -96,7 +96,11 @@ def run(
         say("This is a fault in Interlock. `interlock log` shows how far the action got.")
     if report_file:
         report_file.write(report)
-    raise SystemExit(_EXIT_CODES.get(report.outcome, report.exit_code))
+    raise SystemExit(exit_status(report))
+
+
+def exit_status(report: Report) -> int | None:
+    return _EXIT_CODES.get(report.outcome, report.exit_code)
 
 
 def report_as_json(report: Report) -> dict[str, Any]:

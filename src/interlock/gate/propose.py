@@ -35,21 +35,21 @@ class Touches(Struct, frozen=True):
 
 def check(home: Home, place: Place, policy: Policy, action: Action) -> tuple[Decision, Sequence[Effect]]:
     """Decide as `propose` would, and record nothing."""
-    effects = _predict(home, place, action, None).effects
+    effects = _predict(place, policy, action, None).effects
     if actions.is_halted(home.store):
         return Decision("deny", (HALTED,), policy.hash), effects
     return policy.decide(action, effects), effects
 
 
-def _predict(home: Home, place: Place, action: Action, touches: Touches | None) -> Prediction:
+def _predict(place: Place, policy: Policy, action: Action, touches: Touches | None) -> Prediction:
     if action.script is not None or action.tool is None:
-        return predict_at(place, action)
+        return predict_at(place, action, settings=policy.settings.stage)
     if touches is None or touches == Touches():
         traits = frozenset(() if touches is None else ("builtin",))
         call = Effect("tool.call", traits=traits, tool=action.tool, reversible=touches is not None)
         return Prediction((call,), frozenset(), frozenset())
     return predict_touches(
-        context_at(place, action.cwd),
+        context_at(place, action.cwd, settings=policy.settings.stage),
         action.tool,
         reads=touches.reads,
         writes=touches.writes,
@@ -78,7 +78,7 @@ def propose(
         raise stuck
     policy = policy_for(home, place)
     action = new_action(place, agent, script=script, tool=tool, args=args)
-    id, prediction = digest(action), _predict(home, place, action, touches)
+    id, prediction = digest(action), _predict(place, policy, action, touches)
     kept = None
     if touches is not None and (touches.writes or touches.deletes):
         kept = _save(home, place, id, touches)

@@ -103,12 +103,17 @@ def _answer(home: Home, id: str, seconds: float) -> State:
 def _beyond_the_stage(effects: Sequence[Effect]) -> list[Effect]:
     """The predicted effects that matter before a staged run. What the stage takes is judged afterwards."""
     return [
-        replace(effect, traits=effect.traits | {"confined"})
-        if effect.kind in (*_WRITES, "net.connect", "secret.read", "unknown")
-        else effect
+        replace(effect, traits=effect.traits | {"confined"}) if _is_confined(effect) else effect
         for effect in effects
         if effect.kind not in _WRITES or effect.traits & {"outside", "vital"}
     ]
+
+
+def _is_confined(effect: Effect) -> bool:
+    if effect.kind == "secret.read":
+        # The sandbox hides the user's credentials, but none of the project's own files.
+        return effect.path is None or "outside" in effect.traits
+    return effect.kind in (*_WRITES, "net.connect", "unknown")
 
 
 class _Run:
