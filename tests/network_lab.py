@@ -11,7 +11,7 @@ from interlock.sandbox.proxy import server
 from interlock.sandbox.proxy.destination import ProxyError
 from interlock.sandbox.proxy.dial import Dialer
 
-CREDENTIAL = "user:word"
+CREDENTIAL = "user:0f3a9c51d7"
 
 
 class Origin(BaseHTTPRequestHandler):

@@ -28,11 +28,13 @@ WAYS = {"forward": ("http",), "connect": ("http", "-p"), "socks": ("socks5h",)}
 each_way = pytest.mark.parametrize("way", WAYS)
 
 
-def curl(port, way, *words, credential=CREDENTIAL, input=b""):
+def curl(port, way, *words, credential=CREDENTIAL, input=b"", **env):
     scheme, *flags = WAYS[way]
     proxy = f"{scheme}://{credential}{'@' * bool(credential)}127.0.0.1:{port}"
     argv = ["curl", "-qsS", "-m", "60", "-x", proxy, *flags, *words]
-    return subprocess.run(argv, env={"PATH": os.defpath}, input=input, capture_output=True, check=False)
+    return subprocess.run(
+        argv, env={"PATH": os.defpath, **env}, input=input, capture_output=True, check=False
+    )
 
 
 def exchange(port, data):
@@ -65,8 +67,16 @@ def test_a_request_arrives_without_the_credential(lab, way):
 @pytest.mark.parametrize("credential", ["", "user:wrong"])
 def test_another_command_is_turned_away(lab, way, credential):
     web, (port, asked) = lab.web(), lab.proxy()
-    assert curl(port, way, "-f", f"http://a.test:{web.port}/", credential=credential).returncode
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={"RIGHTFUL": CREDENTIAL}):
+        assert curl(port, way, "-f", f"http://a.test:{web.port}/", credential=credential).returncode
     assert asked == web.seen == []
+
+
+@each_way
+def test_a_client_that_sends_no_password_is_known_by_its_environment(lab, way):
+    web, (port, _) = lab.web(), lab.proxy()
+    curl(port, way, f"http://a.test:{web.port}/", credential="", INHERITED=CREDENTIAL)
+    assert web.seen == ["/"]
 
 
 @each_way

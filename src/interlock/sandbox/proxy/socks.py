@@ -1,6 +1,7 @@
 """Both sides of SOCKS5's CONNECT (RFC 1928), with a user name and password (RFC 1929)."""
 
 import socket
+from collections.abc import Callable
 
 from interlock.sandbox.proxy.destination import Destination, ProxyError, address_of
 
@@ -42,19 +43,18 @@ def _read_message(peer: socket.socket) -> tuple[int, str, int]:
     return code, host, int.from_bytes(_read(peer, 2))
 
 
-def read_credential(client: socket.socket) -> bytes | None:
-    """As `user:password`. None if the client has none to offer."""
+def greet(client: socket.socket, admits: Callable[[bytes], bool]) -> bool:
+    """`admits` gets the client's `user:password`, which is empty if it has none to offer."""
     _read(client, 1)
-    if _PASSWORD not in _read_counted(client):
-        client.sendall(VERSION + _NO_METHOD)
-        return None
+    if _PASSWORD not in (methods := _read_counted(client)):
+        admitted = _NO_PASSWORD in methods and admits(b"")
+        client.sendall(VERSION + (_NO_PASSWORD if admitted else _NO_METHOD))
+        return admitted
     client.sendall(VERSION + _PASSWORD)
     _read(client, 1)
-    return _read_counted(client) + b":" + _read_counted(client)
-
-
-def answer_credential(client: socket.socket, *, right: bool) -> None:
-    client.sendall(bytes([1, not right]))
+    admitted = admits(_read_counted(client) + b":" + _read_counted(client))
+    client.sendall(bytes([1, not admitted]))
+    return admitted
 
 
 def read_request(client: socket.socket) -> Destination:

@@ -3,7 +3,9 @@
 import os
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+
+from interlock.formats.secrets import is_secret_variable
 
 _ALWAYS = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy")
 # Where the user has set one of these, it names a proxy that is out of reach, perhaps with its password.
@@ -21,4 +23,17 @@ def variables(port: int, credential: str, environment: Mapping[str, str]) -> dic
     if os.path.basename(ssh.partition(" ")[0]) == "ssh":
         pipe = shlex.join([sys.executable, "-IS", f"{os.path.dirname(__file__)}/pipe.py"]).replace("%", "%%")
         found["GIT_SSH_COMMAND"] = f"{ssh} -o {shlex.quote(f'ProxyCommand={pipe} %h %p')}"
+    # Not JAVA_TOOL_OPTIONS: every Java program would print it to stderr.
+    for name in ("GRADLE_OPTS", "MAVEN_OPTS"):
+        theirs = "" if is_secret_variable(name, value := environment.get(name, "")) else value
+        found[name] = " ".join([theirs, *_java_options(port, credential)]).strip()
     return found
+
+
+def _java_options(port: int, credential: str) -> Iterator[str]:
+    user, _, password = credential.partition(":")
+    parts = {"Host": "127.0.0.1", "Port": port, "User": user, "Password": password}
+    for scheme in ("http", "https"):
+        yield from (f"-D{scheme}.proxy{part}={value}" for part, value in parts.items())
+    yield "-Djdk.http.auth.tunneling.disabledSchemes="
+    yield "-Daether.connector.http.useSystemProperties=true"
