@@ -40,7 +40,7 @@ class Box:
         self.runs += 1
         stage = self.state / f"stage-{self.runs}"
         self.upper, self.exchange = stage / "upper", stage / "exchange"
-        for name in ("upper", "work", "tmp-work"):
+        for name in ("upper", "work", "scratch"):
             (stage / name).mkdir(parents=True)
         workspace = str(self.workspace)
         spec = Spec(
@@ -49,7 +49,9 @@ class Box:
             environment={"PATH": os.environ["PATH"], "HOME": str(self.home), "LC_ALL": "C", **dict(env)},
             workspace=workspace,
             layers=(Layer(workspace, str(self.upper), str(stage / "work")),) if staged else (),
-            tmp=Layer("/tmp", str(self.state / "tmp"), str(stage / "tmp-work")),
+            tmp=str(self.state / "tmp"),
+            caches=str(self.state / "caches"),
+            scratch=str(stage / "scratch"),
             state=str(self.state),
             settings=SandboxSettings(**settings),
             **dict(spec),

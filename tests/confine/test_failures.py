@@ -67,7 +67,7 @@ for name in ('lower', 'upper', 'work', 'state'):
 linux.mount('overlay', 'state', 'lowerdir=lower,upperdir=upper,workdir=work,userxattr')
 folders = [os.path.abspath(f'state/{{name}}') for name in 'ab']
 list(map(os.mkdir, folders))
-spec = msgspec.structs.replace(spec, layers=(type(spec.tmp)(spec.workspace, *folders),))
+spec = msgspec.structs.replace(spec, layers=(type(spec.layers[0])(spec.workspace, *folders),))
 """
     )
     error = refusal(box, prelude=prelude)
@@ -119,8 +119,8 @@ def test_diagnose(box, monkeypatch):
 def test_the_hosts_ports_are_out_of_reach(box):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
-        connect = ["sh", "-c", f"bash -c ': <> /dev/tcp/127.0.0.1/{port}' 2>&1 | tr / : >&2; false"]
-        assert f"port {port}" in box.run(connect).exit.hint
+        connect = f": <> /dev/tcp/127.0.0.1/{port}"
+        assert f"port {port}; a person can add it to `[network] host_ports`" in box.run(connect).exit.hint
     assert box.run(connect).exit.hint is None
 
 

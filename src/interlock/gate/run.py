@@ -177,14 +177,15 @@ def _spec(request: Request, stage: Stage, roots: tuple[str, ...]) -> confine.Spe
 
     place, settings, dry_run = request.place, request.policy.settings, request.dry_run
     grant = grants.Grant() if dry_run else grants.grant_for(request)
-    os.makedirs(shared_tmp := request.home.folder_for("tmp", place.workspace), exist_ok=True)
     return confine.Spec(
         argv=request.argv,
         cwd=place.cwd,
         environment=place.environment,
         workspace=place.workspace,
         layers=tuple(layer(number, root, stage.tree + root) for number, root in enumerate(roots)),
-        tmp=layer(len(roots), "/tmp", shared_tmp),
+        tmp=request.home.folder_for("tmp", place.workspace),
+        caches=request.home.folder_for("caches", place.workspace),
+        scratch=stage.scratch,
         state=request.home.path,
         settings=settings.sandbox,
         side_channel=request.side_channel,
@@ -207,6 +208,8 @@ def _notes(request: Request, exit: confine.Exit) -> tuple[str, ...]:
     notes = network.notes_on(request)
     if exit.status and not exit.interrupted and not notes and (why := grants.advice(request, exit) or hint):
         notes.append(why)
+    if exit.lingering is not None:
+        notes += [f"Port {port} is not published: it is in use on this machine." for port in exit.unpublished]
     if exit.survivors:
         notes.append(f"Background processes that outlived the command were ended: {exit.survivors}.")
     return tuple(notes)

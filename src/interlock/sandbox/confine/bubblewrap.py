@@ -55,9 +55,10 @@ def namespace_fix(program: str) -> str:
     )
 
 
-def confinement(root: str, devices: Iterable[str]) -> list[str]:
+def confinement(root: str, devices: Iterable[str], *, own_network: bool) -> list[str]:
     """The options that make `root` the whole world."""
-    options = ["--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--cap-drop", "ALL"]
+    options = ["--unshare-pid", "--unshare-ipc", "--unshare-uts", "--cap-drop", "ALL"]
+    options += ["--unshare-net"] * own_network
     options += ["--bind", root, "/", "--proc", "/proc", "--dev", "/dev"]
     if os.path.isdir(f"{root}/dev/shm"):
         options += ["--bind", f"{root}/dev/shm", "/dev/shm"]

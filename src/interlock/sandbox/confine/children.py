@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 
 from interlock.model.errors import SandboxError
-from interlock.sandbox.confine import identity, keeper
+from interlock.sandbox.confine import keeper
 from interlock.sandbox.confine.channel import Channel
 
 _unreaped: set[int] = set()
@@ -41,21 +41,16 @@ class Sandbox:
 
     def wait_until_ready(self) -> int:
         """Returns a listener on its loopback, which the caller closes."""
-        while True:
-            match self.channel.receive():
-                case ("map ids",):
-                    with suppress(OSError):  # The keeper finds out at its next step, and explains.
-                        identity.map_all_ids(self._pid)
-                    self.channel.send("mapped")
-                case ("ready", first_pid):
-                    self.first_pid: int = first_pid
-                    *self._handles, listener = self.channel.descriptors
-                    self.first, self.proc, self.root = self._handles
-                    return listener
-                case ("failed" | "broke", message, hint):
-                    raise SandboxError(message, hint=hint)
-                case _:
-                    raise killed()
+        match self.channel.receive():
+            case ("ready", first_pid, unpublished):
+                self.first_pid: int = first_pid
+                self.unpublished = tuple(unpublished)
+                *self._handles, listener = self.channel.descriptors
+                self.first, self.proc, self.root = self._handles
+                return listener
+            case ("failed" | "broke", message, hint):
+                raise SandboxError(message, hint=hint)
+        raise killed()
 
     def descriptors(self) -> set[int]:
         return {self.channel.fd, *self._handles}

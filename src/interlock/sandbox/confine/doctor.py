@@ -39,9 +39,9 @@ def _leaves(folder: str, program: str, argv: list[str], name: str) -> bool:
     folder = os.path.abspath(folder)
     workspace, state = f"{folder}/workspace", f"{folder}/state"
     layer = Layer(workspace, f"{state}/upper", f"{state}/work")
-    tmp = Layer("/tmp", f"{state}/tmp-upper", f"{state}/tmp-work")
-    for path in (f"{workspace}/folder", layer.upper, layer.work, tmp.upper, tmp.work):
+    for path in (f"{workspace}/folder", layer.upper, layer.work):
         os.makedirs(path)
     variables = {"PATH": os.path.dirname(program)}
-    status = run(Spec(argv, workspace, variables, workspace, (layer,), tmp, state)).status
+    kept = f"{state}/tmp", f"{state}/caches", f"{state}/scratch"
+    status = run(Spec(argv, workspace, variables, workspace, (layer,), *kept, state)).status
     return status == 0 and os.path.exists(f"{layer.upper}/{name}") and os.listdir(workspace) == ["folder"]

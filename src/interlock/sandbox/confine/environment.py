@@ -33,6 +33,14 @@ def inside(spec: Spec, plan: Plan) -> dict[str, str]:
     variables = {name: value for name, value in spec.environment.items() if name and name not in secret}
     variables |= {**spec.loans.variables, **{name: lent_file(name) for name in spec.loans.files}}
     variables |= {"INTERLOCK_SANDBOX": "1", "GIT_OPTIONAL_LOCKS": "0"} | _git_settings(variables)
+    # No hard link leads from a cache to the workspace. On finding that, uv would warn every time, and pnpm
+    # would start a store in the workspace.
+    variables.setdefault("UV_LINK_MODE", "copy")
+    if "HOME" in variables and os.access(f"{plan.workspace}/pnpm-lock.yaml", os.F_OK):
+        data = variables.get("XDG_DATA_HOME") or f"{variables['HOME']}/.local/share"
+        store = os.path.join(variables.get("PNPM_HOME") or f"{data}/pnpm", "store")
+        if not any(b"store-dir" in content for content in plan.contents.values()):
+            variables.setdefault("npm_config_store_dir", store)
     if not _is_writable(plan.tmpdir, plan):
         variables["TMPDIR"] = "/tmp" if _is_writable("/tmp", plan) else "/var/tmp"
     return variables

@@ -37,7 +37,9 @@ def explain(status: int, stderr: str, spec: Spec, plan: Plan) -> str | None:
     withheld = environment.withheld(spec)
     # Where two lines would give a hint, the later one is nearer to the failure.
     for line in reversed(stderr.splitlines()):
-        hint = _about_files(line, spec, plan) or _about_network(line) or _about_variables(line, withheld)
+        hint = (
+            _about_files(line, spec, plan) or _about_network(line, spec) or _about_variables(line, withheld)
+        )
         if not hint and spec.limits.processes and re.search(_NO_FORK, line):
             hint = limit_hint(f"may have no more than {spec.limits.processes} processes", "processes")
         if hint:
@@ -70,7 +72,10 @@ def _about_files(line: str, spec: Spec, plan: Plan) -> str | None:
             "run the command from a project's folder"
         )
     if read_only:
-        return f"the sandbox is read-only outside the workspace; write under {plan.workspace!r} or /tmp"
+        return (
+            f"the sandbox is read-only outside the workspace; write under {plan.workspace!r} or /tmp, "
+            "or have a person add a cache folder to `caches` under [sandbox] in the policy"
+        )
     if re.search(_OVERFLOW, line) and os.geteuid():
         return (
             "the sandbox can change only files that have your user and your primary group; "
@@ -94,15 +99,17 @@ def _is_socket(path: str) -> bool:
     return False
 
 
-def _about_network(line: str) -> str | None:
+def _about_network(line: str, spec: Spec) -> str | None:
+    if re.search(_NO_NETWORK, line) and spec.proxy:
+        return f"the sandbox has no network but $HTTPS_PROXY; if the command cannot use that, {_OUTSIDE}"
     if re.search(_NO_NETWORK, line):
         return f"the sandbox has no network; if the command needs it, {_OUTSIDE}"
     if re.search(_REFUSED, line):
-        for port in re.findall(r"(?:port[ =]|[\w\]]:)(\d{2,5})\b", line):
-            if int(port) in _host_ports():
+        for port in re.findall(r"(?:port[ =]|[\w\]]:|/dev/tcp/[^/ ]+/)(\d{2,5})\b", line):
+            if int(port) in _host_ports() and int(port) not in spec.ports.publish:
                 return (
                     f"the sandbox has its own localhost and cannot reach the host's port {port}; "
-                    f"start the server in the same command, or {_OUTSIDE}"
+                    "a person can add it to `[network] host_ports` in the policy"
                 )
     return None
 

@@ -26,9 +26,7 @@ def enter_namespaces(program: str, have_ids_mapped: Callable[[], None]) -> None:
             linux.write("/proc/self/setgroups", b"deny")
             linux.write("/proc/self/uid_map", b"%d %d 1" % (user, user))
             linux.write("/proc/self/gid_map", b"%d %d 1" % (group, group))
-        linux.unshare(linux.NEW_MOUNT)
-        # A disk that the host mounts later would otherwise appear inside, writable.
-        linux.mount(None, "/", flags=linux.MS_REC | linux.MS_PRIVATE)
+        copy_mounts()
     except OSError as error:
         raise SandboxError(
             f"the sandbox cannot start: this machine refuses a user namespace ({error.strerror})",
@@ -36,16 +34,22 @@ def enter_namespaces(program: str, have_ids_mapped: Callable[[], None]) -> None:
         ) from error
 
 
+def copy_mounts() -> None:
+    linux.unshare(linux.NEW_MOUNT)
+    # A disk that the host mounts later would otherwise appear inside, writable.
+    linux.mount(None, "/", flags=linux.MS_REC | linux.MS_PRIVATE)
+
+
 def map_all_ids(pid: int) -> None:
-    """Give root's keeper every id that root has. Only a process outside the namespace may."""
+    """Give root's holder every id that root has. Only a process outside the namespace may."""
     for table in ("uid_map", "gid_map"):
         ranges = (line.split() for line in linux.read(f"/proc/self/{table}").splitlines())
         linux.write(f"/proc/{pid}/{table}", b"".join(b"%s %s %s\n" % (at, at, n) for at, _, n in ranges))
 
 
-def join_sandbox(first_process: int) -> None:
+def join_sandbox(first_process: int, *, own_network: bool) -> None:
     """Enter bubblewrap's namespaces, and keep only the capabilities that the supervisor needs."""
-    namespaces = linux.NEW_MOUNT | linux.NEW_PID | linux.NEW_NET | linux.NEW_IPC | linux.NEW_UTS
+    namespaces = linux.NEW_MOUNT | linux.NEW_PID | linux.NEW_IPC | linux.NEW_UTS | linux.NEW_NET * own_network
     if os.geteuid() == 0:
         # In a namespace of its own, user 0 could mount kernel file systems whose files it owns.
         linux.write("/proc/sys/user/max_user_namespaces", b"0")

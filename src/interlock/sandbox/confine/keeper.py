@@ -19,8 +19,10 @@ from typing import NamedTuple, NoReturn
 from msgspec import Struct
 
 from interlock.model.errors import SandboxError
+from interlock.model.settings import NetworkSettings
 from interlock.sandbox.confine import bubblewrap, identity, linux, processes, stdio, view
 from interlock.sandbox.confine.channel import Channel
+from interlock.sandbox.confine.holder import Membership
 from interlock.sandbox.confine.plan import Plan
 from interlock.sandbox.confine.seccomp import Filter
 from interlock.sandbox.confine.spec import SIDE_CHANNEL
@@ -45,6 +47,9 @@ class Orders(Struct, frozen=True):
     plan: Plan
     bubblewrap: str
     sealed: tuple[int, ...]
+    ports: NetworkSettings
+    apart: str | None
+    """Where to keep its writes to /tmp and the caches, if it is to share nothing."""
 
 
 class Command(NamedTuple):
@@ -86,26 +91,27 @@ class _Keeper:
         self._channel = channel
         self._caller = os.getppid()
         self._interrupted = False
-        identity.enter_namespaces(orders.bubblewrap, self._have_ids_mapped)
+        apart = orders.apart is not None
+        self._holder = Membership(orders.plan, orders.bubblewrap, None if apart else orders.ports)
+        linux.join(self._holder.user, linux.NEW_USER)
+        linux.join(self._holder.network, linux.NEW_NET)
+        identity.copy_mounts()
         self._streams = stdio.seal(orders.sealed)
         os.umask(0o022)
-        root = view.build(orders.plan)
+        root = view.build(
+            orders.plan, self._holder.mounts, self._holder.scaffold, self._holder.trees, orders.apart
+        )
         self._filter = _install_filter()
         host_proc = os.open("/proc", os.O_PATH)
         self._sandbox = bubblewrap.Running(
-            orders.bubblewrap, bubblewrap.confinement(root, orders.plan.devices)
+            orders.bubblewrap, bubblewrap.confinement(root, orders.plan.devices, own_network=apart)
         )
-        identity.join_sandbox(self._sandbox.pidfd)
+        identity.join_sandbox(self._sandbox.pidfd, own_network=apart)
         linux.die_with_parent()  # A change of credentials may have cleared it.
         self._inside = processes.Table(os.open("/proc", os.O_PATH))
         self._is_a_job = os.getpgrp() == self._caller
         self._supervisor = Supervisor(self._filter, host_proc, self._inside, may_stop=self._is_a_job)
         self._children = linux.signal_descriptor([signal.SIGCHLD])
-
-    def _have_ids_mapped(self) -> None:
-        self._channel.send("map ids")
-        if self._channel.receive() != ("mapped",):
-            raise OSError(errno.EPERM, "its ids cannot be mapped")
 
     def run(self) -> None:
         self._announce()
@@ -144,7 +150,7 @@ class _Keeper:
                 root := os.open("/", os.O_PATH),
                 listener.fileno(),
             )
-            self._channel.send("ready", self._sandbox.first_pid, descriptors=handed)
+            self._channel.send("ready", self._sandbox.first_pid, self._holder.unpublished, descriptors=handed)
             os.close(root)
 
     def _take_command(self) -> tuple[Command, int | None]:

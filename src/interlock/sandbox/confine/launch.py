@@ -6,6 +6,8 @@ import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from msgspec.structs import replace
+
 from interlock.sandbox.confine import bubblewrap, children, environment, hints, keeper, linux, stdio
 from interlock.sandbox.confine.children import Sandbox
 from interlock.sandbox.confine.doorway import Doorway
@@ -29,7 +31,9 @@ def run(spec: Spec) -> Exit:
     ignored = [int(number) for number in keeper.FORWARDED if signal.getsignal(number) == signal.SIG_IGN]
     caught = {*keeper.FORWARDED, *[signal.SIGWINCH] * bool(spec.loans.masks)}.difference(ignored)
     with _catching(caught) as (signals, mask), stdio.terminal() as on_terminal, ExitStack() as on_failure:
-        sandbox = Sandbox(keeper.Orders(plan, program, sealed))
+        sandbox = Sandbox(
+            keeper.Orders(plan, program, sealed, spec.ports, spec.scratch if spec.apart else None)
+        )
         on_failure.callback(sandbox.close)
         variables = environment.inside(spec, plan)
         listener, doorway = sandbox.wait_until_ready(), None
@@ -73,7 +77,7 @@ def run(spec: Spec) -> Exit:
         exit = _exit(spec, plan, watch, relays)
         if exit.lingering is not None:
             on_failure.pop_all()
-        return exit
+        return replace(exit, unpublished=sandbox.unpublished)
 
 
 @contextmanager

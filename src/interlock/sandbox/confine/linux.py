@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 
 NEW_MOUNT, NEW_UTS, NEW_IPC = 0x20000, 0x4000000, 0x8000000
 NEW_USER, NEW_PID, NEW_NET = 0x10000000, 0x20000000, 0x40000000
-MS_REC, MS_UNBINDABLE, MS_PRIVATE = 0x4000, 0x20000, 0x40000
+MS_REMOUNT, MS_REC, MS_UNBINDABLE, MS_PRIVATE = 0x20, 0x4000, 0x20000, 0x40000
 READ_ONLY, NO_SETUID, NO_DEVICES = 1, 2, 4
 RENAME_EXCHANGE = 2
 AT_FDCWD = -100
@@ -58,6 +58,22 @@ def fd_path(fd: int) -> str:
 
 def mount(kind: str | None, target: str, options: str | None = None, flags: int = 0) -> None:
     _call("mount", kind, target, kind, flags, options)
+
+
+def overlay(target: str, options: str, *folders: str) -> None:
+    """`options` has a {} for each folder."""
+    opened: list[int] = []
+    try:
+        opened.extend(os.open(folder, os.O_PATH) for folder in folders)
+        mount("overlay", target, options.format(*map(fd_path, opened)))
+    finally:
+        for fd in opened:
+            os.close(fd)
+
+
+def unmount(path: str) -> None:
+    lazily = 2
+    _call("umount2", path, lazily)
 
 
 def clone_mount(path: str) -> int:

@@ -2,6 +2,7 @@
 
 import enum
 import glob
+import hashlib
 import os
 import pwd
 import site
@@ -10,8 +11,10 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from msgspec import Struct
+
 import interlock
-from interlock.sandbox.confine import hidden
+from interlock.sandbox.confine import caches, hidden
 from interlock.sandbox.confine.paths import within
 from interlock.sandbox.confine.spec import Layer, Loans, Spec
 
@@ -38,14 +41,22 @@ class Access(enum.Enum):
     """A read-only file with the content that the plan gives."""
 
 
+class Shared(Struct, frozen=True):
+    """An overlay that the workspace's commands have in common, and whose writes never land."""
+
+    root: str
+    upper: str
+
+
 class Plan:
     def __init__(self, spec: Spec) -> None:
         self.workspace = os.path.realpath(spec.workspace)
         self.state = os.path.realpath(spec.state)
-        self.tmp = spec.tmp
+        self.tmp = Shared(os.path.realpath("/tmp"), spec.tmp)
         self.tmpdir = os.path.realpath(spec.environment.get("TMPDIR") or "/tmp")
         self.homes = _homes(spec.environment.get("HOME", ""))
-        self.places: dict[str, Access | Layer] = {}
+        self.in_use = {self.workspace, *self.homes}
+        self.places: dict[str, Access | Layer | Shared] = {}
         """By real path. What holds for a path is what the nearest place at or above it says."""
         self.links: dict[str, str] = {}
         """Symlinks to make in folders that are emptied, such as /run."""
@@ -54,25 +65,25 @@ class Plan:
         """Lent devices, and whatever else is lent from /dev."""
         self._add_private_folders(spec)
         self._add_workspace(spec)
+        self._add_caches(spec)
         self._add_installation()
         self._add_hidden(spec)
         self._add_loans(spec.loans)
 
-    def place_of(self, path: str) -> tuple[str, Access | Layer]:
+    def place_of(self, path: str) -> tuple[str, Access | Layer | Shared]:
         while path not in self.places and path != "/":
             path = os.path.dirname(path)
         return path, self.places.get(path, Access.READ_ONLY)
 
     def is_staged(self, path: str) -> bool:
-        access = self.place_of(path)[1]
-        return isinstance(access, Layer) and access is not self.tmp
+        return isinstance(self.place_of(path)[1], Layer)
 
     def _add_private_folders(self, spec: Spec) -> None:
         runtime = spec.environment.get("XDG_RUNTIME_DIR", "")
         for path in (*_SCRATCH, runtime) if within(runtime, "/run") else _SCRATCH:
             if os.path.isdir(path):
                 self.places[os.path.realpath(path)] = Access.SCRATCH
-        self.places[os.path.realpath(spec.tmp.root)] = spec.tmp
+        self.places[self.tmp.root] = self.tmp
         for path in _NOT_ONLY_PROGRAMS:
             if os.path.isdir(path):
                 self.places[os.path.realpath(path)] = Access.READ_ONLY
@@ -100,6 +111,29 @@ class Plan:
         if place != path and (access is not Access.READ_ONLY or uncovered):
             self.places[path] = Access.READ_ONLY
 
+    def _add_caches(self, spec: Spec) -> None:
+        home = spec.environment.get("HOME", "")
+        home = home if os.path.realpath(home) in self.homes and os.path.isabs(home) else ""
+        asked = [os.path.join(home, each.removeprefix("~/")) for each in spec.settings.caches]
+        asked = [path for each in asked for path in glob.glob(each, include_hidden=True) or [each]]
+        wanted = filter(os.path.isabs, (*caches.folders(home, spec.environment), *asked))
+        for path in sorted(set(map(os.path.realpath, wanted))):
+            # A stray variable, such as GOCACHE=$HOME, must not make a whole home seem writable.
+            too_wide = any(within(each, path) for each in self.in_use) or within(path, self.workspace)
+            if (
+                not too_wide
+                and self.place_of(path)[1] in (Access.READ_ONLY, Access.SCRATCH)
+                and _is_ours(path)
+            ):
+                name = hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+                self.places[path] = Shared(path, f"{spec.caches}/{name}")
+        for (usual, variable), names in caches.NOT_CACHES.items():
+            for folder in filter(os.path.isdir, {f"{home}/{usual}", spec.environment.get(variable, "")}):
+                for path in (os.path.realpath(f"{folder}/{name}") for name in names):
+                    access = self.place_of(path)[1]
+                    if isinstance(access, Shared) and access is not self.tmp and os.path.exists(path):
+                        self.places[path] = Access.READ_ONLY
+
     def _add_installation(self) -> None:
         for path in sorted(self._installation()):
             if self.place_of(path)[1] not in (Access.READ_ONLY, Access.INSTALLATION):
@@ -125,6 +159,9 @@ class Plan:
                 too_wide = any(within(home, path) for home in self.homes) or path == "/tmp"
                 if not too_wide and not _within_any((path, os.path.realpath(usual)), revealed):
                     self.places[path] = Access.HIDDEN
+        for path, content in caches.registry_settings(self.homes, spec.environment):
+            if not self.is_staged(os.path.dirname(path)) and not _within_any([path], revealed):
+                self._make_up(path, content)
         for path in revealed:
             if self.place_of(path)[1] is Access.HIDDEN:
                 self.places[path] = Access.READ_ONLY
@@ -133,7 +170,10 @@ class Plan:
             self.places = {
                 place: access
                 for place, access in self.places.items()
-                if not within(place, path) or place == self.workspace or isinstance(access, Layer)
+                if not within(place, path)
+                or place == self.workspace
+                or isinstance(access, Layer)
+                or access is self.tmp
             }
             self.places[path] = Access.HIDDEN
 
@@ -177,6 +217,13 @@ class Plan:
 
 def lent_file(variable: str) -> str:
     return f"{os.path.realpath('/run')}/interlock/{variable.replace('/', '_')}"
+
+
+def _is_ours(path: str) -> bool:
+    """Whether the user could write there without the sandbox."""
+    while not os.path.lexists(path):
+        path = os.path.dirname(path)
+    return os.path.isdir(path) and os.access(path, os.W_OK)
 
 
 def _within_any(paths: Iterable[str], folders: set[str]) -> bool:

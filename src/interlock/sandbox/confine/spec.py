@@ -85,7 +85,12 @@ class Spec(Struct, frozen=True):
     workspace: str
     layers: tuple[Layer, ...]
     """Empty when nothing may be writable."""
-    tmp: Layer
+    tmp: str
+    """Where the workspace's commands' writes to /tmp are kept."""
+    caches: str
+    """Likewise for caches."""
+    scratch: str
+    """A folder in Interlock's home for what ends with the command."""
     state: str
     """Interlock's home."""
     settings: SandboxSettings = SandboxSettings()
@@ -112,6 +117,8 @@ class Exit(Struct, frozen=True):
     """The end of its stderr, if it failed."""
     usage: Usage | None = None
     lingering: Lingering | None = None
+    unpublished: tuple[int, ...] = ()
+    """Ports that were to be published, but are taken on the host."""
 
 
 class Check(Struct, frozen=True):

@@ -8,23 +8,27 @@ a folder is rebuilt entry by entry, without its sockets.
 import errno
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from interlock.model.errors import SandboxError
 from interlock.sandbox.confine import linux
 from interlock.sandbox.confine.mounts import Mounts
 from interlock.sandbox.confine.paths import within
-from interlock.sandbox.confine.plan import SYSTEM_FOLDERS, Access, Plan
+from interlock.sandbox.confine.plan import SYSTEM_FOLDERS, Access, Plan, Shared
 from interlock.sandbox.confine.spec import Layer
 
 MAX_REBUILT_ENTRIES = 2000
+WRITABLE = "lowerdir={},upperdir={},workdir={},userxattr,index=off"
 _FROM_BUBBLEWRAP = ("/dev", "/proc")
 
+Trees = Mapping[str, int | OSError]
+"""The holder's mount for each shared root, or why there is none."""
 
-def build(plan: Plan) -> str:
-    """Return the folder that is to be the sandbox's root."""
-    return _View(plan).build()
+
+def build(plan: Plan, mounts: Mounts, scaffold: str, trees: Trees, apart: str | None) -> str:
+    """Return the folder that is to be the sandbox's root. `scaffold` is any folder to mount over."""
+    return _View(plan, mounts, scaffold, trees, apart).build()
 
 
 @contextmanager
@@ -35,29 +39,50 @@ def _closing(fd: int) -> Iterator[int]:
         os.close(fd)
 
 
-def _copy_up(root: str, folder: str, upper: str) -> None:
-    """Make `folder` and its parents in an upper layer, stopping at whatever a command has put in the way."""
-    with suppress(OSError), ExitStack() as stack:
-        parent = stack.enter_context(_closing(os.open(upper, os.O_PATH)))
-        for name in folder.removeprefix(root).split("/")[1:]:
-            root = os.path.join(root, name)
+def outline(path: str, copy: str | None, in_use: Iterable[str]) -> dict[str, bool]:
+    """Have a placeholder in `copy` for each entry of `path`. Return which of them are folders."""
+    entries, links = {}, {}
+    with suppress(OSError), os.scandir(path) as listing:
+        for entry, _ in zip(listing, range(MAX_REBUILT_ENTRIES), strict=False):
+            with suppress(OSError):
+                if entry.is_symlink():
+                    links[entry.name] = os.readlink(entry)
+                elif entry.is_dir() or entry.is_file():
+                    entries[entry.path] = entry.is_dir()
+    # A folder that cannot be listed, or only in part, still leads to the home and the workspace.
+    for used in in_use:
+        if used != path and within(used, path):
+            entries[os.path.join(path, os.path.relpath(used, path).partition("/")[0])] = True
+    if copy is not None:
+        for old in list(os.scandir(copy)):
+            if old.is_symlink() or entries.get(os.path.join(path, old.name)) != old.is_dir():
+                (os.rmdir if old.is_dir(follow_symlinks=False) else os.unlink)(old)
+        for name, target in links.items():
+            os.symlink(target, f"{copy}/{name}")
+        for child, is_folder in entries.items():
             with suppress(FileExistsError):
-                os.mkdir(name, os.stat(root + "/").st_mode & 0o777 | 0o700, dir_fd=parent)
-            flags = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
-            parent = stack.enter_context(_closing(os.open(name, flags, dir_fd=parent)))
+                (os.mkdir if is_folder else os.mknod)(f"{copy}/{os.path.basename(child)}")
+    return entries
 
 
 class _View:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._mounts = Mounts()
-        self._in_use = {plan.workspace, *plan.homes}
-        self._scaffold = os.path.join(os.path.realpath(plan.tmp.work), "view")
-        os.mkdir(self._scaffold)
+    def __init__(self, plan: Plan, mounts: Mounts, scaffold: str, trees: Trees, apart: str | None) -> None:
+        self._plan, self._mounts, self._scaffold, self._trees, self._apart = (
+            plan,
+            mounts,
+            scaffold,
+            trees,
+            apart,
+        )
         linux.mount("tmpfs", self._scaffold, "mode=700")
-        for name in ("root", "empty", "tmp"):
+        for name in ("root", "empty"):
             os.mkdir(f"{self._scaffold}/{name}")
         linux.write(f"{self._scaffold}/blank", b"")
+        # A cache that does not exist yet gets its mount point from a layer beneath the host's.
+        self._missing = f"{self._scaffold}/missing"
+        for root in trees:
+            if not os.path.exists(root):
+                os.makedirs(self._missing + root, exist_ok=True)
         self._root_path = f"{self._scaffold}/root"
         linux.mount("tmpfs", self._root_path, "mode=755")
         self._root = os.open(self._root_path, os.O_PATH)
@@ -65,14 +90,16 @@ class _View:
     def build(self) -> str:
         # Binding a folder above the view must not copy the view into itself.
         linux.mount(None, self._root_path, flags=linux.MS_UNBINDABLE)
-        self._fill(self._outline("/", self._root_path))
+        self._fill(outline("/", self._root_path, self._plan.in_use))
         writable = []
         for path, access in sorted(self._plan.places.items()):
             try:
                 self._place(path, access)
             except OSError as error:
+                if isinstance(access, Shared) and access is not self._plan.tmp:
+                    continue  # A cache that cannot be had stays read-only.
                 raise self._explain_place(path, error) from error
-            if isinstance(access, Layer) or access is Access.SCRATCH:
+            if isinstance(access, Layer | Shared) or access is Access.SCRATCH:
                 writable.append(linux.open_beneath(self._root, path))
         for path, target in sorted(self._plan.links.items()):
             with suppress(OSError):
@@ -90,13 +117,15 @@ class _View:
         os.close(self._root)
         return self._root_path
 
-    def _place(self, path: str, access: Access | Layer) -> None:
+    def _place(self, path: str, access: Access | Layer | Shared) -> None:
         if access is Access.HIDDEN:
             self._hide(path)
             return
         self._make_mount_point(path)
         if isinstance(access, Layer):
             self._stage(path, access)
+        elif isinstance(access, Shared):
+            self._share(access)
         elif access is Access.SOCKET:
             self._bind(path, path)
         elif access is Access.MADE_UP:
@@ -110,8 +139,9 @@ class _View:
 
     def _explain_place(self, path: str, error: OSError) -> SandboxError:
         hint = "check that it exists and that you can read it"
-        if error.errno in (errno.ELOOP, errno.ENOTDIR) and within(path, self._plan.tmp.root):
-            hint = f"remove what an earlier command put in its way from {self._plan.tmp.upper}"
+        above = self._plan.place_of(os.path.dirname(path))[1]
+        if error.errno in (errno.ELOOP, errno.ENOTDIR) and isinstance(above, Shared):
+            hint = f"remove what an earlier command put in its way from {above.upper}"
         return SandboxError(
             f"the sandbox cannot start: {path} cannot be set up ({error.strerror})", hint=hint
         )
@@ -129,9 +159,8 @@ class _View:
             linux.attach_mount(tree, at)
 
     def _overlay(self, path: str, options: str, *folders: str) -> None:
-        with ExitStack() as stack:
-            opened = [stack.enter_context(_closing(os.open(folder, os.O_PATH))) for folder in folders]
-            self._mount("overlay", path, options.format(*map(linux.fd_path, opened)))
+        with _closing(linux.open_beneath(self._root, path)) as target:
+            linux.overlay(linux.fd_path(target), options, *folders)
 
     def _make_mount_point(self, path: str) -> None:
         try:
@@ -146,25 +175,42 @@ class _View:
                 (os.mknod if is_file else os.mkdir)(name, dir_fd=folder)
 
     def _stage(self, path: str, layer: Layer) -> None:
-        lower, entries = path, {}
-        if layer is self._plan.tmp:
-            os.chmod(layer.upper, 0o1777)
-            # Commands share this upper layer. When two have both seen a folder that neither has copied up,
-            # the slower one fails to write in it. So the folders that all of them see go up beforehand.
-            for folder in {self._plan.tmpdir, *map(os.path.dirname, self._plan.places)}:
-                if self._plan.place_of(folder)[1] is layer:
-                    _copy_up(path, folder, layer.upper)
-            if self._mounts.beneath(path):
-                lower = f"{self._scaffold}/tmp"
-                entries = self._outline(path, lower)
-        options = "lowerdir={},upperdir={},workdir={},userxattr,volatile,index=off"
         try:
-            self._overlay(path, options, lower, layer.upper, layer.work)
+            self._overlay(path, WRITABLE + ",volatile", path, layer.upper, layer.work)
         except OSError as error:
-            raise self._explain_overlay(lower, layer, error) from error
-        self._fill(entries)
+            raise self._explain_overlay(path, layer.upper, error) from error
 
-    def _explain_overlay(self, path: str, layer: Layer, error: OSError) -> SandboxError:
+    def _share(self, shared: Shared) -> None:
+        path, tree = shared.root, self._trees[shared.root]
+        if isinstance(tree, OSError):
+            raise self._explain_overlay(path, shared.upper, tree) if shared is self._plan.tmp else tree
+        with _closing(tree):
+            if self._apart is None:
+                with _closing(linux.open_beneath(self._root, path)) as at:
+                    linux.attach_mount(tree, at)
+            else:
+                self._cover(shared, tree, f"{self._apart}/{os.urandom(8).hex()}")
+        if self._mounts.beneath(path):
+            self._fill(outline(path, None, self._plan.in_use))
+
+    def _cover(self, shared: Shared, tree: int, folder: str) -> None:
+        """Show what the others share, under a layer of this command's own."""
+        lower, upper, work = (
+            f"{self._scaffold}/{os.path.basename(folder)}",
+            f"{folder}/upper",
+            f"{folder}/work",
+        )
+        for each in (lower, upper, work):
+            os.makedirs(each)
+        os.chmod(upper, stat.S_IMODE(os.stat(shared.upper).st_mode))
+        with _closing(os.open(lower, os.O_PATH)) as at:
+            linux.attach_mount(tree, at)
+        try:
+            self._overlay(shared.root, WRITABLE + ",volatile", lower, upper, work)
+        except OSError:  # Overlays stack only two deep, and in a container the host is one.
+            self._overlay(shared.root, WRITABLE + ",volatile", shared.root, upper, work)
+
+    def _explain_overlay(self, path: str, upper: str, error: OSError) -> SandboxError:
         if inner := sorted(self._mounts.beneath(path)):
             return SandboxError(
                 f"the sandbox cannot start: {inner[0]} is a mount point inside {path}, "
@@ -176,7 +222,7 @@ class _View:
             return SandboxError(
                 problem, hint="it takes Linux 5.13 or later, with the overlay module (sudo modprobe overlay)"
             )
-        kind = self._mounts.kind(os.path.realpath(layer.upper))
+        kind = self._mounts.kind(os.path.realpath(upper))
         return SandboxError(
             f"{problem}; it lies on {self._mounts.kind(path)}, and its changes would be kept on {kind}",
             hint="set INTERLOCK_HOME to a folder on ext4, xfs or btrfs (in a container, on a volume)",
@@ -202,7 +248,7 @@ class _View:
         """Show a host path read-only. `outlined` says that its place in the view is a new, empty folder."""
         # A remote mount that holds the home or the workspace is known to answer. No other is looked into.
         point = self._mounts.point(path)
-        remote = self._mounts.is_remote(path) and not any(within(used, point) for used in self._in_use)
+        remote = self._mounts.is_remote(path) and not any(within(used, point) for used in self._plan.in_use)
         if remote or path in SYSTEM_FOLDERS or self._mounts.is_socketless(path):
             self._bind(path, path)
         elif not is_folder:
@@ -212,28 +258,13 @@ class _View:
             if not outlined:
                 self._mount("tmpfs", path, "mode=755")
             with _closing(linux.open_beneath(self._root, path)) as folder:
-                self._fill(self._outline(path, linux.fd_path(folder)))
+                self._fill(outline(path, linux.fd_path(folder), self._plan.in_use))
         else:
             # With no upper layer, an overlay needs two lower ones.
-            self._overlay(path, "lowerdir={}:{}", path, f"{self._scaffold}/empty")
-
-    def _outline(self, path: str, copy: str) -> dict[str, bool]:
-        """Make a placeholder in `copy` for each entry of `path`. Return which of them are folders."""
-        entries = {}
-        with suppress(OSError), os.scandir(path) as listing:
-            for entry, _ in zip(listing, range(MAX_REBUILT_ENTRIES), strict=False):
-                with suppress(OSError):
-                    if entry.is_symlink():
-                        os.symlink(os.readlink(entry), f"{copy}/{entry.name}")
-                    elif entry.is_dir() or entry.is_file():
-                        entries[entry.path] = entry.is_dir()
-        # A folder that cannot be listed, or only in part, still leads to the home and the workspace.
-        for used in self._in_use:
-            if used != path and within(used, path):
-                entries[os.path.join(path, os.path.relpath(used, path).partition("/")[0])] = True
-        for child, is_folder in entries.items():
-            (os.mkdir if is_folder else os.mknod)(f"{copy}/{os.path.basename(child)}")
-        return entries
+            second = (
+                self._missing + path if os.path.isdir(self._missing + path) else f"{self._scaffold}/empty"
+            )
+            self._overlay(path, "lowerdir={}:{}", path, second)
 
     def _fill(self, entries: dict[str, bool]) -> None:
         for path, is_folder in entries.items():
