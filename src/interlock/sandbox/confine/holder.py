@@ -119,6 +119,7 @@ def _hold(listener: socket.socket, path: str, bubblewrap: str, starter: Channel)
         os.chdir("/")
         stdio.discard(0, 1, 2)
         linux.close_all_but(listener.fileno(), starter.fd)
+        linux.retitle(b"interlock: holder")
         gc.freeze()
         gc.enable()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -223,6 +224,10 @@ class _Holder:
                 remove_tree(work)
                 remove_tree(folder)
                 raise
+            # The kernel makes these with no permissions, which would trip up `rm -r` and backups.
+            for name in ("work", "work/incompat", "work/incompat/volatile", "work/incompat/volatile/dirty"):
+                with suppress(FileNotFoundError):
+                    os.chmod(f"{work}/{name}", 0o700)
             self._overlays[root] = parts, folder
         if outlined:
             view.outline(root, f"{folder}/lower", in_use)

@@ -77,6 +77,7 @@ def keep(orders: Orders, channel: Channel) -> NoReturn:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD, *FORWARDED])
         linux.die_with_parent()
         linux.close_all_but(channel.fd)
+        linux.retitle(b"interlock: keeper")
         _Keeper(orders, channel).run()
     except SandboxError as error:
         channel.send("failed", str(error), error.hint)

@@ -149,6 +149,13 @@ def close_all_but(*kept: int) -> None:
         os.closerange(fd, fd + 1)
 
 
+def retitle(title: bytes) -> None:
+    """Stop showing the words and variables of the process that this one was forked from."""
+    start, end, first_variable, last = map(int, read("/proc/self/stat").rpartition(b")")[2].split()[45:49])
+    ctypes.memset(first_variable, 0, last - first_variable)
+    ctypes.memmove(start, title[: end - start - 1].ljust(end - start, b"\0"), end - start)
+
+
 def forbid_new_privileges() -> None:
     _prctl(38, 1)
 
