@@ -121,6 +121,8 @@ def _describe(each: Story, most: int) -> Iterator[str]:
             facts["Answer"] = visible(f"{record.kind} by {record.fields['by']} at {_local_time(record.time)}")
         elif other := record.fields.get("same_as") or record.fields.get("approval"):
             facts["See"] = other[:12]
+        if granted := record.fields.get("granted"):
+            facts["Granted"] = visible(", ".join(granted))
     yield from (f"{name + ':':9}{value}" for name, value in facts.items() if value)
     yield from map(visible, report.notes)
     if reasons := [match for match in each.matches if match.verdict != "allow"]:

@@ -10,6 +10,7 @@ import click
 import msgspec
 
 from interlock.cli.terminal import complain, say, visible
+from interlock.formats.secrets import conceal
 from interlock.gate import run as gate
 from interlock.gate.ending import RunError
 from interlock.gate.explain import describe_report
@@ -162,6 +163,6 @@ class _ReportFile:
                     self._name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=descriptor
                 )
             with open(descriptor, "w") as file:
-                file.write(json.dumps(report_as_json(report)) + "\n")
+                file.write(conceal(json.dumps(report_as_json(report))) + "\n")
         except OSError as error:
             say(visible(f"cannot write the report to {self._path}: {error.strerror}"))

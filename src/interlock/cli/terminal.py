@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 import click
 
-from interlock.formats.secrets import scrub
+from interlock.formats.secrets import conceal, scrub
 
 COLOURS = {
     "committed": "green",
@@ -23,7 +23,8 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 
 
 def visible(text: str, keep: str = "") -> str:
-    """Spell out control characters, direction marks and undecodable bytes."""
+    """Spell out control characters, direction marks and undecodable bytes. Hide stored secrets."""
+    text = conceal(text)
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() or char in keep else _escape(char) for char in text)

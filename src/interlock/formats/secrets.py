@@ -4,6 +4,7 @@ Time is linear: each pattern starts at a literal or at the start of a run of its
 never returns to text that it has consumed. Patterns are compiled on first use, since most text needs none.
 """
 
+import os
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -171,9 +172,35 @@ def _any_hint() -> re.Pattern[str]:
     return re.compile("|".join(f"{re.escape(first)}(?:{'|'.join(rest)})" for first, rest in rests.items()))
 
 
+_known: dict[str, frozenset[str]] = {}
+
+
+def learn(source: str, values: Sequence[bytes]) -> None:
+    """From now on, scrub these values too, in place of those that `source` gave before."""
+    if not values:
+        _known.pop(source, None)
+        return
+    from interlock.formats.secret_forms import forms_of
+
+    _known[source] = frozenset(os.fsdecode(form) for value in values for form in forms_of(value))
+
+
+def _known_spans(text: str) -> Iterator[_Span]:
+    for forms in tuple(_known.values()):
+        for form in forms:
+            end = 0
+            while (begin := text.find(form, end)) >= 0:
+                yield begin, (end := begin + len(form))
+
+
+def conceal(text: str) -> str:
+    """Scrub the learnt values alone."""
+    return _redact(text, _known_spans(text)) if _known else text
+
+
 def may_hold_secret(text: str) -> bool:
     """A quick test. If it says no, nothing would be scrubbed from any part of `text`."""
-    return _any_hint().search(text.lower()) is not None
+    return _any_hint().search(text.lower()) is not None or any(_known_spans(text))
 
 
 def _spans(text: str) -> list[_Span]:
@@ -181,7 +208,7 @@ def _spans(text: str) -> list[_Span]:
         return []
     lowered = text.lower()
     finders = {find for hints, find in _FINDERS for hint in hints if hint in lowered}
-    return [span for find in finders for span in find(text)]
+    return [span for find in (*finders, _known_spans) for span in find(text)]
 
 
 def _redact(text: str, spans: Iterable[_Span]) -> str:

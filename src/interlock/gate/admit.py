@@ -64,18 +64,24 @@ def admit(
     *,
     files: Collection[str],
     state: State,
+    granted: Sequence[str] = (),
+    question: Match | None = None,
     **columns: object,
 ) -> Decision | Report:
     """Record the action in `state` and return the decision that lets it go ahead, or report why not.
 
-    Unless it is denied, its row gets `columns` too.
+    Unless it is denied, its row gets `columns` too, and a person is asked the `question`, if there is one.
+    `granted` names what it gets if it goes ahead.
     """
     decision = policy.decide(action, effects)
+    if question is not None and decision.verdict != "deny":
+        asking = decision.matches if decision.verdict == "ask" else ()
+        decision = Decision("ask", (*asking, question), decision.policy)
     mark = fingerprint(action, effects, decision, files) if decision.verdict == "ask" else None
     while True:
         # Each record checks, in its own transaction, the state that led to it.
         with suppress(MovedOnError):
-            return _record(home, id, action, effects, decision, mark, state, columns)
+            return _record(home, id, action, effects, decision, mark, state, granted, columns)
 
 
 def open_question(source: Transaction | Store, mark: str) -> Row | None:
@@ -91,6 +97,7 @@ def _record(
     decision: Decision,
     mark: str | None,
     state: State,
+    granted: Sequence[str],
     columns: dict[str, object],
 ) -> Decision | Report:
     if actions.is_halted(home.store):
@@ -117,7 +124,7 @@ def _record(
         actions.advance(tx, id, "repeated", "repeated", **columns)
 
     if mark is None:
-        record_decision(home, id, action, effects, decision, state, also=go_ahead)
+        record_decision(home, id, action, effects, decision, state, also=go_ahead, granted=granted)
     elif question is None:
         record_decision(home, id, action, effects, decision, "asked", also=ask)
         return Report(id=id, outcome="asked", matches=decision.matches)
@@ -126,5 +133,7 @@ def _record(
         return Report(id=question.id, outcome="asked", matches=decision.matches)
     else:
         decision = replace(decision, verdict="allow")
-        record_decision(home, id, action, effects, decision, state, also=go_ahead, approval=question.id)
+        record_decision(
+            home, id, action, effects, decision, state, also=go_ahead, granted=granted, approval=question.id
+        )
     return decision

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from interlock.formats.secrets import scrub
+from interlock.formats.secrets import conceal, scrub
 from interlock.gate.actions import Row
 from interlock.gate.home import Home
 from interlock.gate.judge import is_worth_a_diff, relative
@@ -60,9 +60,8 @@ def diff(home: Home, row: Row, *, reveal: bool = False) -> Iterator[str]:
         old = small_content(old_root + change.path, change.before, _MOST_BYTES) if old is None else old
         new = small_content(new_root + change.path, change.after, _MOST_BYTES) if new is None else new
         secret = change.path in linked or _holds_secrets(name_of(change.path))
-        yield from _file_diff(
-            change, relative(change.path, row.workspace), old, new, reveal=reveal, secret=secret
-        )
+        name = relative(change.path, row.workspace)
+        yield from map(conceal, _file_diff(change, name, old, new, reveal=reveal, secret=secret))
 
 
 def _holds_secrets(name: str) -> bool:

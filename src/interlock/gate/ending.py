@@ -43,6 +43,8 @@ class Ending:
         self._effects: list[Effect] = []
         self.report = Report(id=stage.id, outcome="failed")
         """What is known so far. Whoever ran the command fills in how that went."""
+        self.secrets: Collection[bytes] = ()
+        """What the command was granted, and must not leave on the stage."""
 
     def conclude(self, start: Start, named: Collection[str], *, dry_run: bool = False) -> Report:
         home, action = self._home, self._action
@@ -77,6 +79,10 @@ class Ending:
             self._stage.discard()
             return report
         stopping += self._own_reasons(manifest)
+        if self.secrets:
+            from interlock.gate.leaks import find_leaks
+
+            stopping += find_leaks(self._stage.tree, manifest.changes, self.secrets)
         report = replace(self.report, outcome="committed")
         try:
             if stopping:

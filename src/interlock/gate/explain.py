@@ -31,7 +31,7 @@ def describe_effect(effect: Effect, workspace: str) -> str:
     command = " ".join(scrub_words(effect.argv)).replace(UNKNOWN_TEXT, "…")[:200]
     path = effect.path and relative(effect.path, workspace).replace(UNKNOWN_TEXT, "…")
     if effect.kind == "process.exec":
-        return f"runs {command}"
+        return f"runs {command}" + f" ({effect.target})" * bool(effect.target)
     if effect.kind == "git.remove_history":
         return f"removes history from {path}: {effect.target}"
     subject = path or effect.host or effect.tool

@@ -1,21 +1,139 @@
-"""What rules lend to a command."""
+"""Finds what a rule grants to a command."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
 
 from msgspec import Struct
 
+from interlock.gate.policies import context_at
 from interlock.gate.request import Request
-from interlock.sandbox.confine import Exit, Loans
+from interlock.model.change import is_within
+from interlock.model.effect import Effect
+from interlock.policy.terms import Terms
+from interlock.sandbox.confine import Exit, Loans, find_program
 
 
-class Grant(Struct, frozen=True):
-    loans: Loans = Loans()
-    hosts: tuple[str, ...] | None = None
-    """The only hosts that the command may reach, since it holds secrets. They need no other rule."""
+class Grant(Struct, frozen=True, kw_only=True):
+    """The program starts without the script's shell, whose aliases and start-up files would share it."""
+
+    argv: Sequence[str]
+    cwd: str
+    terms: Terms = Terms()
+    merges_errors: bool = False
+    effects: tuple[Effect, ...] = ()
+    """The start of the program, as the rule matched it. Judging this makes an `ask` rule ask."""
+    names: tuple[str, ...] = ()
+    """For the record."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def hosts(self) -> tuple[str, ...] | None:
+        """The only hosts that the command may reach. They need no other rule."""
+        return self.terms.reach if self.terms.reach or self.terms.holds_credentials else None
+
+
+class _WithheldError(Exception):
+    pass
 
 
 def grant_for(request: Request) -> Grant:
-    return Grant()
+    """With no terms, if no rule grants anything to this request. It reads no secret."""
+    nothing = Grant(argv=request.argv, cwd=request.place.cwd)
+    policy, action = request.policy, request.action
+    if request.dry_run or not policy.grants_anything:
+        return nothing
+    try:
+        return _grant(request) or nothing
+    except _WithheldError as why:
+        for effect in request.prediction.effects:
+            if effect.kind == "process.exec" and (rule := policy.granting(action, effect.argv, loosely=True)):
+                note = f"`{effect.argv[0]}` did not get what the rule {rule.id!r} grants: {why}"
+                return Grant(argv=request.argv, cwd=request.place.cwd, notes=(note,))
+        return nothing
+
+
+def _grant(request: Request) -> Grant | None:
+    from interlock.effects.sole import sole_program
+
+    place, policy, action = request.place, request.policy, request.action
+    sole = sole_program(action, context_at(place, action.cwd))
+    rule = sole and policy.granting(action, sole.argv)
+    if not sole or not rule or not rule.terms:
+        raise _WithheldError(
+            "a grant covers one program alone. Run it by itself, starting with the rule's own words, "
+            "with no pipe, redirection, variable or other command (`cd DIR &&` may come first)."
+        )
+    for effect in sole.effects:
+        if effect.kind == "unknown":
+            raise _WithheldError(f"it would be shared with {effect.target or 'something unknown'}.")
+        # `git -C . push` must not get past a rule that leaves out `git push`.
+        respelt = effect.kind == "process.exec" and effect.argv[0] == sole.argv[0]
+        if respelt and not policy.granting(action, effect.argv):
+            return None
+    spelt = {word.text for pattern in rule.command.include for word in pattern.words} if rule.command else ()
+    for name in sorted(sole.references):
+        if name not in rule.terms.variables or any(f"${name}" in w and w not in spelt for w in sole.argv):
+            raise _WithheldError(f"its words may hold ${name} only where the rule's own do. Leave it out.")
+    cwd = os.path.realpath(sole.cwd)
+    if not os.path.isdir(cwd) or not is_within(cwd, place.workspace):
+        raise _WithheldError("it must run in a folder of the workspace.")
+    folder, name = os.path.split(sole.argv[0])
+    search = os.path.join(cwd, folder) if folder else place.environment.get("PATH", os.defpath)
+    program = find_program(name, search, place.workspace)
+    if program is None:
+        raise _WithheldError("the program must be installed outside the workspace, where no command writes.")
+    if request.side_channel is not None:
+        os.pwrite(request.side_channel, os.fsencode(cwd) + b"\n", 0)  # as the host's shell would have
+    terms = rule.terms
+    names = [f"secret {name}" for name in terms.variables.values()] + list(terms.services)
+    names += ["outside"] * terms.outside
+    told = ", ".join([*names, *terms.paths, *(f"host {host}" for host in terms.reach)])
+    return Grant(
+        argv=_in_sandbox((program, *sole.argv[1:]), sole.references, merge=sole.merges_errors)
+        if not terms.outside
+        else (program, *sole.argv[1:]),
+        cwd=cwd,
+        terms=terms,
+        merges_errors=sole.merges_errors,
+        effects=(Effect("process.exec", argv=sole.argv, target=f"granted: {told}"),),
+        names=(f"rule {rule.id}", *names, *["paths"] * bool(terms.paths), *["hosts"] * bool(terms.reach)),
+    )
+
+
+def _in_sandbox(argv: tuple[str, ...], references: frozenset[str], *, merge: bool) -> tuple[str, ...]:
+    """Variables are filled in inside, since values must stay out of the sandbox's own command line."""
+    if not references and not merge:
+        return argv
+    line = shlex.join(argv)
+    for name in references:
+        line = re.sub(rf"\${name}\b", r"""'"\g<0>"'""", line)
+    return ("/bin/sh", "-c", f"exec {line}{' 2>&1' * merge}")
+
+
+def search_path(request: Request) -> str:
+    """Without what the workspace has a say in, which a granted program would otherwise start."""
+    workspace = request.place.workspace
+    folders = request.place.environment.get("PATH", os.defpath).split(os.pathsep)
+    kept = [
+        folder
+        for folder in filter(os.path.isabs, folders)
+        if not any(is_within(form(folder), workspace) for form in (os.path.normpath, os.path.realpath))
+    ]
+    return os.pathsep.join(kept) or os.defpath
+
+
+def loans_for(request: Request, grant: Grant) -> Loans:
+    if not grant.names:
+        return Loans()
+    from interlock.gate.loans import gather
+
+    return gather(request, grant, search_path(request))
 
 
 def advice(request: Request, exit: Exit) -> str | None:
     """The rule to offer, if the command failed for want of one."""
-    return None
+    from interlock.gate.offers import offer
+
+    return offer(request, exit.errors)

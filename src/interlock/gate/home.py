@@ -4,9 +4,10 @@ import fcntl
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from interlock.formats.secrets import learn
 from interlock.gate import actions
 from interlock.gate.actions import Row
 from interlock.gate.place import Place
@@ -32,6 +33,8 @@ class Home:
         self.store = Store(Path(path))
         self.store.ensure("gate", actions.SCHEMA)
         self.ledger = Ledger(self.store)
+        self.secrets_folder = f"{path}/secrets"
+        self._learnt: list[bytes] = []
 
     @classmethod
     def of(cls, place: Place) -> "Home":
@@ -47,7 +50,18 @@ class Home:
             if home is not None:
                 home.store.close()
             _opened[place.state] = signature, (home := cls(place.state))
+        if (values := list(home.secrets().values())) != home._learnt:
+            learn(home.path, values)
+            home._learnt = values
         return home
+
+    def secrets(self) -> dict[str, bytes]:
+        stored = {}
+        for name in os.listdir(self.secrets_folder) if os.path.isdir(self.secrets_folder) else ():
+            if not name.startswith("."):
+                with suppress(FileNotFoundError), open(f"{self.secrets_folder}/{name}", "rb") as file:
+                    stored[name] = file.read()
+        return stored
 
     def stage(self, id: str) -> Stage:
         return Stage(self.path, id)

@@ -82,7 +82,9 @@ def propose(
     kept = None
     if touches is not None and (touches.writes or touches.deletes):
         kept = _save(home, place, id, touches)
-    columns = {"call": call_key(agent, call or id), "kept": kept} if call or kept is not None else {}
+    columns: dict[str, Any] = (
+        {"call": call_key(agent, call or id), "kept": kept} if call or kept is not None else {}
+    )
     admitted = admit(
         home, policy, id, action, prediction.effects, files=prediction.mentioned, state="allowed", **columns
     )

@@ -105,6 +105,7 @@ def record_decision(
     state: State,
     *,
     also: Also | None = None,
+    granted: Sequence[str] = (),
     **links: str,
 ) -> None:
     """The intent. `links` names related actions, such as the `approval` that this one uses."""
@@ -120,6 +121,8 @@ def record_decision(
         "rules": decision.rules,
         "policy": decision.policy,
     }
+    if granted:
+        fields["granted"] = list(granted)
     details = {
         "action": msgspec.to_builtins(action),
         "effects": pack_effects(effects),

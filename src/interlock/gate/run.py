@@ -126,15 +126,23 @@ def _run_staged(request: Request) -> Report:
     try:
         # Claimed before it is recorded, so that no other process takes it for a crashed run's.
         stage.create(roots)
-        effects = _beyond_the_stage(prediction.effects)
+        grant = grants.grant_for(request)
+        effects = [*_beyond_the_stage(prediction.effects), *grant.effects]
         admitted = admit(
-            home, request.policy, stage.id, action, effects, files=prediction.mentioned, state="running"
+            home,
+            request.policy,
+            stage.id,
+            action,
+            effects,
+            files=prediction.mentioned,
+            state="running",
+            granted=grant.names,
         )
         if not isinstance(admitted, Decision):
             stage.discard()
             return admitted
         ending.report = replace(ending.report, matches=admitted.matches)
-        report = _execute(request, stage, roots, ending)
+        report = _execute(request, grant, stage, roots, ending)
     except RecoveryError:
         raise
     except (InterlockError, OSError) as error:
@@ -146,13 +154,16 @@ def _run_staged(request: Request) -> Report:
     return report
 
 
-def _execute(request: Request, stage: Stage, roots: tuple[str, ...], ending: Ending) -> Report:
+def _execute(
+    request: Request, grant: grants.Grant, stage: Stage, roots: tuple[str, ...], ending: Ending
+) -> Report:
     workspace = request.place.workspace
     background.land_recent_writes(request)
     period = Period.begin()
     start = Start(roots, period, actions.last_landing(request.home.store, workspace), FirstIndex(workspace))
     try:
-        spec = _spec(request, stage, roots)
+        spec = _spec(request, grant, stage, roots)
+        ending.secrets = spec.loans.masks.keys()
         period.wait_for_file_clock()
         exit = confine.run(spec)
         ending.report = replace(
@@ -161,7 +172,7 @@ def _execute(request: Request, stage: Stage, roots: tuple[str, ...], ending: End
             isolation="staged" if roots else "confined",
             interrupted=exit.interrupted,
             usage=exit.usage,
-            notes=_notes(request, exit),
+            notes=grant.notes + _notes(request, exit),
         )
         if exit.lingering is not None:
             return background.conclude(request, ending, start, exit.lingering)
@@ -170,16 +181,15 @@ def _execute(request: Request, stage: Stage, roots: tuple[str, ...], ending: End
         start.index.close()
 
 
-def _spec(request: Request, stage: Stage, roots: tuple[str, ...]) -> confine.Spec:
+def _spec(request: Request, grant: grants.Grant, stage: Stage, roots: tuple[str, ...]) -> confine.Spec:
     def layer(number: int, root: str, upper: str) -> confine.Layer:
         os.mkdir(work := f"{stage.scratch}/{number}")
         return confine.Layer(root, upper, work)
 
     place, settings, dry_run = request.place, request.policy.settings, request.dry_run
-    grant = grants.Grant() if dry_run else grants.grant_for(request)
     return confine.Spec(
-        argv=request.argv,
-        cwd=place.cwd,
+        argv=grant.argv,
+        cwd=grant.cwd,
         environment=place.environment,
         workspace=place.workspace,
         layers=tuple(layer(number, root, stage.tree + root) for number, root in enumerate(roots)),
@@ -191,9 +201,10 @@ def _spec(request: Request, stage: Stage, roots: tuple[str, ...]) -> confine.Spe
         side_channel=request.side_channel,
         proxy=None if dry_run else network.proxy_for(request, grant.hosts),
         ports=NetworkSettings() if dry_run else settings.network,
-        loans=grant.loans,
+        loans=grants.loans_for(request, grant),
         limits=settings.limits,
-        apart=dry_run,
+        # A credential must not outlast its command in /tmp, a cache or a background process.
+        apart=dry_run or grant.terms.holds_credentials,
     )
 
 

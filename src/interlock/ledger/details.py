@@ -9,9 +9,12 @@ import msgspec
 
 from interlock.formats import secrets
 from interlock.formats.canonical import MAX_BYTES, MAX_DEPTH
+from interlock.formats.personal import may_hold_personal, scrub_personal, scrub_personal_words
 from interlock.model.errors import LedgerError, LimitError
 
 _SALT_BYTES = 16
+_PLACES = ("path", "paths", "cwd", "workspace", "host")
+"""Replay and undo go by these, so only secrets are taken out of them."""
 
 
 def _builtin(value: Any) -> Any:
@@ -55,7 +58,8 @@ def _encode_if_clean(details: Mapping[str, Any]) -> bytes | None:
     except UnicodeEncodeError:
         return None
     may_be_deep = text.count(b"[") + text.count(b"{") > MAX_DEPTH
-    return None if may_be_deep or secrets.may_hold_secret(text.decode()) else text
+    plain = text.decode()
+    return None if may_be_deep or secrets.may_hold_secret(plain) or may_hold_personal(plain) else text
 
 
 def _too_deep() -> LimitError:
@@ -72,7 +76,10 @@ def _clean(value: Any, key: str, room: int) -> Any:
     if isinstance(value, (str, int)) and secrets.is_secret_entry(key, str(value)):
         return secrets.REDACTED
     if isinstance(value, str):
-        return _well_formed(secrets.scrub(value))
+        text = secrets.scrub(value)
+        return _well_formed(text if key in _PLACES else scrub_personal(text))
+    if isinstance(value, int) and scrub_personal(secrets.conceal(str(value))) != str(value):
+        return value if key == "expires" else secrets.REDACTED
     if not isinstance(value, (dict, list, tuple)):
         return value
     if not room:
@@ -80,7 +87,7 @@ def _clean(value: Any, key: str, room: int) -> Any:
     if isinstance(value, dict):
         return _clean_object(value, room - 1)
     if key == "argv" and all(isinstance(word, str) for word in value):
-        return [_well_formed(word) for word in secrets.scrub_words(value)]
+        return [_well_formed(word) for word in scrub_personal_words(secrets.scrub_words(value))]
     return [_clean(member, key, room - 1) for member in value]
 
 

@@ -142,7 +142,7 @@ def _check_overrides(file: PolicyFile, known: dict[str, Rule]) -> None:
 
 
 def _tightening(rule: Rule) -> Rule:
-    return replace(rule, tightens_only=True, overrides=())
+    return replace(rule, tightens_only=True, overrides=(), terms=None)
 
 
 def _tightening_part(file: PolicyFile) -> PolicyFile:
@@ -163,6 +163,7 @@ def _loosening(file: PolicyFile, my_base: str) -> list[str]:
             wishes.append(f"The allow rule {rule.id!r}")
         else:
             wishes += [f"The override of {name!r} by {rule.id!r}" for name in rule.overrides]
+            wishes += [f"The grant of {rule.id!r}"] * bool(rule.terms)
     wishes += [f"The setting {'.'.join(key)}" for key in file.settings if key not in _TIGHTENING_SETTINGS]
     return [f"{wish} is ignored until {file.spot.source.name} is trusted." for wish in wishes]
 

@@ -20,6 +20,7 @@ from interlock.policy.matching import Patterns, Place
 from interlock.policy.paths import PathPattern
 from interlock.policy.rule import UNMATCHED, Example, Rule
 from interlock.policy.source import Source, Spot, read_toml
+from interlock.policy.terms import Terms, read_terms
 
 P = TypeVar("P")
 Words = str | tuple[str, ...]
@@ -50,6 +51,11 @@ class _RuleTable(Struct):
     attack: Words = ()
     match: Examples = ()
     not_match: Examples = ()
+    secrets: Words = ()
+    secret_files: Words = ()
+    reach: Words = ()
+    lend: Words = ()
+    outside: bool = False
 
 
 class _ExampleTable(Struct):
@@ -133,6 +139,7 @@ def _rule(spot: Spot, raw: object, place: Place) -> Rule:
         when=_traits(spot, "when", table.when),
         unless=_traits(spot, "unless", table.unless),
         more_than=table.more_than,
+        terms=_terms(spot, table, place),
         examples=(
             *_examples(spot, "match", table.match, place),
             *_examples(spot, "not_match", table.not_match, place),
@@ -145,6 +152,25 @@ def _rule(spot: Spot, raw: object, place: Place) -> Rule:
     if both := rule.when & rule.unless:
         raise spot.at("unless").error(f"{min(both)!r} is in both 'when' and 'unless'", "Remove it from one.")
     return rule
+
+
+def _terms(spot: Spot, table: _RuleTable, place: Place) -> Terms | None:
+    words = {key: _listed(getattr(table, key)) for key in ("secrets", "secret_files", "lend")}
+    if not (table.reach or table.outside or any(words.values())):
+        return None
+    hosts = _patterns(spot, "reach", table.reach or None, _host)
+    if hosts and hosts.exclude:
+        raise spot.at("reach").error("'reach' takes no exclusions", "List only the hosts to reach.")
+    if table.verdict == "deny" or not table.command:
+        raise spot.error(
+            f"rule {table.id!r} cannot grant anything", "Only an allow or ask rule with a 'command' can."
+        )
+    for key in (*_MATCHERS, "more_than"):
+        if key not in ("command", "agent") and getattr(table, key):
+            hint = "Name its hosts in 'reach'." if key == "host" else "Move that to a rule of its own."
+            raise spot.at(key).error(f"a rule that grants cannot have {key!r}", hint)
+    reach = [plain_host(host) for host in _listed(table.reach)]
+    return read_terms(spot, place, words, reach, outside=table.outside)
 
 
 def _patterns(

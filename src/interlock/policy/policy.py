@@ -7,6 +7,7 @@ from interlock.model.action import Action
 from interlock.model.decision import Decision, Match, Verdict
 from interlock.model.effect import Effect
 from interlock.model.settings import Settings
+from interlock.policy.commands import PROGRAM, command_fit
 from interlock.policy.examples import ExampleResult, Predict, run_examples
 from interlock.policy.index import Group, RuleIndex
 from interlock.policy.matching import EXACT, MAYBE, Place
@@ -40,6 +41,7 @@ class Policy:
         self._place = place
         self._predict = predict
         self._index = RuleIndex(rules, place)
+        self.grants_anything = any(rule.terms for rule in rules)
         self._interplay = frozenset(rule for rule in rules if rule.overrides or rule.more_than)
 
     def decide(self, action: Action, effects: Sequence[Effect]) -> Decision:
@@ -66,6 +68,26 @@ class Policy:
             matches.append(Match(name, verdict, reason, tuple(members)))
         return Decision(verdict, tuple(matches), self.hash)
 
+    def granting(self, action: Action, argv: tuple[str, ...], *, loosely: bool = False) -> Rule | None:
+        """The rule whose grant a program with these words gets. `loosely` accepts a likely match too.
+
+        Grants never add up, or one rule's secret could reach another's hosts. The narrowest rule wins.
+        """
+        words = tuple(map(self._place.expand, argv))
+
+        def breadth(rule: Rule) -> tuple[int, bool, str]:
+            patterns = rule.command.include if rule.command else ()
+            length = max(len(each.words) for each in patterns if each.fit(words, PROGRAM))
+            return -length, bool(rule.terms and rule.terms.outside), rule.id
+
+        if loosely:
+            ours = [rule for rule in self.rules if rule.terms and rule.command]
+            return next((rule for rule in ours if _is_near(rule, words)), None)
+        groups = self._index.match(action, [Effect("process.exec", argv=argv)])
+        _lift_overridden(groups)
+        fitting = [rule for rule, fit in groups[0][0].items() if rule.terms and fit == EXACT]
+        return min(fitting, key=breadth, default=None)
+
     def _opinions(self, fits: dict[Rule, int], needs_allow: bool) -> list[tuple[Verdict, str, str]]:
         opinions: list[tuple[Verdict, str, str]] = []
         for rule, fit in fits.items():
@@ -81,6 +103,14 @@ class Policy:
     def test(self) -> list[ExampleResult]:
         """Check every example of every rule in force, the built-in ones too."""
         return [result for rule in self.rules for result in run_examples(rule, self._place, self._predict)]
+
+
+def _is_near(rule: Rule, argv: tuple[str, ...]) -> bool:
+    """Whether a pattern fits, or would if the variables that it spells were left unexpanded."""
+    patterns = rule.command.include if rule.command else ()
+    return bool(rule.command and command_fit(rule.command, argv, PROGRAM) > MAYBE) or any(
+        each.words[0].fits(argv[0]) and any("$" in word.text for word in each.words) for each in patterns
+    )
 
 
 def _drop_below_count(groups: list[Group]) -> None:

@@ -11,6 +11,7 @@ from interlock.policy.commands import PROGRAM, CommandPattern, command_fit
 from interlock.policy.globs import Glob
 from interlock.policy.matching import EXACT, NO, Patterns, name_fits
 from interlock.policy.paths import Hits, PathPattern
+from interlock.policy.terms import Terms
 
 UNMATCHED = "unmatched"
 """Stands in a decision for the rule that is missing."""
@@ -61,6 +62,7 @@ class Rule(Struct, frozen=True, eq=False, kw_only=True):
     unless: frozenset[str]
     more_than: int
     examples: tuple[Example, ...]
+    terms: Terms | None = None
 
     def fit(self, subject: Subject, agent: str, args: dict[str, Any] | None) -> int:
         paths = subject.paths

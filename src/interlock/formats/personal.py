@@ -1,0 +1,63 @@
+"""Replaces personal data in text: e-mail addresses, and phone, card, account and social security numbers."""
+
+import re
+from collections.abc import Sequence
+
+from interlock.formats.secrets import REDACTED
+
+_HINT = r"@|\+\d|[2-6]\d{14}|\d{3}\)?[ -]\d{2,6}[ -]\d{4}|[A-Z][A-Z]\d\d ?[A-Z\d]{4}"
+# After one of these programs, `name@host` is a login.
+_LOGIN = r"(?<![\w.-])(?:ssh|scp|sftp|rsync|mosh|autossh|ssh-copy-id|sshfs)(?![\w.-])"
+_ADDRESS = (
+    r"(?<![\w.%+/@-])(?!git@)[\w.%+-]{1,64}"
+    r"(?=@(?!\d+x\.|v?\d+\.[\dx])(?:[\w-]{1,63}\.){1,8}([A-Za-z]{2,24})(?![\w/@-]|[.:][\w/~]))"
+)
+_NOT_DOMAINS = frozenset(
+    "service socket timer target png jpg jpeg svg webp gif js mjs ts css json yaml yml toml txt log "
+    "html patch tgz gz lock conf rb".split()
+)
+_NUMBER = (
+    r"(?<![\w/.+-])(?:"
+    r"(?P<iban>[A-Z]{2}\d\d(?: ?[A-Z\d]{4}){2,7}(?: ?[A-Z\d]{1,3})?)"
+    r"|(?P<card>(?:4\d|5[1-5]|2[2-7]|35|6[025])\d\d(?:[ -]?\d{4}){3}|3[47]\d\d[ -]?\d{6}[ -]?\d{5})"
+    r"|(?<!-[cns] )(?P<phone>\+[1-9](?:[ -]?\(?\d\)?){9,14})"
+    r"|(?:\([2-9]\d\d\) ?|[2-9]\d\d-)[2-9]\d\d-\d{4}"
+    r"|(?!000|666|9)\d{3}-(?!00)\d\d-(?!0000)\d{4}"
+    r")(?![\w/-]|\.\w)"
+)
+
+
+def may_hold_personal(text: str) -> bool:
+    """A quick test, which also holds for the JSON form of the text."""
+    return re.search(_HINT, text) is not None
+
+
+def scrub_personal(text: str, *, logins: bool = False) -> str:
+    """An address keeps its domain, which is what rules and reviewers mostly go by."""
+    if not may_hold_personal(text):
+        return text
+    if "@" in text and not logins:
+        text = "".join(map(_scrub_addresses, re.split(r"([\n;|&])", text)))
+    return re.sub(_NUMBER, lambda found: REDACTED if _is_real(found) else found[0], text)
+
+
+def scrub_personal_words(argv: Sequence[str]) -> list[str]:
+    logins = any(re.fullmatch(_LOGIN, word.rpartition("/")[2]) for word in argv)
+    return [scrub_personal(word, logins=logins) for word in argv]
+
+
+def _scrub_addresses(command: str) -> str:
+    login = re.search(_LOGIN, command)
+    end = login.start() if login else len(command)
+    scrubbed = re.sub(_ADDRESS, lambda at: at[0] if at[1] in _NOT_DOMAINS else REDACTED, command[:end])
+    return scrubbed + command[end:]
+
+
+def _is_real(found: re.Match[str]) -> bool:
+    text = re.sub(r"\W", "", found[0])
+    if found["iban"]:
+        return int("".join(str(int(char, 36)) for char in text[4:] + text[:4])) % 97 == 1
+    if found["card"]:
+        digits = [int(digit) * (1 + place % 2) for place, digit in enumerate(reversed(text))]
+        return sum(digit // 10 + digit % 10 for digit in digits) % 10 == 0
+    return not (found["phone"] and text.endswith("00000"))  # a round number is a size
