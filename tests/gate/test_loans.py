@@ -108,6 +108,11 @@ def test_a_push_uses_the_ssh_agent(project):
             offered = rule_in(project.run("git push origin main").err)
             project.policy(offered)
             project.lands("git push origin main")
+            project.policy(offered.replace("git push", "ssh"))
+            login = (
+                f"ssh -F /dev/null -o UserKnownHostsFile={keys}/known_hosts -p {port} 127.0.0.2 echo there"
+            )
+            assert project.lands(login).out == "there\n"
             project.policy(offered.replace("git push", "ls"))
             assert project.lands(f"ls {keys}").out.split() == ["id_ed25519.pub", "known_hosts"]
         finally:

@@ -91,8 +91,8 @@ def test_options_in_front_get_past_no_pattern(box):
 
 def test_it_is_judged_as_under_a_hook(project):
     project.policy(rule(command="rm"))
-    assert project.run("rm -r notes").outcome == "asked"
-    assert (project / "notes/todo.md").exists()
+    assert project.run("rm .env").outcome == "asked"
+    assert (project / ".env").exists()
 
 
 def test_an_ask_rule_asks_each_time_and_a_dry_run_stays_inside(box):

@@ -112,7 +112,7 @@ def test_records_hold_neither_values_nor_personal_data(box):
 
 def test_a_lent_socket_is_reached(box):
     path = box.root / "s"
-    script = f"""tool 'python -c "import socket; socket.socket(1).connect(\\"{path}\\")"'"""
+    script = f"""tool 'python -c "import socket; socket.socket(1).connect(\\"{path}\\")" 2>&-'"""
     with socket.socket(socket.AF_UNIX) as server:
         server.bind(str(path))
         server.listen()

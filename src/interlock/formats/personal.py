@@ -43,7 +43,10 @@ def scrub_personal(text: str, *, logins: bool = False) -> str:
 
 def scrub_personal_words(argv: Sequence[str]) -> list[str]:
     logins = any(re.fullmatch(_LOGIN, word.rpartition("/")[2]) for word in argv)
-    return [scrub_personal(word, logins=logins) for word in argv]
+    return [
+        word if before in ("-c", "-n", "-s") and word[1:].isdecimal() else scrub_personal(word, logins=logins)
+        for before, word in zip(("", *argv), argv, strict=False)
+    ]
 
 
 def _scrub_addresses(command: str) -> str:

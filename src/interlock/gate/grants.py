@@ -13,6 +13,7 @@ from interlock.model.change import is_within
 from interlock.model.effect import Effect
 from interlock.policy.terms import Terms
 from interlock.sandbox.confine import Exit, Loans, find_program
+from interlock.sandbox.proxy.variables import ssh_option
 
 
 class Grant(Struct, frozen=True, kw_only=True):
@@ -90,10 +91,11 @@ def _grant(request: Request) -> Grant | None:
     names = [f"secret {name}" for name in terms.variables.values()] + list(terms.services)
     names += ["outside"] * terms.outside
     told = ", ".join([*names, *terms.paths, *(f"host {host}" for host in terms.reach)])
+    argv = (program, *sole.argv[1:])
+    if name in ("ssh", "scp", "sftp") and terms.reach:
+        argv = (program, "-o", ssh_option(), *argv[1:])  # No variable leads these to the proxy.
     return Grant(
-        argv=_in_sandbox((program, *sole.argv[1:]), sole.references, merge=sole.merges_errors)
-        if not terms.outside
-        else (program, *sole.argv[1:]),
+        argv=argv if terms.outside else _in_sandbox(argv, sole.references, merge=sole.merges_errors),
         cwd=cwd,
         terms=terms,
         merges_errors=sole.merges_errors,

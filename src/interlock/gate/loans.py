@@ -3,6 +3,7 @@
 import glob
 import os
 import pwd
+import shlex
 import subprocess
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -14,6 +15,7 @@ from interlock.gate.grants import Grant
 from interlock.gate.request import Request
 from interlock.model.errors import InterlockError
 from interlock.sandbox.confine import Loans
+from interlock.sandbox.proxy.variables import ssh_option
 
 _SECONDS = 60
 _SSH_FILES = ("known_hosts*", "config", "config.d", "conf.d", "*.pub", "allowed_signers")
@@ -60,6 +62,7 @@ class _Lender:
         if not os.path.exists(socket):
             return  # A rule may lend both ways to push, and ssh itself says what it lacks.
         self.variables["SSH_AUTH_SOCK"] = socket = os.path.realpath(socket)
+        self.variables["RSYNC_RSH"] = shlex.join(["ssh", "-o", ssh_option()])
         self.paths.append(socket)
         homes = {self._place.user_home}
         with suppress(KeyError):

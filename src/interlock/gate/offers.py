@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Iterator
 
+from interlock.gate import network
 from interlock.gate.request import Request
 
 _SSH = r"(?i)permission denied \(.*publickey|host key verification failed|your authentication agent"
@@ -68,7 +69,9 @@ def _wants(
     elif program == "git" and verb in _TRANSFERS and (login := re.search(_LOGIN, errors)):
         yield 2, "allow", {"lend": ["git-credentials"], "reach": [login[1]]}
     elif program in ("ssh", "scp", "sftp", "rsync") or (program == "git" and verb in _TRANSFERS):
-        if re.search(f"{_SSH}|Could not resolve hostname", errors) and (host := _host(argv, errors, request)):
+        if re.search(f"{_SSH}|Could not resolve hostname|Network is unreachable", errors) and (
+            host := _host(argv, errors, request)
+        ):
             lent: dict[str, object] = {"lend": ["ssh-agent"], "reach": [host]}
             yield (2, "allow", lent) if program == "git" else (1, "ask", lent)
     elif program not in ("echo", "tail", "head", "tee", "grep", "cat") and re.search(_GPU, errors):
@@ -80,4 +83,6 @@ def _wants(
 def _host(argv: tuple[str, ...], errors: str, request: Request) -> str | None:
     if said := re.search(r"@([\w.-]+): Permission denied|resolve hostname ([\w.-]+)", errors):
         return said[1] or said[2]
+    if reached := network.reached(request.home, request.id):
+        return reached[-1]
     return next((each.host for each in request.prediction.effects if each.host and each.argv == argv), None)

@@ -13,6 +13,11 @@ _IF_SET = ("http_proxy", "https_proxy", "ftp_proxy", "grpc_proxy", "pip_proxy", 
 _DIRECT = "localhost,.localhost,127.0.0.1,::1,0.0.0.0"
 
 
+def ssh_option() -> str:
+    pipe = shlex.join([sys.executable, "-IS", f"{os.path.dirname(__file__)}/pipe.py"]).replace("%", "%%")
+    return f"ProxyCommand={pipe} %h %p"
+
+
 def variables(port: int, credential: str, environment: Mapping[str, str]) -> dict[str, str]:
     # Not socks5:// for ALL_PROXY: Python's HTTP clients refuse to start with that unless they have an extra.
     url = f"http://{credential}@127.0.0.1:{port}"
@@ -21,8 +26,7 @@ def variables(port: int, credential: str, environment: Mapping[str, str]) -> dic
     found |= {"NO_PROXY": _DIRECT, "no_proxy": _DIRECT, "NODE_USE_ENV_PROXY": "1"}
     ssh = environment.get("GIT_SSH_COMMAND") or environment.get("GIT_SSH") or "ssh"
     if os.path.basename(ssh.partition(" ")[0]) == "ssh":
-        pipe = shlex.join([sys.executable, "-IS", f"{os.path.dirname(__file__)}/pipe.py"]).replace("%", "%%")
-        found["GIT_SSH_COMMAND"] = f"{ssh} -o {shlex.quote(f'ProxyCommand={pipe} %h %p')}"
+        found["GIT_SSH_COMMAND"] = f"{ssh} -o {shlex.quote(ssh_option())}"
     # Not JAVA_TOOL_OPTIONS: every Java program would print it to stderr.
     for name in ("GRADLE_OPTS", "MAVEN_OPTS"):
         theirs = "" if is_secret_variable(name, value := environment.get(name, "")) else value
