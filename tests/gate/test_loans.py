@@ -45,7 +45,7 @@ def git_over_http(root):
             answer = subprocess.check_output(["git", "http-backend"], input=body, env=variables)
             self.wfile.write(b"HTTP/1.0 200 OK\r\n" + answer)
 
-        do_POST = do_GET  # noqa: N815
+        do_POST = do_GET
 
     return serving(HTTPServer(("127.0.0.2", 0), Handler))
 
