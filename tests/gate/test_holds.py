@@ -352,6 +352,7 @@ def test_the_users_policy_linked_from_dotfiles(project):
     project.policy("")
     project.sh("mv $INTERLOCK_HOME/policy.toml .; ln -s $PWD/policy.toml $INTERLOCK_HOME")
     held = project.held("echo '#' > policy.toml")
+    assert held.rules == ["user-policy"]
     assert held.changes["modified"] == ["policy.toml"]
 
 

@@ -108,7 +108,7 @@ def test_a_push_uses_the_ssh_agent(project):
             offered = rule_in(project.run("git push origin main").err)
             project.policy(offered)
             project.lands("git push origin main")
-            project.policy(offered.replace("git push", "ssh"))
+            project.policy(offered.replace("git push", "ssh -F /dev/null"))
             login = (
                 f"ssh -F /dev/null -o UserKnownHostsFile={keys}/known_hosts -p {port} 127.0.0.2 echo there"
             )

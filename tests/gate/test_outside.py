@@ -89,6 +89,23 @@ def test_options_in_front_get_past_no_pattern(box):
     assert box.run("git -c alias.x=!true x").isolation == "staged"
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        "git push --rece=true .",
+        "git fetch --upload-pack true .",
+        "git rebase -x true",
+        "git clone -u true . copy",
+        "ssh -G -oproxycommand=true host",
+    ],
+)
+def test_no_word_starts_another_program(box, script):
+    box.policy(rule(command=["git", "ssh"]))
+    result = box.run(script)
+    assert result.isolation == "staged"
+    assert "did not get" in result.err
+
+
 def test_it_is_judged_as_under_a_hook(project):
     project.policy(rule(command="rm"))
     assert project.run("rm .env").outcome == "asked"

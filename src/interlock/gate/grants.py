@@ -15,6 +15,20 @@ from interlock.policy.terms import Terms
 from interlock.sandbox.confine import Exit, Loans, find_program
 from interlock.sandbox.proxy.variables import ssh_option
 
+_SSH_STARTS = r"-[46AaCfNnqrTtv]*[FIS].*|(?i:(-\w*o)?\s*(\w+command|\w+provider|include|match)[=\s].*)"
+_STARTS_ANOTHER = {
+    "git": r"--(rece|upl|exe|templ|config)[\w-]*(=.*)?|ext::.*",
+    "git clone": r"-[a-z]*[uc].*|--(u|t|co)[\w-]*(=.*)?",
+    "git ls-remote": r"--u[\w-]*(=.*)?",
+    "git push": r"--e[xec]*(=.*)?",
+    "git rebase": r"-[a-z]*x.*|--ex(=.*)?",
+    "git submodule": "foreach",
+    "git bisect": "run",
+    "rsync": r"-[a-zA-Z]*e.*|--rsh(=.*)?",
+    **dict.fromkeys(("ssh", "scp", "sftp"), _SSH_STARTS),
+}
+"""For the usual holders of a login, the words that have them start a local program of the agent's choice."""
+
 
 class Grant(Struct, frozen=True, kw_only=True):
     """The program starts without the script's shell, whose aliases and start-up files would share it."""
@@ -74,15 +88,19 @@ def _grant(request: Request) -> Grant | None:
         if respelt and not policy.granting(action, effect.argv):
             return None
     spelt = {word.text for pattern in rule.command.include for word in pattern.words} if rule.command else ()
+    folder, program_name = os.path.split(sole.argv[0])
+    for key in (program_name, " ".join((program_name, *sole.argv[1:2]))):
+        for word in sole.argv[1:] if key in _STARTS_ANOTHER else ():
+            if word not in spelt and re.fullmatch(_STARTS_ANOTHER[key], word, re.DOTALL):
+                raise _WithheldError(f"{word.partition('=')[0]} could start another program. Leave it out.")
     for name in sorted(sole.references):
         if name not in rule.terms.variables or any(f"${name}" in w and w not in spelt for w in sole.argv):
             raise _WithheldError(f"its words may hold ${name} only where the rule's own do. Leave it out.")
     cwd = os.path.realpath(sole.cwd)
     if not os.path.isdir(cwd) or not is_within(cwd, place.workspace):
         raise _WithheldError("it must run in a folder of the workspace.")
-    folder, name = os.path.split(sole.argv[0])
     search = os.path.join(cwd, folder) if folder else place.environment.get("PATH", os.defpath)
-    program = find_program(name, search, place.workspace)
+    program = find_program(program_name, search, place.workspace)
     if program is None:
         raise _WithheldError("the program must be installed outside the workspace, where no command writes.")
     if request.side_channel is not None:
@@ -92,7 +110,7 @@ def _grant(request: Request) -> Grant | None:
     names += ["outside"] * terms.outside
     told = ", ".join([*names, *terms.paths, *(f"host {host}" for host in terms.reach)])
     argv = (program, *sole.argv[1:])
-    if name in ("ssh", "scp", "sftp") and terms.reach:
+    if program_name in ("ssh", "scp", "sftp") and terms.reach:
         argv = (program, "-o", ssh_option(), *argv[1:])  # No variable leads these to the proxy.
     return Grant(
         argv=argv if terms.outside else _in_sandbox(argv, sole.references, merge=sole.merges_errors),
