@@ -92,7 +92,7 @@ def test_the_apparmor_fix_names_the_program(box):
     stub = program(box.outside / "bwrap", REFUSAL)
     hint = refusal(box, env=first_on_path(stub), prelude=APPARMOR).hint
     assert hint.startswith("AppArmor restricts")
-    assert f'"{stub}" flags=(unconfined) {{ userns, }}' in hint
+    assert f"s|/usr/bin/bwrap|{stub}|" in hint and "bwrap.apparmor" in hint
 
 
 def test_programs_that_the_workspace_controls_are_skipped(box, monkeypatch):

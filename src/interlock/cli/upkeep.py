@@ -1,8 +1,10 @@
 """`interlock halt`, `resume`, `doctor`, `gc`, `recover` and `completion`."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 
 import click
 import msgspec
@@ -22,6 +24,12 @@ from interlock.model.settings import UndoSettings
 from interlock.sandbox.confine import Check, diagnose
 from interlock.sandbox.stage.disk import can_rename_between, remove_tree
 from interlock.sandbox.stage.journal import unfinished
+
+_MEANINGS = {
+    "staged": "writes are judged before they land",
+    "confined": "commands are judged beforehand, and a snapshot gives undo",
+    "none": "`run` refuses until that is fixed",
+}
 
 
 @click.command()
@@ -48,11 +56,10 @@ def doctor(as_json: bool) -> None:
     home, place = open_home()
     scratch = tempfile.mkdtemp(dir=home.path)
     try:
-        machine = diagnose(scratch)
+        isolation, machine = _isolation(home, place, scratch)
     finally:
         remove_tree(scratch)
     checks = [*machine, *_own_checks(home, place), *install.checks(place)]
-    isolation = "staged" if all(check.ok for check in machine) else "none"
     if as_json:
         print_json({"isolation": isolation, "checks": msgspec.to_builtins(checks)})
     else:
@@ -61,13 +68,24 @@ def doctor(as_json: bool) -> None:
             click.echo(f"{mark}  {check.name}: {visible(check.detail)}")
             for line in (check.fix or "").splitlines():
                 click.echo(f"      {visible(line)}")
-        meaning = (
-            "writes are judged before they land"
-            if isolation == "staged"
-            else "`run` refuses until that is fixed"
-        )
-        click.echo(f"\nIsolation: {isolation} ({meaning}).")
-    raise SystemExit(0 if isolation == "staged" else 1)
+        click.echo(f"\nIsolation: {isolation} ({_MEANINGS[isolation]}).")
+    raise SystemExit(1 if isolation == "none" else 0)
+
+
+def _isolation(home: Home, place: Place, scratch: str) -> tuple[str, list[Check]]:
+    from interlock.sandbox.fallback.probe import try_confined, try_stage
+
+    where = scratch, place.workspace, place.roots, place.environment
+    checks, stage = diagnose(scratch) if sys.platform == "linux" else [], try_stage(*where)
+    if stage.ok:
+        return "staged" if all(check.ok for check in checks) else "none", checks
+    if all(check.ok for check in checks):
+        checks.append(stage)
+    chosen = False
+    with suppress(InterlockError):
+        chosen = policy_for(home, place).settings.sandbox.level == "confined"
+    checks.append(confined := try_confined(*where, None if chosen else f"{home.path}/policy.toml"))
+    return "confined" if chosen and confined.ok else "none", checks
 
 
 def _own_checks(home: Home, place: Place) -> Iterator[Check]:

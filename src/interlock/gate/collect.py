@@ -110,6 +110,11 @@ def _sweep(home: Home, oldest_ms: int) -> None:
                     row is None and not os.path.exists(stage.landed)
                 ):
                     stage.discard()
+    # Each snapshot stamps its folder.
+    for item in _items(f"{home.path}/confined"):
+        unfinished_runs = kept.intersection(listing.name for listing in _items(f"{item.path}/listings"))
+        if item.stat().st_mtime * 1000 < oldest_ms and not unfinished_runs:
+            remove_tree(item.path)
     used = home.store.query(
         "SELECT DISTINCT workspace FROM actions WHERE created >= ? OR state = 'running'", (oldest_ms,)
     )

@@ -10,7 +10,7 @@ from interlock.gate.home import Home
 from interlock.gate.judge import summarise
 from interlock.gate.landing import exclusive
 from interlock.gate.records import digest, record_outcome
-from interlock.model.errors import RecoveryError, StageError
+from interlock.model.errors import InterlockError, RecoveryError, StageError
 from interlock.model.report import Report
 from interlock.sandbox.stage.stage import Manifest
 from interlock.store import Transaction
@@ -44,6 +44,9 @@ def catch_up(home: Home, workspace: str | None = None, superseded: set[str] | No
         with suppress(RecoveryError), exclusive(home, row.workspace):
             if row != actions.get(home.store, row.id):
                 continue
+            if row.call == saved.SNAPSHOT:
+                _wind_up_if_crashed(home, row)
+                continue
             try:
                 manifest = saved.look(stage, reported=False, allowed=row.state == "allowed")
                 paths = {change.path for change in stage.manifest().changes}
@@ -54,6 +57,20 @@ def catch_up(home: Home, workspace: str | None = None, superseded: set[str] | No
                 _record(home, row, manifest, ok=True)
             elif row.expires < actions.now_ms() or not paths.isdisjoint(superseded or ()):
                 _forget(home, row)
+
+
+def _wind_up_if_crashed(home: Home, row: Row) -> None:
+    from interlock.gate import hindsight
+
+    note = "Recorded late, so the changes include whatever else happened in the workspace until then."
+    report = Report(id=row.id, outcome="committed", isolation="confined", notes=(note,))
+    if (stage := home.stage(row.id)).claim():
+        try:
+            # The snapshot stays for the next try. Meanwhile `gc` and the other commands must work.
+            with suppress(InterlockError, OSError):
+                hindsight.wind_up(home, row.workspace, report)
+        finally:
+            stage.release()
 
 
 def _forget(home: Home, row: Row) -> None:

@@ -57,8 +57,8 @@ def judge(
     changes = stage.seal(
         replace(change, on_conflict="replace") if change.path in rebuildable else change for change in changes
     )
-    command = _command_digest(action, repositories.changes)
-    own = cache(lambda: _own_files(home, action, command))
+    command = command_digest(action, repositories.changes)
+    own = cache(lambda: own_files(home, action, command))
     effects = observe(
         changes,
         facts,
@@ -77,7 +77,7 @@ def judge(
     ), effects
 
 
-def _command_digest(action: Action, changed: Container[str]) -> str:
+def command_digest(action: Action, changed: Container[str]) -> str:
     """A command whose script file has been edited is another command."""
     words = action.argv if action.script is None else re.split(r"""[\s;&|()'"]+""", action.script)
     paths = sorted({os.path.normpath(os.path.join(action.cwd, word)) for word in words})
@@ -105,7 +105,7 @@ def _landed(home: Home, workspace: str, condition: str, *parameters: object) -> 
             yield landed_manifest(home.stage(row.id))
 
 
-def _own_files(home: Home, action: Action, command: str) -> tuple[dict[str, Entry], dict[str, Entry]]:
+def own_files(home: Home, action: Action, command: str) -> tuple[dict[str, Entry], dict[str, Entry]]:
     """The files that the agent has just made, and those of them that only this command has written."""
     own: dict[str, Entry] = {}
     outputs: dict[str, Entry] = {}

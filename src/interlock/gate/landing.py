@@ -54,7 +54,7 @@ def land(
                 stage.check_intact(manifest)
             manifest = rebase(manifest)
             landing.apply(manifest)
-            record(manifest, _committing(stage.id, manifest, state))
+            record(manifest, committing(stage.id, manifest, state))
         except BaseException as error:
             # A write can fail and be durable all the same, so the store decides, as after a crash.
             if not _settle(home, landing, stage):
@@ -74,7 +74,7 @@ def land(
         stage.discard()
 
 
-def _committing(id: str, manifest: Manifest, state: State) -> Also:
+def committing(id: str, manifest: Manifest, state: State) -> Also:
     def commit(tx: Transaction) -> None:
         if changes_something(manifest):
             number = actions.last_landing(tx, manifest.roots[0]) + 1

@@ -9,7 +9,7 @@ from msgspec import Struct
 from interlock.client import home_of
 from interlock.model.change import is_within
 from interlock.model.errors import InterlockError
-from interlock.sandbox.git.layout import enclosing_work_tree
+from interlock.sandbox.git.layout import enclosing_work_tree, outside_git_dir
 
 
 class Place(Struct, frozen=True):
@@ -53,3 +53,10 @@ class Place(Struct, frozen=True):
         if is_within(self.state, self.workspace) or is_within(self.workspace, self.state):
             return "overlaps Interlock's home"
         return None
+
+    @property
+    def roots(self) -> tuple[str, ...]:
+        """What a command may write: the workspace, then a git directory that lies outside it."""
+        if self.why_read_only:
+            return ()
+        return tuple(filter(None, (self.workspace, outside_git_dir(self.workspace))))

@@ -13,7 +13,7 @@ from interlock.gate.actions import State
 from interlock.gate.admit import admit
 from interlock.gate.conclude import catch_up
 from interlock.gate.ending import Ending
-from interlock.gate.fallback import run_if_fallback
+from interlock.gate.fallback import run_if_fallback, with_choice
 from interlock.gate.history import story
 from interlock.gate.home import Home
 from interlock.gate.judge import Start
@@ -29,7 +29,6 @@ from interlock.model.errors import InterlockError, RecoveryError
 from interlock.model.report import Report
 from interlock.model.settings import NetworkSettings
 from interlock.sandbox import confine
-from interlock.sandbox.git.layout import outside_git_dir
 from interlock.sandbox.git.state import FirstIndex
 from interlock.sandbox.stage.scan import Period
 from interlock.sandbox.stage.stage import Stage
@@ -118,11 +117,7 @@ def _run_staged(request: Request) -> Report:
     home, place, action, prediction = request.home, request.place, request.action, request.prediction
     stage = home.stage(request.id)
     ending = Ending(home, request.policy, action, stage)
-    roots = (
-        ()
-        if place.why_read_only
-        else tuple(filter(None, (place.workspace, outside_git_dir(place.workspace))))
-    )
+    roots = place.roots
     try:
         # Claimed before it is recorded, so that no other process takes it for a crashed run's.
         stage.create(roots)
@@ -146,7 +141,7 @@ def _run_staged(request: Request) -> Report:
     except RecoveryError:
         raise
     except (InterlockError, OSError) as error:
-        raise ending.fail(error) from error
+        raise ending.fail(with_choice(error)) from error
     finally:
         stage.release()
     with suppress(InterlockError, OSError):

@@ -15,6 +15,8 @@ from interlock.sandbox.stage.entries import holds, read_entry, with_digest
 from interlock.sandbox.stage.journal import Journal
 from interlock.sandbox.stage.stage import Manifest, Stage, encode
 
+SNAPSHOT = "snapshot"
+"""The call of a command at the level `confined`, until its outcome is recorded."""
 _UNKNOWN = Entry("file", 0, 0, 0, 0, 0)
 
 

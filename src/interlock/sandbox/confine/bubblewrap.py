@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from shlex import quote
 
 from interlock.model.errors import SandboxError
 from interlock.sandbox.confine import linux
@@ -42,16 +43,18 @@ def namespace_fix(program: str) -> str:
     for name, value in (("kernel.unprivileged_userns_clone", 1), ("user.max_user_namespaces", 15000)):
         if _setting("/proc/sys/" + name.replace(".", "/")) == b"0":
             return f"user namespaces are switched off; allow them with: sudo sysctl {name}={value}"
-    profile = f'abi <abi/4.0>, profile bwrap "{os.path.realpath(program)}" flags=(unconfined) {{ userns, }}'
-    fix = (
-        f"give bubblewrap an AppArmor profile: echo '{profile}' | sudo tee /etc/apparmor.d/bwrap "
-        "&& sudo apparmor_parser -r /etc/apparmor.d/bwrap"
-    )
+    profile = os.path.join(os.path.dirname(os.path.dirname(__file__)), "fallback", "bwrap.apparmor")
+    target, program = "/etc/apparmor.d/interlock-bwrap", os.path.realpath(program)
+    copy = f"sudo cp {quote(profile)} {target}"
+    if program != "/usr/bin/bwrap":
+        copy = f"sed {quote(f's|/usr/bin/bwrap|{program}|')} {quote(profile)} | sudo tee {target}"
+    fix = f"give bubblewrap an AppArmor profile: {copy} && sudo apparmor_parser -r {target}"
     if apparmor_restricts():
         return f"AppArmor restricts user namespaces here; {fix}"
     return (
         "user namespaces are probably forbidden here. A container must be started with a seccomp profile "
-        f"that allows them. On Ubuntu 24.04 and later, {fix}"
+        "that allows them (Docker: --security-opt seccomp=FILE, with clone, unshare, setns and the mount "
+        f"calls allowed, and --security-opt apparmor=unconfined).\nOn Ubuntu 24.04 and later, {fix}"
     )
 
 

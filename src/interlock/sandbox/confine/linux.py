@@ -160,6 +160,10 @@ def forbid_new_privileges() -> None:
     _prctl(38, 1)
 
 
+def adopt_orphans() -> None:
+    _prctl(36, 1)
+
+
 def bound_capabilities(kept: int) -> None:
     """Limit the capabilities that any program started from here can have."""
     last = int(read("/proc/sys/kernel/cap_last_cap"))

@@ -44,13 +44,15 @@ class GitError(StageError):
 class Git:
     """The git program, and a scratch folder for its made-up directories."""
 
-    def __init__(self, workspace: str, scratch: str) -> None:
+    def __init__(self, workspace: str, scratch: str, untrusted: str = "") -> None:
+        """No program is taken from the workspace, or from `untrusted` if the workspace is a view of that."""
         self.workspace = workspace
+        self._untrusted = untrusted or workspace
         self._scratch = scratch
 
     @cached_property
     def _program(self) -> str | None:
-        return find_program("git", os.environ.get("PATH", "") + os.pathsep + os.defpath, self.workspace)
+        return find_program("git", os.environ.get("PATH", "") + os.pathsep + os.defpath, self._untrusted)
 
     def new_folder(self) -> str:
         os.makedirs(self._scratch, exist_ok=True)

@@ -5,6 +5,7 @@ import errno
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Collection
 from contextlib import ExitStack, suppress
 
@@ -26,7 +27,12 @@ def _check(result: int, path: str) -> None:
 
 
 def _rename(source: str, target: str, flags: int) -> None:
-    _check(_libc.renameat2(_AT_FDCWD, os.fsencode(source), _AT_FDCWD, os.fsencode(target), flags), target)
+    if sys.platform == "darwin":
+        flags = {_RENAME_NOREPLACE: 4, _RENAME_EXCHANGE: 2}[flags]  # RENAME_EXCL and RENAME_SWAP
+        return _check(_libc.renamex_np(os.fsencode(source), os.fsencode(target), flags), target)
+    return _check(
+        _libc.renameat2(_AT_FDCWD, os.fsencode(source), _AT_FDCWD, os.fsencode(target), flags), target
+    )
 
 
 def move(source: str, target: str) -> None:
@@ -66,7 +72,9 @@ def sync_all(roots: Collection[str]) -> None:
 def _flush(path: str, *, whole_file_system: bool) -> None:
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
     try:
-        if whole_file_system:
+        if whole_file_system and sys.platform == "darwin":
+            os.sync()
+        elif whole_file_system:
             _check(_libc.syncfs(descriptor), path)
         else:
             os.fsync(descriptor)

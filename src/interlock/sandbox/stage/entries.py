@@ -117,6 +117,8 @@ def holds(path: str, now: Entry | None, expected: Entry | None) -> bool:
 
 def is_being_written(path: str) -> bool:
     """Whether some process has the file open for writing: the kernel then refuses a read lease."""
+    if not hasattr(fcntl, "F_SETLEASE"):
+        return False
     try:
         descriptor = os.open(path, _READ)
     except OSError:

@@ -65,6 +65,8 @@ class Landing:
     def apply(self, manifest: Manifest) -> None:
         """Make rebased changes real and durable. On any failure the caller must roll back."""
         stage, changes, roots = self._stage, manifest.changes, manifest.roots
+        if manifest.is_undo:
+            roots = (*_mount_points(manifest), *roots)
         opening, swaps, closing = plan(changes, stage.tree)
         foreign = bool(swaps) and not all(disk.can_rename_between(stage.folder, root) for root in roots)
         if foreign:
@@ -197,6 +199,16 @@ class Landing:
 
 def _journal_path(stage: Stage) -> str:
     return f"{stage.home}/journals/{stage.id}"
+
+
+def _mount_points(manifest: Manifest) -> list[str]:
+    """Innermost first. A stage has none beneath it, but a command at the level `confined` can write there."""
+    folders = [change.path for change in reversed(manifest.changes) if change.keeps_folder]
+    return [
+        path
+        for path in folders
+        if path not in manifest.roots and not disk.can_rename_between(path, parent_of(path))
+    ]
 
 
 def _can_revert(swap: Swap, new: dict[str, Entry], rebuildable: set[str]) -> bool:

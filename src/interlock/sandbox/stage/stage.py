@@ -179,7 +179,8 @@ class Stage:
                     hint=f"Run `interlock reject {self.id[:12]}`, then run the command again.",
                 )
 
-    def save_excerpts(self, changes: Iterable[Change]) -> None:
+    def save_excerpts(self, changes: Iterable[Change], *, landed: bool = False) -> None:
+        old_root, new_root = (self.tree, "") if landed else ("", self.tree)
         excerpts: dict[bytes, tuple[bytes | None, bytes | None]] = {}
         total = 0
         # A diff is a courtesy: a full disk or an unreadable file must not stop the landing.
@@ -187,8 +188,8 @@ class Stage:
             for change in changes:
                 if len(excerpts) == _EXCERPT_FILES or total > _EXCERPT_TOTAL:
                     break
-                old = small_content(change.path, change.before, _EXCERPT_BYTES)
-                new = small_content(self.tree + change.path, change.after, _EXCERPT_BYTES)
+                old = small_content(old_root + change.path, change.before, _EXCERPT_BYTES)
+                new = small_content(new_root + change.path, change.after, _EXCERPT_BYTES)
                 if old or new:
                     excerpts[os.fsencode(change.path)] = old, new
                     total += len(old or b"") + len(new or b"")

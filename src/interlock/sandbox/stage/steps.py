@@ -1,6 +1,7 @@
 """The steps of a landing. Each is one system call that can be recognised and taken back afterwards."""
 
 import os
+import sys
 from contextlib import ExitStack
 
 from msgspec import Struct
@@ -48,6 +49,9 @@ class Chmod(Struct, frozen=True, array_like=True, tag="chmod"):
     new: int
 
     def apply(self) -> None:
+        if sys.platform == "darwin":
+            os.lchmod(self.path, self.new)
+            return
         # Through a descriptor, so that a link put in the folder's place is not followed.
         descriptor = os.open(self.path, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:

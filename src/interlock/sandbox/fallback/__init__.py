@@ -1,0 +1,1 @@
+"""The level `confined`: a command writes the real workspace, and a snapshot gives undo."""
