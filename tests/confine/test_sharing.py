@@ -175,3 +175,11 @@ def test_registry_settings_stay_without_their_secrets(box, name, text, shown):
     write(box.home / name, text)
     assert box.output(f"cat ~/{name}") == shown
     assert box.output(f"cat ~/{name}", hide=(f"~/{name}",)) == ""
+
+
+def test_a_folder_in_tmp_that_is_replaced_while_a_command_runs(box):
+    box.workspace = write(box.root / "a/b/app/file").parent
+    with running(box):
+        (box.root / "a").rename(box.root / "old")
+        box.workspace.mkdir(parents=True)
+        assert box.output(f"cat {write(box.root / 'a/new')}") == "content"

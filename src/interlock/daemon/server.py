@@ -19,6 +19,7 @@ from interlock import client
 from interlock.cli.app import app
 from interlock.daemon.context import umask_if_alike
 from interlock.daemon.request import Request
+from interlock.sandbox import confine
 
 IDLE_SECONDS = 30 * 60
 _SPARE_SECONDS = 20
@@ -88,6 +89,7 @@ class _Server:
         while self._is_current():
             fcntl.flock(self._idle, fcntl.LOCK_SH)
             _reap()
+            confine.prepare()
             if select.select([self._listener], [], [], 5)[0]:
                 with suppress(OSError, ValueError), self._listener.accept()[0] as connection:
                     self._serve(connection)

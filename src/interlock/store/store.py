@@ -119,10 +119,23 @@ class Store:
 _slots: weakref.WeakKeyDictionary[_Slot, None] = weakref.WeakKeyDictionary()
 _slots_lock = threading.RLock()
 _held_for_fork = ExitStack()
+_this_thread = threading.local()
+
+
+@contextmanager
+def forks_that_use_no_store() -> Iterator[None]:
+    """Connections stay open. The child must never leave the block, or collect what it inherits."""
+    _this_thread.keeps_open = True
+    try:
+        yield
+    finally:
+        _this_thread.keeps_open = False
 
 
 def _before_fork() -> None:
     _slots_lock.acquire()
+    if getattr(_this_thread, "keeps_open", False):
+        return
     for slot in list(_slots):  # each writer before its reader, the order in which a write takes them
         _held_for_fork.enter_context(slot.lock)
         slot.close()

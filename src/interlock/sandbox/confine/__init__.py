@@ -3,6 +3,7 @@
 from interlock.sandbox.confine.doctor import diagnose
 from interlock.sandbox.confine.launch import run
 from interlock.sandbox.confine.paths import find_program
+from interlock.sandbox.confine.spare import prepare
 from interlock.sandbox.confine.spec import SIDE_CHANNEL, Check, Exit, Layer, Lingering, Loans, Proxy, Spec
 
 __all__ = [
@@ -16,5 +17,6 @@ __all__ = [
     "Spec",
     "diagnose",
     "find_program",
+    "prepare",
     "run",
 ]

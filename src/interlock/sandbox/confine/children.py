@@ -6,6 +6,7 @@ from contextlib import suppress
 from interlock.model.errors import SandboxError
 from interlock.sandbox.confine import keeper
 from interlock.sandbox.confine.channel import Channel
+from interlock.store import forks_that_use_no_store
 
 _unreaped: set[int] = set()
 
@@ -27,8 +28,9 @@ class Sandbox:
         self.channel, theirs = Channel.pair()
         self._handles: list[int] = []
         try:
-            if (pid := os.fork()) == 0:
-                keeper.keep(orders, theirs)
+            with forks_that_use_no_store():
+                if (pid := os.fork()) == 0:
+                    keeper.keep(orders, theirs)
         except OSError as error:
             self.channel.close()
             raise SandboxError(
@@ -39,18 +41,25 @@ class Sandbox:
             theirs.close()
         self._pid = pid
 
-    def wait_until_ready(self) -> int:
-        """Returns a listener on its loopback, which the caller closes."""
+    def wait_until_ready(self) -> None:
+        if self._handles:
+            return
         match self.channel.receive():
-            case ("ready", first_pid, unpublished):
+            case ("ready", first_pid, folder):
                 self.first_pid: int = first_pid
-                self.unpublished = tuple(unpublished)
-                *self._handles, listener = self.channel.descriptors
-                self.first, self.proc, self.root = self._handles
-                return listener
+                self.folder: str = folder
+                """Where a spare one has its layers."""
+                self._handles = self.channel.descriptors
+                self.first, self.proc, self.root, _ = self._handles
             case ("failed" | "broke", message, hint):
                 raise SandboxError(message, hint=hint)
-        raise killed()
+            case _:
+                raise killed()
+
+    def take_listener(self) -> int:
+        """One on its loopback, which the caller closes."""
+        self.wait_until_ready()
+        return self._handles.pop()
 
     def descriptors(self) -> set[int]:
         return {self.channel.fd, *self._handles}

@@ -16,49 +16,64 @@ from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 from interlock.model.errors import SandboxError
-from interlock.model.settings import NetworkSettings
-from interlock.sandbox.confine import identity, linux, stdio, view
+from interlock.sandbox.confine import identity, linux, paths, stdio, view
 from interlock.sandbox.confine.channel import Channel
 from interlock.sandbox.confine.mounts import Mounts
+from interlock.sandbox.confine.paths import Identities
 from interlock.sandbox.confine.plan import Plan, Shared
 from interlock.sandbox.confine.ports import Loopback
 from interlock.sandbox.stage.disk import remove_tree
 
-_PROTOCOL = 1
+_PROTOCOL = 2
 _IDLE_SECONDS = 3.0
 _CHECK_SECONDS = 0.25
 _NAMESPACES = ("user", "mnt", "net", "pid")
 _ATTEMPTS = 3
+_SCAFFOLD = "mounts"
 
 
 class Membership:
     """A keeper's tie to its workspace's holder."""
 
-    def __init__(self, plan: Plan, bubblewrap: str, ports: NetworkSettings | None) -> None:
-        """With no `ports`, those that are forwarded stay as they are."""
+    def __init__(self, plan: Plan, bubblewrap: str, *, spare: bool) -> None:
         self.mounts = Mounts()
         shared = [access for access in plan.places.values() if isinstance(access, Shared)]
         wanted = [
             (each.root, each.upper, each is plan.tmp, bool(self.mounts.beneath(each.root))) for each in shared
         ]
+        self._roots = [each.root for each in shared]
+        held_open = [os.path.dirname(path) for path in plan.places]
         for _ in range(_ATTEMPTS):  # One that is leaving hangs up.
-            self._channel = _connect(plan, bubblewrap)
-            self._channel.send(
-                "join", wanted, sorted(plan.in_use), ports and (ports.host_ports, ports.publish)
-            )
-            if answer := self._channel.receive():
+            self.channel = _connect(plan, bubblewrap)
+            self.channel.send("join", wanted, sorted(plan.in_use), paths.identities(held_open), spare)
+            if answer := self.channel.receive():
                 break
-            self._channel.close()
+            self.channel.close()
         else:
-            raise SandboxError("the sandbox cannot start: its holder has gone", hint="run the command again")
-        self.scaffold: str
-        self.unpublished: list[int]
-        self.scaffold, errors, self.unpublished = answer
-        self.user, self.network, *trees = self._channel.descriptors
+            raise _gone()
+        self.folder: str = answer[0]
+        """It is removed when the holder leaves."""
+        self.scaffold, errors = f"{self.folder}/{_SCAFFOLD}", answer[1]
+        self.user, self.network, *trees = self.channel.descriptors
         self.trees: dict[str, int | OSError] = {
             each.root: OSError(error, os.strerror(error)) if error else trees.pop(0)
             for each, error in zip(shared, errors, strict=True)
         }
+
+    def begin(self, ports: tuple[tuple[int, ...], ...]) -> list[int]:
+        """Just before the command. Gives the host's and the published ports, or none to leave them be.
+
+        Returns those that cannot be published.
+        """
+        self.channel.send("begin", self._roots, ports)
+        match self.channel.receive():
+            case ("begun", unpublished):
+                return list(unpublished)
+        raise _gone()
+
+
+def _gone() -> SandboxError:
+    return SandboxError("the sandbox cannot start: its holder has gone", hint="run the command again")
 
 
 @contextmanager
@@ -145,12 +160,13 @@ class _Holder:
         self._user = os.open("/proc/self/ns/user", os.O_RDONLY)
         self._folder = f"{path}.{os.urandom(4).hex()}"
         os.umask(0o022)
-        os.makedirs(scaffold := f"{self._folder}/mounts")
+        os.makedirs(scaffold := f"{self._folder}/{_SCAFFOLD}")
         linux.mount("tmpfs", scaffold, "mode=700")
         self._scaffold = scaffold
-        self._overlays: dict[str, tuple[object, str]] = {}
+        self._overlays: dict[str, tuple[Identities, str]] = {}
         """By root: what it was made of, and its folder in the scaffold."""
         self._keepers: dict[int, Channel] = {}
+        self._spares: set[Channel] = set()
 
     def run(self) -> None:
         last_used = time.monotonic()
@@ -182,35 +198,53 @@ class _Holder:
 
     def _serve(self, keeper: Channel) -> None:
         match keeper.receive():
-            case ("join", wanted, in_use, ports):
-                self._admit(keeper, wanted, in_use, ports)
+            case ("join", wanted, in_use, held_open, spare):
+                self._admit(keeper, wanted, in_use, held_open)
+                if spare:
+                    self._spares.add(keeper)
+            case ("begin", roots, ports):
+                self._spares.discard(keeper)
+                for root in roots:
+                    self._refresh(root)
+                keeper.send("begun", self._loopback.forward(*ports) if ports else [])
             case _:
                 del self._keepers[keeper.fd]
+                self._spares.discard(keeper)
                 keeper.close()
 
-    def _admit(self, keeper: Channel, wanted: list[Any], in_use: list[str], ports: Any) -> None:
+    def _admit(self, keeper: Channel, wanted: list[Any], in_use: list[str], held_open: Identities) -> None:
         errors, trees = [], []
         for root, upper, is_tmp, has_mounts in wanted:
             try:
-                trees.append(linux.clone_mount(self._overlay(root, upper, is_tmp, has_mounts, in_use)))
+                inner = {path: each for path, each in held_open.items() if each and paths.within(path, root)}
+                folder = self._overlay(root, upper, inner, is_tmp=is_tmp, real=not (is_tmp and has_mounts))
+                if is_tmp and has_mounts:
+                    view.outline(root, f"{folder}/lower", in_use)
+                self._refresh(root)
+                trees.append(linux.clone_mount(f"{folder}/merged"))
                 errors.append(0)
             except OSError as error:
                 errors.append(error.errno or -1)
-        unpublished = self._loopback.forward(*ports) if ports else []
-        keeper.send(
-            self._scaffold, errors, unpublished, descriptors=[self._user, self._loopback.namespace, *trees]
-        )
+        keeper.send(self._folder, errors, descriptors=[self._user, self._loopback.namespace, *trees])
         for tree in trees:
             os.close(tree)
 
-    def _overlay(self, root: str, upper: str, is_tmp: bool, has_mounts: bool, in_use: list[str]) -> str:
-        """Mount it, or bring it up to date. Returns where it is."""
+    def _refresh(self, root: str) -> None:
+        """An overlay remembers what it has found in its layers, or not found. This makes it forget."""
+        if root in self._overlays:
+            linux.mount(None, f"{self._overlays[root][1]}/merged", flags=linux.MS_REMOUNT)
+
+    def _overlay(self, root: str, upper: str, held_open: Identities, *, is_tmp: bool, real: bool) -> str:
+        """Its folder in the scaffold. It cannot forget what is held open, so it is replaced with that."""
         os.makedirs(upper, 0o700, exist_ok=True)
-        outlined = is_tmp and has_mounts
-        real = not outlined and os.path.isdir(root)
-        parts = (real and os.stat(root)[1:3], os.stat(upper)[1:3])
-        known, folder = self._overlays.get(root, (None, ""))
-        if known != parts:
+        real = real and os.path.isdir(root)
+        parts = {path: each[:2] for path, each in held_open.items()}
+        parts |= {"lower": os.stat(root)[1:3] if real else (), "upper": os.stat(upper)[1:3]}
+        known, folder = self._overlays.get(root, ({}, ""))
+        if not known or any(known.get(name, each) != each for name, each in parts.items()):
+            while known and self._spares:
+                self._spares.pop().send("outdated")
+            known = {}
             folder = f"{self._scaffold}/{(name := os.urandom(8).hex())}"
             for each in (folder, f"{folder}/lower", f"{folder}/merged", work := f"{self._folder}/{name}"):
                 os.mkdir(each)
@@ -224,13 +258,6 @@ class _Holder:
                 remove_tree(work)
                 remove_tree(folder)
                 raise
-            # The kernel makes these with no permissions, which would trip up `rm -r` and backups.
-            for name in ("work", "work/incompat", "work/incompat/volatile", "work/incompat/volatile/dirty"):
-                with suppress(FileNotFoundError):
-                    os.chmod(f"{work}/{name}", 0o700)
-            self._overlays[root] = parts, folder
-        if outlined:
-            view.outline(root, f"{folder}/lower", in_use)
-        # An overlay remembers what it has found in its layers, or not found. This makes it forget.
-        linux.mount(None, f"{folder}/merged", flags=linux.MS_REMOUNT)
-        return f"{folder}/merged"
+            view.make_removable(work)
+        self._overlays[root] = known | parts, folder
+        return folder

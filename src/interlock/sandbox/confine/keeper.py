@@ -6,6 +6,7 @@ It shares every namespace with the command except the process space, so the comm
 import errno
 import fcntl
 import gc
+import hashlib
 import marshal
 import os
 import resource
@@ -19,14 +20,14 @@ from typing import NamedTuple, NoReturn
 from msgspec import Struct
 
 from interlock.model.errors import SandboxError
-from interlock.model.settings import NetworkSettings
 from interlock.sandbox.confine import bubblewrap, identity, linux, processes, stdio, view
 from interlock.sandbox.confine.channel import Channel
 from interlock.sandbox.confine.holder import Membership
 from interlock.sandbox.confine.plan import Plan
 from interlock.sandbox.confine.seccomp import Filter
-from interlock.sandbox.confine.spec import SIDE_CHANNEL
+from interlock.sandbox.confine.spec import SIDE_CHANNEL, Layer
 from interlock.sandbox.confine.supervisor import Supervisor
+from interlock.sandbox.stage.disk import copy_attributes
 
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 FORWARDED = (signal.SIGINT, signal.SIGQUIT, *ENDING_SIGNALS)
@@ -47,9 +48,10 @@ class Orders(Struct, frozen=True):
     plan: Plan
     bubblewrap: str
     sealed: tuple[int, ...]
-    ports: NetworkSettings
     apart: str | None
     """Where to keep its writes to /tmp and the caches, if it is to share nothing."""
+    spare: bool = False
+    """Its layers do not exist yet, so it makes its own."""
 
 
 class Command(NamedTuple):
@@ -64,6 +66,7 @@ class Command(NamedTuple):
     on_terminal: bool
     may_linger: bool
     most_processes: int
+    ports: tuple[tuple[int, ...], ...]
     numbers: list[int]
     """What the descriptors that come with it are to be for the command."""
 
@@ -93,7 +96,10 @@ class _Keeper:
         self._caller = os.getppid()
         self._interrupted = False
         apart = orders.apart is not None
-        self._holder = Membership(orders.plan, orders.bubblewrap, None if apart else orders.ports)
+        self._holder = Membership(orders.plan, orders.bubblewrap, spare=orders.spare)
+        self._folder = f"{self._holder.folder}/{os.urandom(8).hex()}"
+        if orders.spare:
+            _make_layers(orders.plan, self._folder)
         linux.join(self._holder.user, linux.NEW_USER)
         linux.join(self._holder.network, linux.NEW_NET)
         identity.copy_mounts()
@@ -151,15 +157,19 @@ class _Keeper:
                 root := os.open("/", os.O_PATH),
                 listener.fileno(),
             )
-            self._channel.send("ready", self._sandbox.first_pid, self._holder.unpublished, descriptors=handed)
+            self._channel.send("ready", self._sandbox.first_pid, self._folder, descriptors=handed)
             os.close(root)
 
     def _take_command(self) -> tuple[Command, int | None]:
+        if self._holder.channel.fd in linux.wait_for([self._channel.fd, self._holder.channel.fd]):
+            os._exit(0)
         if self._channel.receive() != ("run",):
             os._exit(0)
         file, *given = self._channel.descriptors
         command = Command(*marshal.loads(os.pread(file, os.fstat(file).st_size, 0)))
         os.close(file)
+        if unpublished := self._holder.begin(command.ports):
+            self._channel.send("unpublished", unpublished)
         side_channel = None
         for number, fd in zip(command.numbers, given, strict=True):
             if number == SIDE_CHANNEL:
@@ -280,6 +290,20 @@ def interruption(received: dict[int, float], status: int) -> int | None:
         if key and (status == 128 + key or (status and time.monotonic() - when < GRACE_SECONDS)):
             return key
     return None
+
+
+def spare_upper(folder: str, root: str) -> str:
+    return f"{folder}/{hashlib.sha256(os.fsencode(root)).hexdigest()[:16]}"
+
+
+def _make_layers(plan: Plan, folder: str) -> None:
+    os.mkdir(folder)
+    for root, access in plan.places.items():
+        if isinstance(access, Layer):
+            os.mkdir(upper := spare_upper(folder, root))
+            os.mkdir(work := f"{upper}.work")
+            copy_attributes(root, upper)
+            plan.places[root] = Layer(root, upper, work)
 
 
 def _install_filter() -> Filter:

@@ -6,10 +6,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from msgspec.structs import replace
-
-from interlock.sandbox.confine import bubblewrap, children, environment, hints, keeper, linux, stdio
-from interlock.sandbox.confine.children import Sandbox
+from interlock.sandbox.confine import bubblewrap, children, environment, hints, keeper, linux, spare, stdio
 from interlock.sandbox.confine.doorway import Doorway
 from interlock.sandbox.confine.plan import Plan
 from interlock.sandbox.confine.relay import Relay, relays_for
@@ -31,12 +28,12 @@ def run(spec: Spec) -> Exit:
     ignored = [int(number) for number in keeper.FORWARDED if signal.getsignal(number) == signal.SIG_IGN]
     caught = {*keeper.FORWARDED, *[signal.SIGWINCH] * bool(spec.loans.masks)}.difference(ignored)
     with _catching(caught) as (signals, mask), stdio.terminal() as on_terminal, ExitStack() as on_failure:
-        sandbox = Sandbox(
-            keeper.Orders(plan, program, sealed, spec.ports, spec.scratch if spec.apart else None)
+        sandbox = spare.sandbox_for(
+            keeper.Orders(plan, program, sealed, spec.scratch if spec.apart else None), spec
         )
         on_failure.callback(sandbox.close)
         variables = environment.inside(spec, plan)
-        listener, doorway = sandbox.wait_until_ready(), None
+        listener, doorway = sandbox.take_listener(), None
         if spec.proxy is None:
             os.close(listener)
         else:
@@ -64,6 +61,7 @@ def run(spec: Spec) -> Exit:
             on_terminal=on_terminal,
             may_linger=bool(spec.layers) and not spec.apart,
             most_processes=spec.limits.processes,
+            ports=() if spec.apart else (spec.ports.host_ports, spec.ports.publish),
             numbers=list(given),
         )
         try:
@@ -77,7 +75,7 @@ def run(spec: Spec) -> Exit:
         exit = _exit(spec, plan, watch, relays)
         if exit.lingering is not None:
             on_failure.pop_all()
-        return replace(exit, unpublished=sandbox.unpublished)
+        return exit
 
 
 @contextmanager
@@ -108,4 +106,6 @@ def _exit(spec: Spec, plan: Plan, watch: Watch, relays: list[Relay]) -> Exit:
     if status and not interrupted:
         hint = hint or hints.explain(status, errors, spec, plan)
     lingering = watch if watch.alive else None
-    return Exit(status, interrupted, watch.survivors, hint, errors, watch.meter.usage(), lingering)
+    return Exit(
+        status, interrupted, watch.survivors, hint, errors, watch.meter.usage(), lingering, watch.unpublished
+    )

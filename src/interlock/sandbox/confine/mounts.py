@@ -28,6 +28,10 @@ class Mounts:
         """The mount points strictly beneath a folder."""
         return self._leads.get(folder, set())
 
+    def folders_above(self) -> list[str]:
+        """Those that have mounts beneath them, apart from the kernel's own."""
+        return [path for path in self._leads if not re.match("/(proc|sys|dev(?!/shm/))(/|$)", path)]
+
     def point(self, path: str) -> str:
         """Where the file system that holds `path` is mounted."""
         while path not in self._kinds and path != "/":

@@ -1,13 +1,30 @@
 """Comparing paths, and finding programs that no command can have planted."""
 
 import os
+from collections.abc import Iterable
 
 _MAX_LINKS = 40
+
+Identities = dict[str, tuple[int, ...]]
 
 
 def within(path: str, folder: str) -> bool:
     """Whether `path` is `folder` or lies beneath it. Both are absolute and normalised."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def identities(paths: Iterable[str]) -> Identities:
+    """What tells each of them, and each folder above them, from another in its place."""
+    found: Identities = {}
+    for path in paths:
+        while path not in found:
+            try:
+                status = os.lstat(path)
+                found[path] = status.st_dev, status.st_ino, status.st_mode, status.st_uid, status.st_gid
+            except OSError:
+                found[path] = ()
+            path = os.path.dirname(path)
+    return found
 
 
 def find_program(name: str, path: str, workspace: str) -> str | None:

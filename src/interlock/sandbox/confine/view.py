@@ -39,6 +39,13 @@ def _closing(fd: int) -> Iterator[int]:
         os.close(fd)
 
 
+def make_removable(work: str) -> None:
+    """An overlay makes these with no permissions, which would trip up `rm -r` and backups."""
+    with suppress(FileNotFoundError):
+        for name in ("work", "incompat", "volatile", "dirty"):
+            os.chmod(work := f"{work}/{name}", 0o700)
+
+
 def outline(path: str, copy: str | None, in_use: Iterable[str]) -> dict[str, bool]:
     """Have a placeholder in `copy` for each entry of `path`. Return which of them are folders."""
     entries, links = {}, {}
@@ -179,6 +186,7 @@ class _View:
             self._overlay(path, WRITABLE + ",volatile", path, layer.upper, layer.work)
         except OSError as error:
             raise self._explain_overlay(path, layer.upper, error) from error
+        make_removable(layer.work)
 
     def _share(self, shared: Shared) -> None:
         path, tree = shared.root, self._trees[shared.root]

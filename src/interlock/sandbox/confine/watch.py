@@ -35,6 +35,7 @@ class Watch:
         self.alive = True
         self.status: int | None = None
         self.survivors = 0
+        self.unpublished: tuple[int, ...] = ()
         self.failure: SandboxError | None = None
         self.limit: str | None = None
         """What to say about the limit that ended it."""
@@ -93,6 +94,8 @@ class Watch:
                 self.status, self.survivors, self.alive = status, sum(survivors), kind == "lingering"
                 self.meter.cpu_milliseconds = cpu
                 self.meter.peak_memory_bytes = max(self.meter.peak_memory_bytes, memory)
+            case ("unpublished", ports):
+                self.unpublished = tuple(ports)
             case ("idle",):
                 self._answered = True
             case ("failed", message, hint):
