@@ -183,3 +183,10 @@ def test_a_folder_in_tmp_that_is_replaced_while_a_command_runs(box):
         (box.root / "a").rename(box.root / "old")
         box.workspace.mkdir(parents=True)
         assert box.output(f"cat {write(box.root / 'a/new')}") == "content"
+
+
+def test_no_variable_opens_a_hidden_path(box):
+    for name in (".aws/sso/cache", ".aws/sso/bin/key", ".kube/config"):
+        write(box.home / name, "value = s3cret")
+    env = {"CARGO_HOME": f"{box.home}/.aws/sso", "PIP_CONFIG_FILE": f"{box.home}/.kube/config"}
+    assert box.output("cd; ! grep -rl s3cret .", env=env) == ""

@@ -44,7 +44,7 @@ NOT_CACHES = {
 }
 """Programs and settings that lie among caches."""
 
-_REGISTRY_FILES = (".npmrc", ".pypirc", ".pip/pip.conf", ".config/pip/pip.conf")
+REGISTRY_FILES = (".npmrc", ".pypirc", ".pip/pip.conf", ".config/pip/pip.conf")
 _REGISTRY_VARIABLES = {
     "NPM_CONFIG_USERCONFIG": "",
     "npm_config_userconfig": "",
@@ -75,7 +75,7 @@ def folders(home: str, environment: Mapping[str, str]) -> Iterator[str]:
 
 def registry_settings(homes: Iterable[str], environment: Mapping[str, str]) -> Iterator[tuple[str, bytes]]:
     """The real path of each such file, and its content without logins."""
-    paths = [f"{home}/{name}" for home in homes for name in _REGISTRY_FILES]
+    paths = [f"{home}/{name}" for home in homes for name in REGISTRY_FILES]
     paths += [
         value + name for variable, name in _REGISTRY_VARIABLES.items() if (value := environment.get(variable))
     ]

@@ -19,7 +19,10 @@ def usual_paths(homes: Iterable[str], environment: Mapping[str, str]) -> Iterato
     for variable, name in MOVED_BY.items():
         values = environment.get(variable, "").split(":")
         paths += [os.path.join(value, name) for value in values if os.path.isabs(value)]
-    for pattern in (f"/tmp/krb5cc_{os.geteuid()}*", *(() if os.geteuid() else FOR_ROOT)):
+    with suppress(OSError):
+        tickets = f"krb5cc_{os.geteuid()}"
+        paths += [f"/tmp/{name}" for name in os.listdir("/tmp") if name.startswith(tickets)]
+    for pattern in () if os.geteuid() else FOR_ROOT:
         paths += glob.glob(pattern)
     return (path.rstrip("/") for path in paths if os.access(path.rstrip("/"), os.F_OK))
 

@@ -25,6 +25,7 @@ SYSTEM_FOLDERS = frozenset(
 """Programs and their settings. No service listens there, so they are shown as they are, at full speed."""
 _NOT_ONLY_PROGRAMS = ("/usr/local", "/usr/src")
 _SCRATCH = ("/var/tmp", "/dev/shm", "/run")
+_NO_CACHES = ("/run", "/dev", "/proc", "/sys")
 _NEEDED_FROM_RUN = ("/run/current-system", "/run/booted-system", "/run/opengl-driver", "/run/media")
 
 
@@ -63,6 +64,7 @@ class Plan:
         self.contents: dict[str, bytes] = {}
         self.devices: list[str] = []
         """Lent devices, and whatever else is lent from /dev."""
+        self._among_caches: set[str] = set()
         self._add_private_folders(spec)
         self._add_workspace(spec)
         self._add_caches(spec)
@@ -119,7 +121,9 @@ class Plan:
         wanted = filter(os.path.isabs, (*caches.folders(home, spec.environment), *asked))
         for path in sorted(set(map(os.path.realpath, wanted))):
             # A stray variable, such as GOCACHE=$HOME, must not make a whole home seem writable.
-            too_wide = any(within(each, path) for each in self.in_use) or within(path, self.workspace)
+            too_wide = any(within(each, path) for each in self.in_use) or _within_any(
+                [path], {self.workspace, *_NO_CACHES}
+            )
             if (
                 not too_wide
                 and self.place_of(path)[1] in (Access.READ_ONLY, Access.SCRATCH)
@@ -133,6 +137,7 @@ class Plan:
                     access = self.place_of(path)[1]
                     if isinstance(access, Shared) and access is not self.tmp and os.path.exists(path):
                         self.places[path] = Access.READ_ONLY
+                        self._among_caches.add(path)
 
     def _add_installation(self) -> None:
         for path in sorted(self._installation()):
@@ -159,9 +164,14 @@ class Plan:
                 too_wide = any(within(home, path) for home in self.homes) or path == "/tmp"
                 if not too_wide and not _within_any((path, os.path.realpath(usual)), revealed):
                     self.places[path] = Access.HIDDEN
-        for path, content in caches.registry_settings(self.homes, spec.environment):
-            if not self.is_staged(os.path.dirname(path)) and not _within_any([path], revealed):
-                self._make_up(path, content)
+        # A variable that moves a cache must not open a way into a hidden folder.
+        folders = {path for path, access in self.places.items() if access is Access.HIDDEN}
+        for path, access in list(self.places.items()):
+            if (isinstance(access, Shared) or path in self._among_caches) and _within_any(
+                [path], folders - {path}
+            ):
+                del self.places[path]
+        self._add_registry_settings(spec, revealed)
         for path in revealed:
             if self.place_of(path)[1] is Access.HIDDEN:
                 self.places[path] = Access.READ_ONLY
@@ -176,6 +186,16 @@ class Plan:
                 or access is self.tmp
             }
             self.places[path] = Access.HIDDEN
+
+    def _add_registry_settings(self, spec: Spec, revealed: set[str]) -> None:
+        """Show them without secrets. A variable that points at another hidden file reveals nothing."""
+        for path, content in caches.registry_settings(self.homes, spec.environment):
+            usual = (f"{home}/{name}" for home in self.homes for name in caches.REGISTRY_FILES)
+            unseen = self.place_of(path)[1] in (Access.HIDDEN, Access.SCRATCH)
+            if unseen and path not in map(os.path.realpath, usual):
+                continue
+            if not self.is_staged(os.path.dirname(path)) and not _within_any([path], revealed):
+                self._make_up(path, content)
 
     def _add_loans(self, loans: Loans) -> None:
         for name, content in loans.files.items():

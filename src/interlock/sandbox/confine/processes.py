@@ -77,10 +77,11 @@ class Table:
                     os.close(handle)
 
     def fair_memory(self, process: Process) -> int:
-        """Counts a page that several share once in all. Slow for a large process."""
+        """Counts a page that several share once in all, and no mapped file. Slow for a large process."""
         with suppress(OSError):
-            if found := re.search(rb"Pss: *(\d+)", linux.read(f"{process.pid}/smaps_rollup", self.fd)):
-                return int(found[1]) << 10
+            summary = linux.read(f"{process.pid}/smaps_rollup", self.fd)
+            if found := re.findall(rb"Pss_(?:Anon|Shmem): *(\d+)", summary):
+                return sum(map(int, found)) << 10
         return process.memory_bytes
 
     def stop_all(self) -> None:

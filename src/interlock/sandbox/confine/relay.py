@@ -117,7 +117,7 @@ class Relay:
 
     def stop_after_what_is_written(self) -> None:
         if self.source is not None:
-            self._owed = fcntl.fcntl(self.source, fcntl.F_GETPIPE_SZ) if not self._modes else _CHUNK
+            self._owed = fcntl.fcntl(self.source, fcntl.F_GETPIPE_SZ) if not self._modes else 2 * _CHUNK
             self._check_whether_dry(self.source)
 
     def _check_whether_dry(self, source: int) -> None:

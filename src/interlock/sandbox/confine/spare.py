@@ -19,7 +19,8 @@ from interlock.sandbox.confine.plan import Shared
 from interlock.sandbox.confine.spec import Layer, Spec
 from interlock.sandbox.stage.disk import copy_attributes, remove_tree
 
-_KEPT_SECONDS = 300
+_KEPT_SECONDS = 120
+_MOUNTS = "/proc/self/mountinfo"
 
 
 class _Spare:
@@ -27,7 +28,7 @@ class _Spare:
         mounts = Mounts()
         self._rebuilt = [path for path in mounts.folders_above() if not mounts.is_remote(path)]
         self._facts = self._gather(orders)
-        self.made = time.monotonic()
+        self._made, self._mounts = time.monotonic(), linux.read(_MOUNTS)
         self.sandbox = Sandbox(replace(orders, spare=True))
 
     def _gather(self, orders: Orders) -> object:
@@ -35,7 +36,7 @@ class _Spare:
         places = {path: None if isinstance(each, Layer) else each for path, each in plan.places.items()}
         uppers = [each.upper for each in places.values() if isinstance(each, Shared)]
         identities = paths.identities([*places, *uppers, orders.bubblewrap])
-        host = linux.read("/proc/self/mountinfo"), identities, list(map(_entries, self._rebuilt))
+        host = linux.read(_MOUNTS), identities, list(map(_entries, self._rebuilt))
         return places, plan.links, plan.contents, plan.in_use, plan.state, host
 
     def adapt(self, orders: Orders, spec: Spec) -> bool:
@@ -50,6 +51,10 @@ class _Spare:
             os.rename(upper, layer.upper)
         os.rename(self.sandbox.folder, f"{spec.scratch}/spare")
         return True
+
+    def is_old(self) -> bool:
+        """It must not keep hold of a disk that the user has unmounted."""
+        return time.monotonic() - self._made > _KEPT_SECONDS or linux.read(_MOUNTS) != self._mounts
 
     def discard(self) -> None:
         with suppress(OSError, SandboxError):
@@ -71,7 +76,7 @@ _last: Orders | None = None
 def prepare() -> None:
     """For a process that runs many commands to call while it is idle, with /dev/null as its streams."""
     global _spare, _last
-    if _spare is not None and time.monotonic() - _spare.made > _KEPT_SECONDS:
+    if _spare is not None and _spare.is_old():
         _spare.discard()
         _spare = None
     if _last is not None and _spare is None:
