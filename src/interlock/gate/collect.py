@@ -92,7 +92,7 @@ def _remove(home: Home, place: Place, rows: list[Row]) -> list[Row]:
 
 
 def _sweep(home: Home, oldest_ms: int) -> None:
-    """Remove what crashes left behind, and the /tmp of workspaces that are no longer used."""
+    """Remove what crashes left behind, and the /tmp and caches of workspaces that are no longer used."""
     kept = {id for (id,) in home.store.query("SELECT id FROM actions WHERE kept IS NOT NULL", ())}
     for item in _items(f"{home.path}/stages"):
         # A stage is claimed a moment after its folder is made.
@@ -118,10 +118,11 @@ def _sweep(home: Home, oldest_ms: int) -> None:
     used = home.store.query(
         "SELECT DISTINCT workspace FROM actions WHERE created >= ? OR state = 'running'", (oldest_ms,)
     )
-    in_use = {home.folder_for("tmp", os.fsdecode(workspace)) for (workspace,) in used}
-    for item in _items(f"{home.path}/tmp"):
-        if item.path not in in_use:
-            remove_tree(item.path)
+    for purpose in ("tmp", "caches"):
+        in_use = {home.folder_for(purpose, os.fsdecode(workspace)) for (workspace,) in used}
+        for item in _items(f"{home.path}/{purpose}"):
+            if item.path not in in_use:
+                remove_tree(item.path)
 
 
 def _items(folder: str) -> list[os.DirEntry[str]]:
