@@ -70,6 +70,8 @@ def test_a_push_gets_the_helpers_answer_for_the_granted_host_alone(project):
         offered = rule_in(project.run("git push -u origin main").err)
         project.policy(offered)
         result = project.lands("git push -u origin main 2>&1")
+        assert project.run("git push -f origin main").outcome == "asked"
+        assert "transport 'file' not allowed" in project.run("git push . main:copy").err
         assert "did not get" in project.run("git push --receive-pack=true ../remote.git main").err
     assert project.sh("git -C ../remote.git rev-parse main") == project.sh("git rev-parse origin/main")
     assert "git-credentials" in project.interlock("show", result.id).out
@@ -77,6 +79,20 @@ def test_a_push_gets_the_helpers_answer_for_the_granted_host_alone(project):
     asked = project.lands("git credential fill", input=f"url=http://127.0.0.2:{port}\n")
     assert "password=[secret git-credentials]" in asked.out
     assert project.run("git credential fill", input="url=http://127.0.0.3\n").status == 128
+
+
+def test_a_secret_reaches_its_host_and_no_other(project):
+    project.interlock("secret", "set", "LOGIN", input=base64.b64encode(f"jo:{PASSWORD}".encode()).decode())
+    command = 'curl -fsS -H "Authorization: Basic $LOGIN"'
+    rules = '[[rule]]\nid = "remote"\nverdict = "allow"\nhost = "127.0.0.2"\n'
+    rules += f"[[rule]]\nid = 'api'\nverdict = 'allow'\ncommand = '{command}'\nsecrets = 'LOGIN'\n"
+    with git_over_http(project.root) as port:
+        script = f"{command} http://127.0.0.2:{port}/app/.git/HEAD"
+        project.policy(rules + "reach = '127.0.0.2'")
+        assert project.lands(script).out == "ref: refs/heads/main\n"
+        project.policy(rules)
+        result = project.run(script)
+        assert (result.out, "granted-hosts" in result.err) == ("", True)
 
 
 @pytest.mark.skipif(not SSHD or os.geteuid() == 0, reason="needs sshd, and an unprivileged user")

@@ -106,6 +106,20 @@ def test_no_word_starts_another_program(box, script):
     assert "did not get" in result.err
 
 
+def test_a_nested_repository_gets_nothing_but_a_worktree_does(box):
+    box.sh(
+        "git init -q; git commit -qm First --allow-empty; git worktree add -q linked; git init -q build/own"
+    )
+    assert box.lands("cd linked && tool").isolation == "none"
+    assert box.lands("cd build/own && tool").isolation == "staged"
+
+
+def test_a_hosts_shell_learns_the_folder(box):
+    line = f"eval 'cd sub && tool' && pwd -P >| {box.root}/cwd"
+    assert box.interlock("shell", "--", line, env={"INTERLOCK_WORKSPACE": str(box.path)}).out == "out|sub|"
+    assert (box.root / "cwd").read_text() == f"{box.path}/sub\n"
+
+
 def test_it_is_judged_as_under_a_hook(project):
     project.policy(rule(command="rm"))
     assert project.run("rm .env").outcome == "asked"

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import pty
 import socket
 import stat
 
@@ -47,6 +48,27 @@ def test_a_secret_is_stored_privately_and_recorded_by_name(box):
 def test_bad_input_is_refused_and_not_repeated(folder, words, value, status):
     assert VALUE not in folder.interlock("secret", "set", *words, input=value, status=status).err
     assert folder.json("secret", "list") == []
+
+
+def test_a_typed_value_is_not_shown(folder):
+    ours, theirs = pty.openpty()
+    with folder.start("secret", "set", "A", stdin=theirs, start_new_session=True) as process:
+        assert process.stderr.read(12) == "Value of A: "
+        os.write(ours, f"{VALUE}\n".encode())
+        assert process.wait(30) == 0
+    os.write(theirs, b"end")
+    assert VALUE.encode() not in os.read(ours, 1000)
+    os.close(ours)
+    os.close(theirs)
+    assert (folder.state / "secrets/A").read_text() == VALUE
+
+
+def test_replay_does_not_guess_at_scrubbed_values(folder):
+    folder.policy("[[rule]]\nid = 'no'\nverdict = 'deny'\ncommand = 'echo jo@example.com'\n")
+    assert folder.run("echo jo@example.com").status == 77
+    folder.lands("echo me@example.com")
+    replayed = folder.interlock("policy", "replay", folder.state / "policy.toml")
+    assert "echo" not in replayed.out
 
 
 @pytest.mark.parametrize("words", ["set A", "list", "remove DEMO"])

@@ -99,8 +99,9 @@ def replay(file: str, as_json: bool) -> None:
         click.echo(
             f"{item['id'][:12]}  {change}  {visible(item['command'][:70])}  [{', '.join(item['rules'])}]"
         )
-    erased = f" {totals['unknown']:,} cannot be replayed, because their details are erased." * bool(
-        totals["unknown"]
+    erased = (
+        f" {totals['unknown']:,} cannot be replayed, because their details are erased or scrubbed."
+        * bool(totals["unknown"])
     )
     click.echo(f"{totals['different']:,} of {count(totals.total(), 'decision')} would differ.{erased}")
 

@@ -13,6 +13,7 @@ from interlock.model.change import is_within
 from interlock.model.effect import Effect
 from interlock.policy.terms import Terms
 from interlock.sandbox.confine import Exit, Loans, find_program
+from interlock.sandbox.git.layout import common_dir, git_dir_in
 from interlock.sandbox.proxy.variables import ssh_option
 
 _SSH_STARTS = r"-[46AaCfNnqrTtv]*[FIS].*|(?i:(-\w*o)?\s*(\w+command|\w+provider|include|match)[=\s].*)"
@@ -99,6 +100,8 @@ def _grant(request: Request) -> Grant | None:
     cwd = os.path.realpath(sole.cwd)
     if not os.path.isdir(cwd) or not is_within(cwd, place.workspace):
         raise _WithheldError("it must run in a folder of the workspace.")
+    if _in_other_repository(cwd, place.workspace):
+        raise _WithheldError("this folder is in a repository of its own, whose hooks would share the grant.")
     search = os.path.join(cwd, folder) if folder else place.environment.get("PATH", os.defpath)
     program = find_program(program_name, search, place.workspace)
     if program is None:
@@ -120,6 +123,17 @@ def _grant(request: Request) -> Grant | None:
         effects=(Effect("process.exec", argv=sole.argv, target=f"granted: {told}"),),
         names=(f"rule {rule.id}", *names, *["paths"] * bool(terms.paths), *["hosts"] * bool(terms.reach)),
     )
+
+
+def _in_other_repository(folder: str, workspace: str) -> bool:
+    """Hooks and settings land without a question in a repository under `build` or `node_modules`."""
+    while folder != workspace:
+        if os.path.lexists(f"{folder}/.git") or os.path.lexists(f"{folder}/HEAD"):
+            # A submodule or linked worktree keeps them in the workspace's own git directory.
+            ours, theirs = git_dir_in(workspace), git_dir_in(folder)
+            return not (ours and theirs and is_within(theirs, common_dir(ours)))
+        folder = os.path.dirname(folder)
+    return False
 
 
 def _in_sandbox(argv: tuple[str, ...], references: frozenset[str], *, merge: bool) -> tuple[str, ...]:
