@@ -101,14 +101,14 @@ def test_settings():
     """
     untrusted = policy_of(user, project)
     assert untrusted.settings == Settings(
-        SandboxSettings(hide=("~/a", "b")), StageSettings(precious=("build",)), UndoSettings(5, 7)
+        SandboxSettings(hide=("~/a", "b")), stage=StageSettings(precious=("build",)), undo=UndoSettings(5, 7)
     )
     waiting = [sentence.split()[2] for sentence in untrusted.ignored]
     assert waiting == ["sandbox.reveal", "sandbox.pass_env", "stage.rebuildable", "undo.max_days"]
     assert policy_of(user, project, trusted=True).settings == Settings(
         SandboxSettings(("~/a", "b"), ("~/.ssh",), ("*",)),
-        StageSettings(("src",), ("build",)),
-        UndoSettings(5, 1),
+        stage=StageSettings(("src",), ("build",)),
+        undo=UndoSettings(5, 1),
     )
 
 
