@@ -28,7 +28,8 @@ lock: setup
 	$(BIN)/uv pip compile --quiet pyproject.toml --group dev --universal --python-version 3.11 \
 		--generate-hashes --no-header --output-file requirements/dev.txt
 
-bench: setup
+bench:
+	scripts/setup.sh cc:gcc npm:npm rg:ripgrep socat:socat
 	benchmarks/run.sh $(ARGS)
 
 setup:

@@ -7,11 +7,12 @@ export BENCH_FOLDER=${BENCH_FOLDER:-${XDG_CACHE_HOME:-$HOME/.cache}/interlock-be
 mkdir -p "$BENCH_FOLDER"
 rm -rf "$BENCH_FOLDER/wheel" "$BENCH_FOLDER/env"
 scripts/install-wheel.sh "$BENCH_FOLDER"
-.venv/bin/pip --python "$BENCH_FOLDER/env/bin/python" install --quiet agent-governance-toolkit-core==5.0.0
-[ -d "$BENCH_FOLDER/node_modules" ] || npm install --silent --prefix "$BENCH_FOLDER" cc-safety-net@2.4.5
+.venv/bin/uv pip install --quiet --python "$BENCH_FOLDER/env/bin/python" agent-governance-toolkit-core==5.0.0
+[ -d "$BENCH_FOLDER/node_modules" ] || npm install --silent --prefix "$BENCH_FOLDER" \
+    cc-safety-net@2.4.5 @openai/codex@0.177.4 @anthropic-ai/sandbox-runtime@0.0.78
 export PATH=$BENCH_FOLDER/node_modules/.bin:$PATH
 
-[ $# != 0 ] || set -- hook judging ledger workspace_size
+[ $# != 0 ] || set -- hook judging run_true real_work ledger workspace_size
 for name in "$@"; do
     printf '\n== %s\n' "$name"
     "$BENCH_FOLDER/env/bin/python" -B "benchmarks/$name.py"

@@ -1,0 +1,74 @@
+"""Ordinary work through `interlock run`, beside the bare command with its writes synced."""
+
+import io
+import os
+import shutil
+import tarfile
+import time
+from functools import partial
+
+from timing import alternate, make_repository, milliseconds, scratch, verdict
+
+# The script, and what to clear away before each round.
+WORK = {
+    "git status, 5,000 files": ("git status --short", None),
+    "a test suite, 300 tests": ("pytest -q tests", None),
+    "a build, make -j2 of 40 C files": ("make -s -j2", "build"),
+    "unpacking 20,000 files": ("tar xf ../files.tar", "unpacked"),
+}
+
+
+def add_sources(project):
+    (project / "tests").mkdir()
+    (project / "c").mkdir()
+    for number in range(30):
+        test = "def test_{0}(tmp_path):\n    (tmp_path / 'f').write_text(str(sum(range(200_000 + {0}))))\n"
+        (project / f"tests/test_{number}.py").write_text("".join(map(test.format, range(10))))
+    for number in range(40):
+        function = '#include <stdio.h>\nint f{0}_{1}(int n) {{ return printf("%d", n * {1}); }}\n'
+        (project / f"c/{number}.c").write_text("".join(function.format(number, each) for each in range(40)))
+    (project / "Makefile").write_text(
+        "build/all.a: $(patsubst c/%.c,build/%.o,$(wildcard c/*.c))\n\tar rcs $@ $^\n"
+        "build/%.o: c/%.c\n\tmkdir -p build && cc -O2 -c $< -o $@\n"
+    )
+
+
+def make_archive(path):
+    with tarfile.open(path, "w") as archive:
+        for number in range(20_000):
+            content = f"value {number}\n".encode() * 100
+            item = tarfile.TarInfo(f"unpacked/{number // 1000}/{number // 40}/{number}.txt")
+            item.size, item.mtime = len(content), 10**9
+            archive.addfile(item, io.BytesIO(content))
+
+
+def main():
+    with scratch() as (folder, env):
+        make_archive(folder / "files.tar")
+        for name in ("bare", "staged"):
+            (folder / name).mkdir()
+            add_sources(folder / name)
+            make_repository(folder / name, env, 5000)
+
+        def work(name, script, output, number):
+            if output:
+                shutil.rmtree(folder / name / output, ignore_errors=True)
+            os.sync()
+            time.sleep(0.1)
+            argv = (
+                ["bash", "-c", f"{script} && sync -f ."]
+                if name == "bare"
+                else ["interlock", "run", "-c", script]
+            )
+            return milliseconds(argv, folder / name, env)
+
+        for title, (script, output) in WORK.items():
+            print(title)
+            bare, staged = alternate(
+                {name: partial(work, name, script, output) for name in ("bare", "staged")}, 7, 2
+            ).values()
+            verdict("staged against bare", staged / bare, "1.10x + 30 ms", staged <= 1.1 * bare + 30)
+
+
+if __name__ == "__main__":
+    main()
