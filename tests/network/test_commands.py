@@ -41,6 +41,16 @@ def files(lab, online):
     return root, f"http://files.test:{lab.web(partial(SimpleHTTPRequestHandler, directory=root)).port}"
 
 
+def test_what_was_sent_is_named_when_files_are_held_or_undone(lab, online):
+    online.sh("mkdir notes; echo mine > notes/todo")
+    held = online.held(f"curl -fsS http://files.test:{(port := lab.web().port)}/; rm -r notes")
+    warning = "What was sent to files.test cannot be taken back."
+    assert (warning in held.err, held.hosts) == (True, ["files.test"])
+    assert f"files.test:{port}" in online.interlock("show", held.id).out
+    online.interlock("approve", held.id)
+    assert warning in online.interlock("undo").out
+
+
 def test_the_daemon_serves_the_proxy_too(lab, folder):
     """By address, since the daemon ignores PYTHONPATH and would ask the real resolver about a name."""
     folder.policy(rule("allow", "127.0.0.1"))

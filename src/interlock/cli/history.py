@@ -14,6 +14,7 @@ from interlock.cli.terminal import COLOURS, json_option, paint, print_json, prin
 from interlock.gate.diff import diff
 from interlock.gate.explain import describe_changes, describe_matches, list_changes
 from interlock.gate.history import Story, stories, story
+from interlock.gate.network import Connection, connections
 from interlock.gate.records import pack_effects
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -104,6 +105,10 @@ def show(id: str, everything: bool, reveal: bool, as_json: bool) -> None:
         click.echo(f"\nNext: `interlock approve {each.row.id[:12]}` or `interlock reject {each.row.id[:12]}`")
 
 
+def _describe_connection(connection: Connection) -> str:
+    return f"{connection.host}:{connection.port}{' (refused)' * (connection.verdict != 'allow')}"
+
+
 def _describe(each: Story, most: int) -> Iterator[str]:
     row, report, action = each.row, each.report, each.action
     yield f"{paint(row.id, bold=True)}  {paint(row.state, COLOURS.get(row.state), bold=True)}"
@@ -114,6 +119,10 @@ def _describe(each: Story, most: int) -> Iterator[str]:
         "Time": _local_time(row.created),
         "Ran": report.exit_code is not None
         and f"exit status {report.exit_code}, isolation {report.isolation}",
+        "Used": (usage := report.usage)
+        and f"{usage.milliseconds / 1000:,.2f} s, {usage.cpu_milliseconds / 1000:,.2f} s of CPU, "
+        f"{usage.peak_memory_bytes >> 20:,} MB of memory, {usage.stage_bytes >> 20:,} MB of stage",
+        "Hosts": visible(", ".join(dict.fromkeys(map(_describe_connection, connections(each.records))))),
         "Undone": row.undone_by and f"by {row.undone_by[:12]}",
     }
     for record in each.records:

@@ -13,9 +13,10 @@ from interlock.cli.terminal import json_option, print_json_array, visible
 from interlock.gate import hosts, review
 from interlock.gate import undo as undoing
 from interlock.gate.actions import Row
-from interlock.gate.explain import count, describe_changes, list_changes
+from interlock.gate.explain import count, describe_changes, describe_reached, list_changes
 from interlock.gate.history import story
 from interlock.gate.home import Home
+from interlock.gate.network import reached
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _awaiting_id = click.argument("id", shell_complete=complete_ids("asked", "held"))
@@ -135,6 +136,8 @@ def undo(id: str | None, since: str | None, excepted: tuple[str, ...]) -> None:
     )
     for line in list_changes(report.changes, 10):
         click.echo(f"  {visible(line)}")
+    if hosts := list(dict.fromkeys(host for row in rows for host in reached(home, row.id))):
+        click.echo(visible(describe_reached(hosts)))
     click.echo(f"To redo: interlock undo {report.id[:12]}")
 
 

@@ -125,6 +125,7 @@ def report_as_json(report: Report) -> dict[str, Any]:
         "isolation": report.isolation,
         "rules": report.rules,
         "changes": msgspec.structs.asdict(report.changes),
+        "hosts": report.reached,
         "signal": report.interrupted,
         "usage": msgspec.to_builtins(report.usage),
         "notes": report.notes,

@@ -1,7 +1,7 @@
 """Puts decisions and outcomes into words, for the agent and for the person who reviews them."""
 
 import signal
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import astuple
 
@@ -58,6 +58,11 @@ def describe_changes(changes: Changes) -> str:
     return ", ".join([*parts, *["git state updated"] * bool(changes.git)]) or "no changes"
 
 
+def describe_reached(hosts: Sequence[str]) -> str:
+    more = f" and {len(hosts) - 10:,} more" if len(hosts) > 10 else ""
+    return f"What was sent to {', '.join(hosts[:10])}{more} cannot be taken back."
+
+
 def describe_report(report: Report, workspace: str) -> list[str]:
     """What the agent must know. Nothing, when its command simply ran and landed."""
     id = report.id[:12]
@@ -94,6 +99,8 @@ def describe_report(report: Report, workspace: str) -> list[str]:
                 f"A real run would be {'denied' if report.matches[0].verdict == 'deny' else 'held'}:",
                 *reasons,
             ]
+    if report.reached and report.outcome != "committed":
+        lines.append(f"{describe_reached(report.reached)} Running the command again would send it again.")
     if report.interrupted is not None:
         ended = f"The command was interrupted by {signal.Signals(report.interrupted).name}."
         if report.outcome == "committed" and report.changes:

@@ -96,6 +96,7 @@ class Story(Struct, frozen=True):
             isolation=outcome.fields["isolation"],
             matches=self.matches,
             changes=summarise(self.effects, self.action.workspace if self.action else self.row.workspace),
+            reached=tuple((outcome.details or {}).get("hosts", ())),
             interrupted=outcome.fields.get("signal"),
             usage=msgspec.convert(outcome.fields.get("usage"), Usage | None),
             notes=tuple((outcome.details or {}).get("notes", ())),

@@ -152,6 +152,8 @@ def record_outcome(
     }
     if report.interrupted is not None:
         fields["signal"] = report.interrupted
+    if report.reached:
+        fields["hosts"] = len(report.reached)
     if report.usage is not None:
         fields["usage"] = msgspec.to_builtins(report.usage)
     if report.id != id:
@@ -160,6 +162,7 @@ def record_outcome(
         "effects": pack_effects(effects),
         "matches": _pack_matches(report.matches),
         "notes": list(report.notes),
+        "hosts": list(report.reached),
     }
     home.ledger.append("outcome", id, fields, {**told, **(details or {})}, also=also)
 

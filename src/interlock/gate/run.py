@@ -167,6 +167,7 @@ def _execute(
             isolation="staged" if roots else "confined",
             interrupted=exit.interrupted,
             usage=exit.usage,
+            reached=tuple(network.reached(request.home, request.id)),
             notes=grant.notes + _notes(request, exit),
         )
         if exit.lingering is not None:

@@ -44,6 +44,8 @@ class Report(Struct, frozen=True, kw_only=True):
     interrupted: int | None = None
     """The signal that ended the command early."""
     usage: Usage | None = None
+    reached: tuple[str, ...] = ()
+    """The hosts that the command connected to. No stage holds back what it sent there."""
     notes: tuple[str, ...] = ()
     """Anything else that the caller should be told."""
 
