@@ -43,6 +43,8 @@ SCHEMA = (
     "CREATE TABLE trusted (workspace BYTEA PRIMARY KEY, digest TEXT NOT NULL)",
     """CREATE TABLE hosts (fingerprint TEXT PRIMARY KEY, workspace BYTEA NOT NULL,
         host TEXT NOT NULL, approval TEXT NOT NULL)""",
+    "ALTER TABLE actions ADD COLUMN follows TEXT",
+    "CREATE INDEX actions_that_follow ON actions (follows) WHERE follows IS NOT NULL",
 )
 
 
@@ -66,6 +68,8 @@ class Row(Struct, frozen=True):
     undone_by: str | None
     call: str | None
     """What the report of a caller that carries the action out itself is matched by."""
+    follows: str | None
+    """For a later landing of what a command left running, that command's id."""
 
     @property
     def workspace(self) -> str:

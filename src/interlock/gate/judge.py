@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 
@@ -39,6 +39,8 @@ class Start(Struct, frozen=True):
     period: Period
     landing: int
     index: FirstIndex
+    review: Callable[[list[Change], str], tuple[list[Change], list[str]]] | None = None
+    """For a copy from a live stage: `LiveStage.review`."""
 
 
 def judge(
@@ -48,6 +50,7 @@ def judge(
     meanwhile = _landed(home, workspace, "landing > ?", start.landing)
     scan = Scan(stage.tree, start.period, (change for landed in meanwhile for change in landed.changes))
     changes = scan.changes(start.roots)
+    changes, grown = start.review(changes, stage.tree) if start.review else (changes, [])
     owners = find_git_dirs(changes, stage.tree, start.roots)
     repositories = Repositories(Git(workspace, stage.scratch), stage.tree, changes, owners)
     changes, refs = annotate(repositories, start.index, scan.is_recent)
@@ -70,10 +73,12 @@ def judge(
     moved = [effect.path for effect in effects if effect.path and "moved" in effect.traits]
     if effects:
         effects += through_links(effects, protected_links(workspace, os.path.expanduser("~"), home.path))
-    stage.save_excerpts(change for change in changes if is_worth_a_diff(change, owners.get(change.path)))
+    stage.save_excerpts(
+        change for change in changes if is_worth_a_diff(change, owners.get(change.path)) and change.path not in grown
+    )
     git_dirs = sorted(set(owners.values()))
     return Manifest(
-        start.roots, start.period.start, changes, git_dirs, refs, command=command, moved=moved
+        start.roots, start.period.start, changes, git_dirs, refs, command=command, moved=moved, grown=grown
     ), effects
 
 

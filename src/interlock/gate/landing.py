@@ -32,7 +32,12 @@ def changes_something(manifest: Manifest) -> bool:
 
 
 def bytes_replaced(manifest: Manifest) -> int:
-    return sum(max(change.before.size, _BLOCK) for change in manifest.changes if change.before is not None)
+    grown = set(manifest.grown)
+    return sum(
+        max(change.before.size, _BLOCK)
+        for change in manifest.changes
+        if change.before is not None and change.path not in grown
+    )
 
 
 def land(

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from interlock.effects.observe import plain_effects
 from interlock.gate import actions, collect
 from interlock.gate.actions import Row
+from interlock.gate.background_control import land_recent_writes
 from interlock.gate.home import Home
 from interlock.gate.judge import is_worth_a_diff, summarise
 from interlock.gate.landing import exclusive, land
@@ -25,14 +26,22 @@ from interlock.store import Transaction
 
 
 def latest(home: Home, workspace: str) -> list[Row]:
-    """Repeated undos walk back through the work, so they step over each other."""
+    """Repeated undos walk back through the work, so they step over each other, and over servers' writes."""
+    land_recent_writes(home, workspace)
     condition = "workspace = ? AND landing IS NOT NULL AND state = 'committed' AND takes_back = 0"
-    rows = actions.select(home.store, f"{condition} ORDER BY landing DESC LIMIT 1", actions.key(workspace))
+    condition += " AND follows IS NULL ORDER BY landing DESC LIMIT 1"
+    rows = actions.select(home.store, condition, actions.key(workspace))
     if not rows:
         raise InterlockError(
             f"there is nothing to undo in {workspace}", hint="`interlock log` shows what has run."
         )
-    return rows
+    return _with_followers(home, rows[0])
+
+
+def _with_followers(home: Home, row: Row) -> list[Row]:
+    """A command's work includes what its background processes have landed since."""
+    condition = "follows = ? AND landing IS NOT NULL AND state = 'committed' ORDER BY landing"
+    return [row, *actions.select(home.store, condition, row.id)]
 
 
 def named(home: Home, prefix: str) -> list[Row]:
@@ -47,7 +56,8 @@ def named(home: Home, prefix: str) -> list[Row]:
             "changed nothing" if row.state == "committed" else f"has not landed: its state is {row.state}"
         )
         raise InterlockError(f"{row.id[:12]} {problem}", hint="There is nothing to undo.")
-    return [row]
+    land_recent_writes(home, row.workspace)
+    return _with_followers(home, row)
 
 
 def since(home: Home, workspace: str, start: Row | int) -> list[Row]:

@@ -88,6 +88,15 @@ def digest_of(path: str, entry: Entry) -> str:
     return digest.hexdigest()
 
 
+def starts_with(path: str, other: str) -> bool:
+    """Whether one file is the other with more at its end."""
+    with open_file(path) as longer, open_file(other) as shorter:
+        while chunk := shorter.read(_CHUNK):
+            if longer.read(len(chunk)) != chunk:
+                return False
+        return bool(longer.read(1))
+
+
 def with_digest(path: str, entry: Entry) -> Entry:
     if entry.digest or entry.kind == "folder":
         return entry

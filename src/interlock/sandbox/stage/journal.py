@@ -134,6 +134,9 @@ class Landing:
         if self.journal.transit:
             disk.remove_tree(self._stage.tree)
         disk.remove_tree(self._stage.scratch)
+        for path in self.journal.manifest.grown:
+            with suppress(FileNotFoundError):
+                os.unlink(self._stage.undo_store() + path)
         os.rename(self._path, self._stage.landed)
 
     def set_folder_times(self) -> None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from interlock.model.change import Change, Entry, in_tree_order, is_folder, is_within, parent_of
 from interlock.model.errors import StageError
 from interlock.sandbox.stage import disk
-from interlock.sandbox.stage.entries import holds, read_entry, with_digest
+from interlock.sandbox.stage.entries import holds, read_entry, same_version, with_digest
 from interlock.sandbox.stage.journal import Journal, landed_manifest
 from interlock.sandbox.stage.stage import Manifest, RefMoves, Stage, encode
 
@@ -26,11 +26,19 @@ def reverse(landed: Sequence[Stage]) -> tuple[Manifest, dict[str, str]]:
         manifest, store = landed_manifest(stage), stage.undo_store()
         roots.update(dict.fromkeys(manifest.roots))
         git_dirs.update(manifest.git_dirs)
+        grown = set(manifest.grown)
         for change in manifest.changes:
             path = change.path
             if change.before is not None and change.before.kind == "folder":
                 folders.setdefault(path, change.before)
-            if (earlier := changes.get(path)) is None:
+            earlier = changes.get(path)
+            if path in grown:
+                # The lines go with the landing that made the file, and stay if that one does.
+                if earlier is not None:
+                    before, after = earlier.before, change.before
+                    unbroken = before is not None and after is not None and same_version(before, after)
+                    changes[path] = replace(earlier, before=change.after, stale=earlier.stale or not unbroken)
+            elif earlier is None:
                 changes[path] = Change(path, change.after, change.before, on_conflict=change.on_conflict)
                 sources[path] = store + path
             else:

@@ -22,7 +22,7 @@ from interlock.sandbox.stage.entries import (
 )
 
 _OVERLAY = "user.overlay."
-_OPAQUE = "user.overlay.opaque"
+OPAQUE = "user.overlay.opaque"
 _ORIGIN = "user.overlay.origin"
 _SECOND = 1_000_000_000
 
@@ -138,7 +138,7 @@ class Scan:
         self._changes.append(Change(path, real, after, stale=recent and real.mode != after.mode))
         enter_folder(path, real, self._stack)
         arrived = self._has_arrived(path, real, parent)
-        return _Folder(path, real, opaque=parent.opaque or _OPAQUE in marks, arrived=arrived)
+        return _Folder(path, real, opaque=parent.opaque or OPAQUE in marks, arrived=arrived)
 
     def _leaf(self, path: str, staged: os.stat_result, before: Entry | None, parent: _Folder) -> None:
         slot, after = self._tree + path, entry_of(staged)

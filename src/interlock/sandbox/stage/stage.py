@@ -49,6 +49,8 @@ class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
     """A digest of what ran, and where."""
     moved: list[str] = []
     """The paths whose old content went elsewhere, so that what the stage creates may be older work."""
+    grown: list[str] = []
+    """Logs that a background process has only added to. Their old content is not kept a second time."""
 
 
 def encode(value: Struct) -> bytes:
