@@ -22,6 +22,7 @@ _COMMANDS = {
         "check": "check",
         "ps": "servers",
         "stop": "servers",
+        "output": "servers",
     },
     "Control": {
         "halt": "upkeep",

@@ -1,16 +1,52 @@
-"""Processes that a command leaves running."""
+"""Commands that last, and the processes that commands leave running."""
 
+from typing import TYPE_CHECKING
+
+from interlock.gate import background_control
 from interlock.gate.ending import Ending
 from interlock.gate.judge import Start
 from interlock.gate.request import Request
 from interlock.model.report import Report
 from interlock.sandbox.confine import Lingering
 
+if TYPE_CHECKING:
+    from interlock.gate.background_watcher import Companion
 
-def land_recent_writes(request: Request) -> None:
-    """Let a new command see what the workspace's background processes have written so far."""
+
+def land_recent_writes(request: Request) -> list[str]:
+    """Let a new command see what the workspace's background processes have written so far.
+
+    Returns what the agent must be told about those that were stopped.
+    """
+    home, workspace = request.home, request.place.workspace
+    background_control.land_recent_writes(home, workspace)
+    return background_control.notes(home, workspace)
 
 
-def conclude(request: Request, ending: Ending, start: Start, lingering: Lingering) -> Report:
-    lingering.end()
-    return ending.conclude(start, request.prediction.named)
+class Attendant:
+    """Sees one command to its end. It does nothing for the usual one, which is over in a moment."""
+
+    def __init__(self, request: Request, start: Start) -> None:
+        self._request = request
+        self._start = start
+        self._companion: Companion | None = None
+
+    def accompany(self, running: Lingering) -> None:
+        """The command lasts, so it may be a server."""
+        from interlock.gate.background_watcher import Companion
+
+        if self._start.roots and not self._request.dry_run:
+            self._companion = Companion.start(self._request, self._start, running)
+
+    def conclude(self, ending: Ending, lingering: Lingering | None) -> Report:
+        request, start = self._request, self._start
+        live = self._companion.finish() if self._companion else None
+        if live is None and lingering is None:
+            return ending.conclude(start, request.prediction.named, dry_run=request.dry_run)
+        from interlock.gate.background_watcher import conclude
+
+        return conclude(request, ending, start, live, lingering)
+
+    def close(self) -> None:
+        if self._companion is not None:
+            self._companion.finish()

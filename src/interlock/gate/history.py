@@ -44,7 +44,8 @@ class Story(Struct, frozen=True):
         if action.tool is not None and action.script is None:
             undone = (action.args or {}).get("of", ())
             return " ".join([action.tool, *(id[:12] for id in undone[:3])]) + " …" * (len(undone) > 3)
-        return shlex.join(action.argv) if action.script is None else action.script
+        command = shlex.join(action.argv) if action.script is None else action.script
+        return f"(left running by {self.row.follows[:12]}) {command}" if self.row.follows else command
 
     @property
     def outcome(self) -> Record | None:

@@ -74,7 +74,9 @@ def judge(
     if effects:
         effects += through_links(effects, protected_links(workspace, os.path.expanduser("~"), home.path))
     stage.save_excerpts(
-        change for change in changes if is_worth_a_diff(change, owners.get(change.path)) and change.path not in grown
+        change
+        for change in changes
+        if is_worth_a_diff(change, owners.get(change.path)) and change.path not in grown
     )
     git_dirs = sorted(set(owners.values()))
     return Manifest(

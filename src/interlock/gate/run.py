@@ -153,11 +153,12 @@ def _execute(
     request: Request, grant: grants.Grant, stage: Stage, roots: tuple[str, ...], ending: Ending
 ) -> Report:
     workspace = request.place.workspace
-    background.land_recent_writes(request)
+    stopped = background.land_recent_writes(request)
     period = Period.begin()
     start = Start(roots, period, actions.last_landing(request.home.store, workspace), FirstIndex(workspace))
+    attendant = background.Attendant(request, start)
     try:
-        spec = _spec(request, grant, stage, roots)
+        spec = replace(_spec(request, grant, stage, roots), when_lasting=attendant.accompany)
         ending.secrets = spec.loans.masks.keys()
         period.wait_for_file_clock()
         exit = confine.run(spec)
@@ -168,12 +169,11 @@ def _execute(
             interrupted=exit.interrupted,
             usage=exit.usage,
             reached=tuple(network.reached(request.home, request.id)),
-            notes=grant.notes + _notes(request, exit),
+            notes=(*stopped, *grant.notes, *_notes(request, exit)),
         )
-        if exit.lingering is not None:
-            return background.conclude(request, ending, start, exit.lingering)
-        return ending.conclude(start, request.prediction.named, dry_run=request.dry_run)
+        return attendant.conclude(ending, exit.lingering)
     finally:
+        attendant.close()
         start.index.close()
 
 

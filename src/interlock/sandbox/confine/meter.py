@@ -22,7 +22,7 @@ def limit_hint(what: str, setting: str) -> str:
 class Meter:
     def __init__(self, spec: Spec, table: Table) -> None:
         self._limits, self._table = spec.limits, table
-        self._uppers = [layer.upper for layer in spec.layers]
+        self.uppers = [layer.upper for layer in spec.layers]
         self._began = self._measured = time.monotonic()
         self._room = self._free_bytes() - (self._limits.stage_megabytes << 20)
         """While this much disk is free, the stage is within its limit."""
@@ -70,12 +70,12 @@ class Meter:
 
     def _free_bytes(self) -> int:
         with suppress(OSError, IndexError):
-            disk = os.statvfs(self._uppers[0])
+            disk = os.statvfs(self.uppers[0])
             return disk.f_bfree * disk.f_frsize
         return 0
 
     def _stage_bytes(self) -> int:
-        total, folders = 0, list(self._uppers)
+        total, folders = 0, list(self.uppers)
         while folders:
             with suppress(OSError), os.scandir(folders.pop()) as entries:
                 for entry in entries:

@@ -60,6 +60,9 @@ class Lingering(Protocol):
     def adopt(self, log: str) -> None:
         """Take them over. What they print from now on, other than to a terminal, goes to the file `log`."""
 
+    def follow(self, uppers: Sequence[str]) -> None:
+        """The layers' upper folders have been moved here."""
+
     def disown(self) -> None: ...
 
     def descriptors(self) -> set[int]:
@@ -100,6 +103,8 @@ class Spec(Struct, frozen=True):
     ports: NetworkSettings = NetworkSettings()
     loans: Loans = Loans()
     limits: LimitSettings = LimitSettings()
+    when_lasting: Callable[[Lingering], None] | None = None
+    """Called once, if the command still runs after a second. It may look at the processes, and fork."""
     apart: bool = False
     """A loopback of its own, and nothing that it writes or starts is kept. For a dry run."""
 

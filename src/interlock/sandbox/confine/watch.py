@@ -19,6 +19,7 @@ from interlock.sandbox.confine.spec import Spec
 
 _SENT_BY_KERNEL = 0x80
 _STALLED_SECONDS = 1.0
+_LASTING_SECONDS = 1.0
 _MOST_LOG_BYTES = 64 << 20
 
 
@@ -29,6 +30,7 @@ class Watch:
         self._sandbox, self._channel, self._relays, self._doorway = sandbox, sandbox.channel, relays, doorway
         self._inside = processes.Table(sandbox.proc)
         self._log: int | None = None
+        self._when_lasting = spec.when_lasting
         self._stopped_before: set[str] = set()
         self._answered = self._closed = False
         self.meter = Meter(spec, self._inside)
@@ -42,7 +44,11 @@ class Watch:
         self.received: dict[int, float] = {}
 
     def until_command_ends(self, signals: int) -> None:
+        lasting = time.monotonic() + _LASTING_SECONDS
         while self.status is None and self.alive:
+            if self._when_lasting and time.monotonic() > lasting:
+                self._when_lasting(self)
+                self._when_lasting = None
             if self._step(None, [signals]):
                 self._forward(signals)
             if not self.limit and self.status is None and (limit := self.meter.overdue()):
@@ -149,6 +155,9 @@ class Watch:
         self._log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         for relay in self._relays:
             relay.divert(self._log)
+
+    def follow(self, uppers: Iterable[str]) -> None:
+        self.meter.uppers = list(uppers)
 
     def disown(self) -> None:
         if self._closed:

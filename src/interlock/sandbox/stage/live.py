@@ -5,7 +5,7 @@ Its upper layer is only read here. A change behind the mount would be undefined.
 
 import os
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 
 from msgspec.structs import replace
@@ -64,7 +64,10 @@ class LiveStage:
         return old is not None and mark is not None and old.inode == mark.inode and old.size < mark.size
 
     def take(self, tree: str, *, last: bool = False) -> bool:
-        """Copy what is new to the upper layer `tree`, while nothing writes. False if nothing is."""
+        """Copy what is new to the upper layer `tree`, while nothing writes. False if nothing is.
+
+        The `last` time, when the processes have ended, it links: remove this stage before the other is read.
+        """
         with ExitStack() as stack:
             if last:
                 self.note(dict.fromkeys(self.roots, True))
@@ -73,7 +76,7 @@ class LiveStage:
             is_new = bool(unnoticed) or any(self._matters(path, mark) for path, mark in found.items())
             found |= unnoticed
             if is_new:
-                self._copy(found, tree)
+                self._copy(found, tree, _link if last else disk.Copier().copy)
             for path, mark in found.items():
                 # Reading a file that denies it has changed its ctime.
                 self._settle(path, self._mark(path) if is_file(mark) else mark)
@@ -81,7 +84,7 @@ class LiveStage:
         return is_new
 
     def review(self, changes: Iterable[Change], tree: str) -> tuple[list[Change], list[str]]:
-        """Mark the taken changes that were not made to the workspace's version. Name the files that only grew."""
+        """Mark the changes that were not made to the workspace's version, and name the files that only grew."""
         earliest = self.period.bounds()[0]
         reviewed, grown = [], []
         for change in changes:
@@ -136,6 +139,10 @@ class LiveStage:
     def names_in(self, folder: str) -> Iterable[str]:
         return self._settled.get(folder, ())
 
+    def folders(self) -> Iterator[str]:
+        for parent, marks in self._settled.items():
+            yield from (f"{parent}/{name}" for name, mark in marks.items() if mark.kind == "folder")
+
     def _trail(self, path: str) -> list[str]:
         """From its root down to `path`."""
         root = next(root for root in self.roots if is_within(path, root))
@@ -145,7 +152,7 @@ class LiveStage:
         return trail[::-1]
 
     def _mark(self, path: str) -> Entry | None:
-        """Of a folder, only what tells it from another in its place. The caller knows that no link leads here."""
+        """Of a folder, only what tells it from another in its place. No link may lead to `path`."""
         try:
             status = os.lstat(self.tree + path)
         except (FileNotFoundError, NotADirectoryError):
@@ -183,7 +190,9 @@ class LiveStage:
         """From the roots down, so that no link is followed. With `stack`, folders that deny it are opened."""
         wanted: dict[str, set[str]] = {}
         for path in self._dirty:
-            while path not in self.roots and path not in (siblings := wanted.setdefault(parent_of(path), set())):
+            while path not in self.roots and path not in (
+                siblings := wanted.setdefault(parent_of(path), set())
+            ):
                 siblings.add(path)
                 path = parent_of(path)
         found: Found = {}
@@ -211,12 +220,12 @@ class LiveStage:
         """A write to a mapped page that is dirty already changes no time."""
         for path in self._open.intersection(self._own).difference(found):
             mark, real = self._old(path), read_entry(path)
-            if mark is not None and real is not None and is_file(mark) and self._mark(path) == mark:
-                if _is_same(real, self.real[path]) and digest_of(self.tree + path, mark) != digest_of(path, real):
-                    yield path, mark
+            if mark is None or real is None or mark.kind != "file" or self._mark(path) != mark:
+                continue
+            if _is_same(real, self.real[path]) and digest_of(self.tree + path, mark) != digest_of(path, real):
+                yield path, mark
 
-    def _copy(self, found: Found, tree: str) -> None:
-        copier = disk.Copier()
+    def _copy(self, found: Found, tree: str, copy: Callable[[str, str], None]) -> None:
         folders = dict.fromkeys(self.roots)
         for path, mark in found.items():
             if mark is None and not self._matters(path, mark):
@@ -229,7 +238,7 @@ class LiveStage:
             if mark is None or mark == _WHITEOUT:
                 os.mknod(tree + path, stat.S_IFCHR)
             elif mark.kind != "folder":
-                copier.copy(self.tree + path, tree + path)
+                copy(self.tree + path, tree + path)
                 if mark.kind == "file" and is_being_written(self.tree + path):
                     self._open.add(path)
             elif path not in folders:
@@ -244,6 +253,10 @@ class LiveStage:
                 os.removexattr(tree + path, OPAQUE)
             if mark is not None:
                 os.chmod(tree + path, mark.mode)
+
+
+def _link(source: str, target: str) -> None:
+    os.link(source, target, follow_symlinks=False)
 
 
 def _is_renewed(folder: Entry, old: Entry | None) -> bool:

@@ -7,7 +7,7 @@ same edit through the mount cures both.
 import errno
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 
@@ -20,20 +20,24 @@ from interlock.sandbox.stage.entries import (
     same_version,
     starts_with,
 )
+from interlock.sandbox.stage.forget import forget
 from interlock.sandbox.stage.live import LiveStage
 from interlock.sandbox.stage.watch import Events
 
 _EVENT_BYTES = 8 << 20
 _EVENT_FOLDER_ITEMS = 500
 """Past these, what the processes see already is not copied just to give them an event."""
+_MOST_HELD = 700
 _PLACE = os.O_PATH | os.O_NOFOLLOW
 
 
 class Mirror:
-    def __init__(self, live: LiveStage, mounts: Mapping[str, int]) -> None:
+    def __init__(self, live: LiveStage, mounts: Mapping[str, int], pids: Callable[[], Iterable[int]]) -> None:
         """`mounts` has a descriptor of each root as the processes see it."""
         self._live = live
         self._mounts = mounts
+        self._pids = pids
+        self._going: tuple[str, ...] = ()
         self._mount_ids = {_mount_id(descriptor) for descriptor in mounts.values()}
 
     def through(self, path: str) -> str:
@@ -42,7 +46,8 @@ class Mirror:
 
     def news(self, events: Events) -> Events:
         """Those of the workspace's events that the processes do not know of. They may run meanwhile."""
-        live, news = self._live, {}
+        live = self._live
+        news: Events = {}
         earliest = live.period.bounds()[0]
         todo = [(path, deep, True) for path, deep in events.items()]
         searched = set()
@@ -59,11 +64,14 @@ class Mirror:
                     news[path] = arrived or news.get(path, False)
                 if deep and not arrived and is_folder(now) and path not in searched:
                     searched.add(path)
-                    todo += ((f"{path}/{name}", True, False) for name in {*os.listdir(path), *live.names_in(path)})
+                    todo += (
+                        (f"{path}/{name}", True, False) for name in {*os.listdir(path), *live.names_in(path)}
+                    )
         return news
 
     def apply(self, news: Events) -> None:
-        """While the processes are frozen. A path that fails stays as it is, and conflicts if they write it."""
+        """A path that fails stays as it is, and conflicts if they write it."""
+        self._going = tuple(f"{path}/" for path in news if news[path] or not os.path.isdir(path))
         todo = [(path, news[path], False) for path in sorted(news, reverse=True)]
         while todo:
             path, arrived, quiet = todo.pop()
@@ -105,7 +113,15 @@ class Mirror:
         return []
 
     def _repeat_folder(
-        self, path: str, source: str, target: str, now: Entry, shown: Entry | None, *, arrived: bool, quiet: bool
+        self,
+        path: str,
+        source: str,
+        target: str,
+        now: Entry,
+        shown: Entry | None,
+        *,
+        arrived: bool,
+        quiet: bool,
     ) -> list[tuple[str, bool, bool]]:
         live = self._live
         if shown is not None and shown.kind == "folder" and not arrived:
@@ -131,17 +147,23 @@ class Mirror:
         self, path: str, source: str, target: str, now: Entry, shown: Entry | None, *, quiet: bool
     ) -> None:
         is_shown = shown is not None and same_version(shown, now) and shown.mode == now.mode
-        if now.kind == "special" or (shown and is_shown and shown.inode == now.inode and (quiet or now.size > _EVENT_BYTES)):
+        if now.kind == "special" or (
+            shown and is_shown and shown.inode == now.inode and (quiet or now.size > _EVENT_BYTES)
+        ):
             return
         if shown is not None and is_file(shown) and is_file(now):
             # In place where the file is a log, because its writer or reader would be left with the old one.
             grew = 0 < shown.size < now.size and starts_with(source, target)
             if grew or is_being_written(self._live.tree + path):
                 with suppress(OSError):
-                    return _rewrite(source, target, shown.size * grew, now)
+                    _rewrite(source, target, shown.size * grew, now)
+                    return
         draft = f"{parent_of(target)}/.interlock-{os.urandom(6).hex()}~"
         try:
             disk.Copier().copy(source, draft)
+            # A command in the foreground is not frozen, and has had the time of the copy to write.
+            if self._live.has_unlanded(path):
+                raise OSError(errno.EBUSY, "it has an unlanded write", path)
             os.replace(draft, target)
         finally:
             with suppress(FileNotFoundError):
@@ -158,10 +180,29 @@ class Mirror:
                 for name in os.listdir(folder := f"/proc/self/fd/{descriptor}"):
                     with suppress(OSError):
                         self._remove(f"{path}/{name}", f"{folder}/{name}")
-            os.rmdir(target)
+            try:
+                os.rmdir(target)
+            except FileNotFoundError:
+                if not self._going:
+                    raise
+                os.utime(target, follow_symlinks=False)  # Copied up, it stays until its removal is reported.
+                self._forget()
+                self._remove(path, target)
         else:
             os.unlink(target)
         self._live.mirrored(path, None)
+
+    def _forget(self) -> None:
+        """Once for all the folders that have gone."""
+        going, self._going = self._going, ()
+        with ExitStack() as stack:
+            # A folder that has landed would come back as another, without the processes' watches on it.
+            staying = (each for each in self._live.folders() if not f"{each}/".startswith(going))
+            for folder in sorted(staying, key=len)[:_MOST_HELD]:
+                with suppress(OSError):
+                    stack.enter_context(_held(self.through(folder)))
+            for mount in self._mounts.values():
+                forget(mount, self._pids())
 
     def _check_uncovered(self, target: str) -> None:
         """The sandbox hides a path by mounting over it. Replacing the path from here would lift that mount."""
@@ -215,7 +256,10 @@ def _set_mode(folder: str, mode: int) -> None:
 
 
 def _rewrite(source: str, target: str, start: int, version: Entry) -> None:
-    with open_file(source) as reader, open(os.open(target, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "wb") as writer:
+    with (
+        open_file(source) as reader,
+        open(os.open(target, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "wb") as writer,
+    ):
         reader.seek(start)
         writer.seek(start)
         shutil.copyfileobj(reader, writer)

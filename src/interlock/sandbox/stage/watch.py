@@ -103,7 +103,9 @@ class Watch:
                 elif self._through is not None:
                     self._watch(folder, self._through(folder), _MODIFY)
                 with os.scandir(location) as items:
-                    folders += (f"{folder}/{item.name}" for item in items if item.is_dir(follow_symlinks=False))
+                    folders += (
+                        f"{folder}/{item.name}" for item in items if item.is_dir(follow_symlinks=False)
+                    )
 
     def _watch(self, folder: str, location: str, mask: int) -> bool:
         if len(self._watched) >= self._most:
@@ -141,5 +143,8 @@ def _listing(folder: str) -> dict[str, tuple[int, int | None]]:
         for item in items:
             with suppress(FileNotFoundError):
                 status = item.stat(follow_symlinks=False)
-                found[item.name] = status.st_ctime_ns, status.st_ino if item.is_dir(follow_symlinks=False) else None
+                found[item.name] = (
+                    status.st_ctime_ns,
+                    status.st_ino if item.is_dir(follow_symlinks=False) else None,
+                )
     return found
