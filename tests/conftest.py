@@ -16,6 +16,8 @@ def folder(tmp_path):
     """A workspace that is not a git repository, with a scratch HOME and a scratch home for Interlock."""
     project = Project(tmp_path)
     yield project
+    if any(project.state.glob("background/*/*.back")):
+        project.interlock("stop", "--everywhere")
     if "INTERLOCK_NO_DAEMON" not in project.env:
         control.stop(str(project.state))
     make_removable(tmp_path)

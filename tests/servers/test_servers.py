@@ -9,13 +9,6 @@ import pytest
 from harness import tree
 
 
-@pytest.fixture(autouse=True)
-def _nothing_outlives_a_test(folder):
-    yield
-    folder.interlock("resume")
-    folder.interlock("stop", "--everywhere")
-
-
 def eventually(condition, seconds=20):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -178,6 +171,36 @@ def test_outside_edits_are_seen_and_are_no_changes_of_the_server(project):
     assert followers(project) == []
     puppet.lands("echo server >> README.md")
     assert read(project / "README.md") == "saved\nserver\n"
+
+
+def test_a_large_new_folder_is_seen_without_being_copied(project):
+    puppet = Puppet(project)
+    puppet.do("ls big 2>/dev/null")
+    project.lands("mkdir -p big/in; cd big/in; seq 600 | xargs touch")
+    puppet.catch_up()
+    assert puppet.do("ls big/in | wc -l") == "600\n"
+    assert not list(project.state.glob("background/**/big/in/*"))
+    puppet.lands("echo server > big/in/7")
+    assert read(project / "big/in/7") == "server\n"
+
+
+def test_a_folder_that_is_removed_under_the_server_does_not_come_back(project):
+    puppet = Puppet(project)
+    puppet.do("exec 7< assets/a.svg")
+    project.sh("rm -r assets")
+    puppet.catch_up()
+    puppet.lands("echo 1 > other")
+    project.interlock("stop")
+    assert not (project / "assets").exists()
+
+
+def test_a_later_command_reaches_the_server_and_reads_its_log(project):
+    project.lands("python -m http.server 8765 --bind 127.0.0.1 2> log &")
+    get = "import urllib.request as u; print(u.urlopen('http://127.0.0.1:8765/README.md').read().decode())"
+    eventually(lambda: "# App" in project.run(["python", "-c", get]).out)
+    project.sh("echo saved > t; mv t README.md")
+    assert project.lands(["python", "-c", get]).out == "saved\n\n"
+    assert project.lands("grep -c README.md log").out == "2\n"
 
 
 EVENTS = """

@@ -114,7 +114,7 @@ def _own_checks(home: Home, place: Place) -> Iterator[Check]:
 @click.option("--max-days", type=click.IntRange(min=0), help="In place of the policy's [undo] max_days.")
 @click.option("--max-megabytes", type=click.IntRange(min=0), help="In place of its max_megabytes.")
 def gc(max_days: int | None, max_megabytes: int | None) -> None:
-    """Trim the undo store to its limits of size and age.
+    """Trim the undo store, caches and logs by size and age.
 
     This also happens by itself. What is removed can no longer be undone; the ledger keeps its records.
     """
@@ -129,6 +129,8 @@ def gc(max_days: int | None, max_megabytes: int | None) -> None:
         f"Removed the files of {count(result.actions, 'action')} ({result.bytes / 2**20:,.1f} MB). "
         f"The undo store holds {result.kept_bytes / 2**20:,.1f} MB."
     )
+    if result.private:
+        click.echo(f"Removed {count(result.private, 'unused item')} of caches, logs and scratch files.")
 
 
 @click.command()

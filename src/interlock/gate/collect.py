@@ -6,8 +6,9 @@ from contextlib import ExitStack, suppress
 
 from msgspec import Struct
 
-from interlock.gate import actions
+from interlock.gate import actions, background_control, collect_private
 from interlock.gate.actions import Row
+from interlock.gate.collect_private import list_folder
 from interlock.gate.home import Home
 from interlock.gate.landing import exclusive
 from interlock.gate.place import Place
@@ -31,6 +32,8 @@ class Collected(Struct, frozen=True):
     actions: int
     bytes: int
     kept_bytes: int
+    private: int
+    """How many caches, logs and the like were removed."""
 
 
 def if_due(home: Home, place: Place, limits: UndoSettings, id: str) -> None:
@@ -63,7 +66,9 @@ def collect(home: Home, place: Place, limits: UndoSettings, spare: str = "") -> 
                 home, place, [row for row in candidates if row == actions.get(home.store, row.id)]
             )
     _sweep(home, oldest)
-    return Collected(len(gone), sum(row.kept or 0 for row in gone), total)
+    measure = not spare or collect_private.is_time_to_measure(home)
+    private = collect_private.trim(home, oldest, limit if measure else None)
+    return Collected(len(gone), sum(row.kept or 0 for row in gone), total, private)
 
 
 def _is_bulk(home: Home, row: Row, limit: int) -> bool:
@@ -92,9 +97,11 @@ def _remove(home: Home, place: Place, rows: list[Row]) -> list[Row]:
 
 
 def _sweep(home: Home, oldest_ms: int) -> None:
-    """Remove what crashes left behind, and the /tmp and caches of workspaces that are no longer used."""
+    """Remove what crashes left behind."""
+    for job in background_control.jobs(home):
+        job.ask("alive?", 0.001)
     kept = {id for (id,) in home.store.query("SELECT id FROM actions WHERE kept IS NOT NULL", ())}
-    for item in _items(f"{home.path}/stages"):
+    for item in list_folder(f"{home.path}/stages"):
         # A stage is claimed a moment after its folder is made.
         if (
             item.name in kept
@@ -111,21 +118,7 @@ def _sweep(home: Home, oldest_ms: int) -> None:
                 ):
                     stage.discard()
     # Each snapshot stamps its folder.
-    for item in _items(f"{home.path}/confined"):
-        unfinished_runs = kept.intersection(listing.name for listing in _items(f"{item.path}/listings"))
+    for item in list_folder(f"{home.path}/confined"):
+        unfinished_runs = kept.intersection(listing.name for listing in list_folder(f"{item.path}/listings"))
         if item.stat().st_mtime * 1000 < oldest_ms and not unfinished_runs:
             remove_tree(item.path)
-    used = home.store.query(
-        "SELECT DISTINCT workspace FROM actions WHERE created >= ? OR state = 'running'", (oldest_ms,)
-    )
-    for purpose in ("tmp", "caches"):
-        in_use = {home.folder_for(purpose, os.fsdecode(workspace)) for (workspace,) in used}
-        for item in _items(f"{home.path}/{purpose}"):
-            if item.path not in in_use:
-                remove_tree(item.path)
-
-
-def _items(folder: str) -> list[os.DirEntry[str]]:
-    with suppress(FileNotFoundError):
-        return list(os.scandir(folder))
-    return []

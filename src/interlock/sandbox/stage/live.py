@@ -84,7 +84,7 @@ class LiveStage:
         return is_new
 
     def review(self, changes: Iterable[Change], tree: str) -> tuple[list[Change], list[str]]:
-        """Mark the changes that were not made to the workspace's version, and name the files that only grew."""
+        """Mark the changes not made to the workspace's version. Name the files that only grew."""
         earliest = self.period.bounds()[0]
         reviewed, grown = [], []
         for change in changes:
@@ -131,7 +131,7 @@ class LiveStage:
         self._own.discard(path)
         for step in self._trail(path):
             mark = self._mark(step)
-            if step == path or (self._old(step) is None and not self._matters(step, mark)):
+            if step == path or (is_folder(mark) and self._old(step) is None):
                 self._settle(step, mark)
             if not is_folder(mark):
                 break

@@ -19,6 +19,7 @@ from interlock.sandbox.stage.entries import (
     read_entry,
     same_version,
     starts_with,
+    walk,
 )
 from interlock.sandbox.stage.forget import forget
 from interlock.sandbox.stage.live import LiveStage
@@ -129,10 +130,18 @@ class Mirror:
                 _set_mode(target, now.mode)
                 live.mirrored(path, now)
             return []
-        is_shown = shown is not None and (shown.kind, shown.inode) == (now.kind, now.inode)
-        if is_shown and (quiet or _is_large(source)):
+        is_large, is_untouched = _is_large(source), read_entry(live.tree + path) is None
+        if is_large and is_untouched and self._going and not _is_same_folder(shown, now):
+            self._forget()
+            shown = read_entry(target)
+        if _is_same_folder(shown, now) and (quiet or is_large):
             if not quiet:
                 os.utime(target, follow_symlinks=False)
+            if is_large and is_untouched:
+                live.mirrored(path, now)
+                with ExitStack() as stack:
+                    live.real.update(walk(path, stack))
+                return []
             quiet = True
         else:
             with suppress(OSError):  # It stays if it holds an unlanded write.
@@ -186,6 +195,7 @@ class Mirror:
                 if not self._going:
                     raise
                 os.utime(target, follow_symlinks=False)  # Copied up, it stays until its removal is reported.
+                self._live.mirrored(path, None)
                 self._forget()
                 self._remove(path, target)
         else:
@@ -205,7 +215,7 @@ class Mirror:
                 forget(mount, self._pids())
 
     def _check_uncovered(self, target: str) -> None:
-        """The sandbox hides a path by mounting over it. Replacing the path from here would lift that mount."""
+        """The sandbox hides a path by mounting over it. Replacing it from here would lift that mount."""
         for place in (parent_of(target) + "/.", target):
             with suppress(FileNotFoundError), _held(place) as descriptor:
                 if _mount_id(descriptor) not in self._mount_ids:
@@ -219,6 +229,10 @@ def _differs(known: Entry | None, now: Entry | None) -> bool:
     if known is not None and now is not None and known.kind == now.kind == "folder":
         return (known.inode, known.mode) != (now.inode, now.mode)
     return known != now
+
+
+def _is_same_folder(shown: Entry | None, real: Entry) -> bool:
+    return shown is not None and (shown.kind, shown.inode) == (real.kind, real.inode)
 
 
 def _is_large(folder: str) -> bool:
