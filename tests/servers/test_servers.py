@@ -145,6 +145,13 @@ def test_a_held_landing_stops_the_processes_and_the_next_command_is_told(project
     assert not (project / "notes").exists()
 
 
+def test_a_server_may_remove_the_files_that_it_made(project):
+    puppet = Puppet(project, "echo 1 > server.pid; : ./log")
+    puppet.lands("echo 2 > db-journal; echo line > log")
+    puppet.lands("rm db-journal *.pid")
+    assert not (project / "db-journal").exists()
+
+
 def test_a_held_command_leaves_nothing_running(project):
     assert "were stopped" in project.held("rm -r notes; sleep 600 &").err
     assert project.json("ps") == []

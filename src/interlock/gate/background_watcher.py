@@ -77,7 +77,7 @@ def conclude(
             return replace(report, notes=(*report.notes, note))
         os.makedirs(os.path.dirname(log_of(home, job.id)), 0o700, exist_ok=True)
         kept = {listener.fileno(), *lingering.descriptors()}
-        _fork(kept, lambda: _Watcher(request, job, listener, live, lingering).run())
+        _fork(kept, lambda: _Watcher(request, job, listener, live, lingering, ending).run())
         unless_watched.pop_all()
         lingering.disown()
     id = job.id[:12]
@@ -131,10 +131,16 @@ class _NotLandedError(Exception):
 
 class _Watcher:
     def __init__(
-        self, request: Request, job: Job, listener: socket.socket, live: LiveStage, lingering: Lingering
+        self,
+        request: Request,
+        job: Job,
+        listener: socket.socket,
+        live: LiveStage,
+        lingering: Lingering,
+        first: Ending,
     ) -> None:
         self._request, self._job, self._listener = request, job, listener
-        self._live, self._lingering = live, lingering
+        self._live, self._lingering, self._first = live, lingering, first
         lingering.adopt(log_of(request.home, job.id))
         listener.setblocking(False)
         self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -228,7 +234,7 @@ class _Watcher:
         with ExitStack() as stack:
             landing = actions.last_landing(home.store, place.workspace)
             stack.callback((index := FirstIndex(place.workspace)).close)
-            start = Start(tuple(live.roots), Period.begin(), landing, index, live.review)
+            start = Start(tuple(live.roots), Period.begin(), landing, index, live.review, self._first.command)
             stack.callback(stage.release)
             stage.create(live.roots)
             self._lingering.freeze()
@@ -257,6 +263,7 @@ class _Watcher:
             record_decision(home, stage.id, action, (), admitted, "running", also=follow, follows=request.id)
             ending = Ending(home, policy, action, stage)
             ending.report = replace(ending.report, isolation="staged")
+            ending.secrets = self._first.secrets
             try:
                 report = ending.conclude(start, request.prediction.named)
             except RecoveryError:

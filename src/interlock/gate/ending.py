@@ -45,12 +45,15 @@ class Ending:
         """What is known so far. Whoever ran the command fills in how that went."""
         self.secrets: Collection[bytes] = ()
         """What the command was granted, and must not leave on the stage."""
+        self.command = ""
+        """The manifest's digest of it, once it is judged."""
 
     def conclude(self, start: Start, named: Collection[str], *, dry_run: bool = False) -> Report:
         home, action = self._home, self._action
         with exclusive(home, action.workspace):
             settings = self._policy.settings.stage
             manifest, self._effects = judge(home, self._stage, action, start, named, settings)
+            self.command = manifest.command
             self.report = replace(self.report, changes=summarise(self._effects, action.workspace))
             return self._conclude(manifest, dry_run=dry_run)
 

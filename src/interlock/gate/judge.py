@@ -41,6 +41,8 @@ class Start(Struct, frozen=True):
     index: FirstIndex
     review: Callable[[list[Change], str], tuple[list[Change], list[str]]] | None = None
     """For a copy from a live stage: `LiveStage.review`."""
+    command: str = ""
+    """For a later landing of a command's processes, the digest that its first one had."""
 
 
 def judge(
@@ -60,7 +62,7 @@ def judge(
     changes = stage.seal(
         replace(change, on_conflict="replace") if change.path in rebuildable else change for change in changes
     )
-    command = command_digest(action, repositories.changes)
+    command = start.command or command_digest(action, repositories.changes)
     own = cache(lambda: own_files(home, action, command))
     effects = observe(
         changes,
@@ -116,8 +118,12 @@ def own_files(home: Home, action: Action, command: str) -> tuple[dict[str, Entry
     """The files that the agent has just made, and those of them that only this command has written."""
     own: dict[str, Entry] = {}
     outputs: dict[str, Entry] = {}
-    recent = "agent = ? AND state = 'committed' AND landed > ?"
-    for landed in _landed(home, action.workspace, recent, action.agent, actions.now_ms() - _SCRATCH_MS):
+    # A server's files stay its own for as long as it runs.
+    recent = "agent = ? AND state = 'committed' AND (landed > ? OR ? IN (id, follows))"
+    first = None if action.tool else (action.args or {}).get("follows")
+    for landed in _landed(
+        home, action.workspace, recent, action.agent, actions.now_ms() - _SCRATCH_MS, first
+    ):
         # What came from someone else's files or from a stash is not of the agent's making.
         moved = set(landed.moved)
         is_new = not any("refs/stash" in moves for moves in landed.refs.values()) and all(
