@@ -1,6 +1,7 @@
 """Predicts an action's effects from its text."""
 
-from collections.abc import Iterable
+import posixpath
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -48,19 +49,25 @@ def predict_touches(
     *,
     reads: Iterable[str] = (),
     writes: Iterable[str] = (),
-    deletes: Iterable[str] = (),
+    deletes: Sequence[str] = (),
     hosts: Iterable[str] = (),
 ) -> Prediction:
     """What a host's own tool does to these paths, which are absolute or relative to the current folder."""
-    report = Shell(context).report
+    shell = Shell(context)
+    report = shell.report
+    folders = {path for path in deletes if shell.disk.is_folder(posixpath.join(context.cwd, path))}
+    for path in sorted(folders):
+        report.use("delete-tree", Value(path, literal=True), context.cwd, ())
+    # Single files are saved for undo first, so only what is in a folder can be lost.
+    report.conclude()
     for path in reads:
         report.use("read", Value(path, literal=True), context.cwd, ())
     for path in writes:
         report.use("write", Value(path, literal=True), context.cwd, ())
     for path in deletes:
-        report.use("delete-tree", Value(path, literal=True), context.cwd, ())
+        if path not in folders:
+            report.use("delete-tree", Value(path, literal=True), context.cwd, ())
     for host in hosts:
         report.add("net.connect", (), host=host)
-    # Nothing is concluded: the files are saved for undo first, so none of them is lost.
     effects = tuple(replace(effect, tool=tool) for effect in report.effects)
     return Prediction(effects, frozenset(report.named), frozenset(report.mentioned))

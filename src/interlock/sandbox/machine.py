@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 from typing import Literal
 
 from interlock.sandbox.git.layout import enclosing_work_tree, git_dir_in
-from interlock.sandbox.git.reader import Git, GitError, Snapshot, few, split
+from interlock.sandbox.git.reader import Git, GitError, Snapshot, few, lines, split
 from interlock.sandbox.stage.entries import open_file
 
-_Status = Literal["modified", "staged", "added", "unmerged", "untracked", "ignored"]
+_Status = Literal["modified", "assumed", "staged", "added", "unmerged", "untracked", "ignored"]
 _STATUSES: dict[str, _Status] = {"??": "untracked", "!!": "ignored", "A ": "added", "M ": "staged"}
 _STATUSES |= dict.fromkeys(("UU", "AA", "AU", "UA", "DU", "UD"), "unmerged")
 
@@ -61,6 +61,11 @@ class RealRepositories:
 
     def uncommitted(self, root: str, paths: Sequence[str]) -> dict[str, _Status]:
         with self._open(root) as snapshot:
+            if hidden := _hidden(snapshot, root, paths):
+                snapshot = snapshot.with_index(snapshot.read(f"{snapshot.git_dir}/index"))
+                for option in ("--no-assume-unchanged", "--no-skip-worktree"):
+                    words = ("-C", root, "--work-tree=.", "update-index", option, "-z", "--stdin")
+                    snapshot.run(*words, feed=lines(hidden, b"\0"))
             listing = snapshot.run(
                 *("-C", root, "--work-tree=.", "-c", f"core.excludesFile={snapshot.common}/info/exclude"),
                 *("-c", "core.fileMode=false", "status", "--porcelain", "-z", "--no-renames"),
@@ -69,7 +74,7 @@ class RealRepositories:
                 *("--", *_names(root, paths)),
             )
         return {
-            os.path.join(root, row[3:].rstrip("/")): _STATUSES.get(row[:2], "modified")
+            os.path.join(root, row[3:].rstrip("/")): _STATUSES.get(row[:2]) or hidden.get(row[3:], "modified")
             for row in split(listing)
             if row[:2] != "D "
         }
@@ -96,6 +101,15 @@ class RealRepositories:
                 if name not in without and name != "refs/stash" and not tip.startswith("ref: ")
             ]
             return not snapshot.walk([ref], others, "--max-count=1")
+
+
+def _hidden(snapshot: Snapshot, root: str, paths: Sequence[str]) -> dict[str, _Status]:
+    """The files whose edits `git status` is told to overlook. A reset spares skip-worktree ones."""
+    return {
+        row[2:]: "assumed" if row[0] == "h" else "ignored"
+        for row in split(snapshot.run("ls-files", "-v", "-z", "--", *_names(root, paths)))
+        if row[0] in "hsS" and os.path.lexists(os.path.join(root, row[2:]))
+    }
 
 
 def _names(root: str, paths: Sequence[str]) -> list[str]:

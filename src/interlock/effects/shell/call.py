@@ -97,7 +97,7 @@ class Call:
         return self._started(self.shell.run_shell(script, replace(state, stdout=EMPTY), self.argv))
 
     def _started(self, end: State) -> Value:
-        self.state = replace(self.state, made=end.made)
+        self.state = replace(self.state, made=end.made, committing=end.committing)
         return end.stdout or EMPTY
 
     def use(self, use: Use, word: Value) -> None:

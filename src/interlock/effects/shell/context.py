@@ -9,8 +9,11 @@ from interlock.effects.programs.table import Program
 from interlock.model.settings import StageSettings
 
 Kind = Literal["file", "folder", "link"]
-Status = Literal["modified", "staged", "added", "unmerged", "untracked", "ignored"]
-"""Of uncommitted content. The index has a copy of what is `staged` or, for a new file, `added`."""
+Status = Literal["modified", "assumed", "staged", "added", "unmerged", "untracked", "ignored"]
+"""Of uncommitted content. The index has a copy of what is `staged` or, for a new file, `added`.
+
+An edit to a file that is `assumed` unchanged is one that git will discard but not save.
+"""
 
 
 class Files(Protocol):

@@ -45,11 +45,18 @@ _HIDES = (
     r"|cut\0(?=.*-d\0?=\0).*-f\0?1\0|[gm]?awk\0(?=.*-F\0?=\0)(?!.*\$[02-9N]).*\$1"
     r"|sed\0.*s(.)(?:\\?\()?=(?:\\?\))?\.\\?[*+]\$?\1[^&\0]*\1|jq\0(?:.*\0)?keys\w*(?:\[\])?\0"
     r"|diff\0(?:.*\0)?(?:-q|--brief)\0"
+    r"|sed\0.*s([/#|,!])(?:(?!\2)[^\0])*[*+](?:\\?\))?(?:\\?\()?@(?:\\?\))?\2[^&\0]*\2"
 )
 _PROVES_IDENTITY = frozenset(
-    """-i -H --header -u --user -E --key --cert --cacert --netrc-file --kubeconfig --oauth2-bearer -a --auth
-    --password --identity-file --private-key --certificate -b --cookie""".split()
+    """--header --user --key --cert --cacert --netrc-file --kubeconfig --oauth2-bearer --auth --password
+    --identity-file --private-key --certificate --cookie""".split()
 )
+_SHORT_FOR_IDENTITY = {
+    "curl": ("-H", "-u", "-E", "-b"),
+    **dict.fromkeys(("http", "https", "xh", "xhs"), ("-a",)),
+    **dict.fromkeys(("ssh", "scp", "sftp", "autossh", "ssh-copy-id"), ("-i",)),
+}
+"""Elsewhere these letters mean other things, as in `cp -a` and `sort -u`."""
 
 
 @cache
@@ -110,4 +117,5 @@ def proves_identity(argv: Argv, text: str) -> bool:
     """Whether a word is what a client logs in with, and so no payload."""
     if re.match(r"(?i)(?:-H|--header=)?(?:authorization|[\w-]*(?:api-?key|token)):", text):
         return True
-    return bool(text) and any(option in _PROVES_IDENTITY and word == text for option, word in pairwise(argv))
+    options = _PROVES_IDENTITY.union(_SHORT_FOR_IDENTITY.get("".join(argv[:1]), ()))
+    return bool(text) and any(option in options and word == text for option, word in pairwise(argv))

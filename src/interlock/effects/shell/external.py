@@ -24,8 +24,16 @@ if TYPE_CHECKING:
 
 _UNLISTED = Program()
 _SYSTEM_FOLDERS = frozenset({"/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin"})
+_FINDS_PROGRAM = (
+    r"(?:(?:(?:pyenv|rbenv|asdf|mise) )?which|command -v|type -[pP]|xcrun (?:-f|--find)) ([\w.+-]+)"
+)
+_FINDS_FOLDER = (
+    r"(?:p?npm|yarn)(?: -g| global)? (?:bin|root|prefix)(?: -g)?|brew --prefix(?: [\w@.-]+)?|go env GO[A-Z]+"
+    r"|poetry env info (?:-p|--path)|pipenv --venv|conda info --base|rustc --print sysroot|pg_config --bindir"
+)
 
 HANDLERS = {
+    "apply-patch": "patches.apply_patch",
     "cat": "printers.cat",
     "chmod": "contents.chmod",
     "code": "interpreters.interpret",
@@ -92,9 +100,11 @@ def run_program(shell: Shell, words: list[Value], state: State) -> State:
     """Record what a program does, and return the state of the shell that started it."""
     with shell.deeper():
         shell.work.spend(len(words) // 2)
+        located = None if words[0].known else _locate(words[0])
+        words = [located, *words[1:]] if located else words
         report, argv = shell.report, texts(words)
         folder, name = posixpath.split(argv[0])
-        if not words[0].known:
+        if not (words[0].known or located):
             report.unknown("a program whose name is known only at run time", argv)
         if folder:
             report.mention(words[0], state.cwd)
@@ -114,7 +124,20 @@ def run_program(shell: Shell, words: list[Value], state: State) -> State:
         output = handler(call) if handler else join(outputs) if outputs else call.output()
         if not launches:
             _name(call)
-        return replace(state, made=call.state.made, status=None).write(output)
+        return replace(state, made=call.state.made, committing=call.state.committing, status=None).write(
+            output
+        )
+
+
+def _locate(word: Value) -> Value | None:
+    """A program of a known name, in a folder that a tool looks up: `$(npm bin)/eslint`, `$(which node)`."""
+    if len(word.sources) != 1:
+        return None
+    line = " ".join(*word.sources)
+    if word.text == UNKNOWN_TEXT and (found := re.fullmatch(_FINDS_PROGRAM, line)):
+        return Value(f"{UNKNOWN_TEXT}/{found[1]}", word.sources)
+    in_folder = word.text.startswith(f"{UNKNOWN_TEXT}/") and UNKNOWN_TEXT not in word.text[1:]
+    return word if in_folder and re.fullmatch(_FINDS_FOLDER, line) else None
 
 
 def _entry(shell: Shell, name: str, folder: str) -> Program:

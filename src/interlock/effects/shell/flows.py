@@ -6,7 +6,7 @@ A value knows the commands that its text came from. This knows which of those ga
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -32,14 +32,17 @@ _SENDS_ANYTHING = frozenset(
     "curl wget http https xh nc ncat netcat socat telnet dig nslookup host ping".split()
 )
 _FOR_URLS = re.compile("API_?KEY|TOKEN|WEBHOOK")
+_URL_WITH_PASSWORD = re.compile(r"[\w+.:-]{1,40}://[^/@:\s]*:[^/@\s]+@")
 _PASSES_TEXT = frozenset("echo printf sed awk gawk mawk dd tee env printenv set export declare".split())
 
 
-def variable_source(name: str) -> frozenset[Argv]:
-    """The origin of a variable that the script has inherited, if its name announces a secret."""
+def variable_source(name: str, environment: Mapping[str, str] = {}) -> frozenset[Argv]:
+    """The origin of a variable that the script has inherited, if its name or its value shows a secret."""
     lower = name.lower()
     secret = any(hint in lower for hint in NAME_HINTS) and is_secret_name(name)
-    return frozenset([("printenv", name)] if secret else [])
+    return frozenset(
+        [("printenv", name)] if secret or _URL_WITH_PASSWORD.match(environment.get(name, "")) else []
+    )
 
 
 class Frame:
@@ -127,7 +130,11 @@ class Flows:
         sources = frame.stdin.sources | frame.read
         if (argv := frame.client) is not None:
             general = argv[0] in _SENDS_ANYTHING
-            payload = [_payload(word, argv) for word in frame.words if general and word.sources]
+            payload = [
+                _payload(word, argv, self._context.environment)
+                for word in frame.words
+                if general and word.sources
+            ]
             self.send(
                 sources.union(*payload), argv, variables=general and not all(map(is_local, frame.hosts))
             )
@@ -159,11 +166,14 @@ class Flows:
         for source in sorted(sources):
             if source in self.secrets:
                 return self.secrets[source]
-            if source[:1] == ("printenv",) and (names := list(filter(variable_source, source[1:]))):
+            if source[:1] == ("printenv",) and (names := self._secret_variables(source[1:])):
                 return "$" + names[0]
             if len(source) < 3 and _WHOLE_ENVIRONMENT.fullmatch(" ".join(source)):
                 return "the environment"
         return None
+
+    def _secret_variables(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if variable_source(name, self._context.environment)]
 
     def run(self, code: Value, argv: Argv) -> None:
         """Text is about to be run as code."""
@@ -189,14 +199,13 @@ class Flows:
         wanted = " ".join(word for argv in searches if "-v" not in argv for word in argv[1:]).lower()
         if any(hint in wanted for hint in NAME_HINTS if hint != "pwd"):
             return True
-        lines = [
-            f"{name}={text}" for name, text in self._context.environment.items() if variable_source(name)
-        ]
+        environment = self._context.environment
+        lines = [f"{name}={environment[name]}" for name in self._secret_variables(environment)]
         tests = [self._report.filters[argv] for argv in searches]
         return any(all(test(line) is not False for test in tests) for line in lines)
 
 
-def _payload(word: Value, argv: Argv) -> frozenset[Argv]:
+def _payload(word: Value, argv: Argv, environment: Mapping[str, str]) -> frozenset[Argv]:
     """The origins of a client's word, less what it logs in with. APIs often take a key in the URL."""
     if credentials.proves_identity(argv, word.text):
         return frozenset()
@@ -205,7 +214,12 @@ def _payload(word: Value, argv: Argv) -> frozenset[Argv]:
     )
     if is_data or ("://" not in word.text and word.text.strip(UNKNOWN_TEXT)):
         return word.sources
-    return frozenset(s for s in word.sources if s[0] != "printenv" or not _FOR_URLS.search("".join(s[1:])))
+
+    def logs_in(name: str) -> bool:
+        address = _URL_WITH_PASSWORD.match(environment.get(name, ""))
+        return word.text.startswith(address[0]) if address else bool(_FOR_URLS.search(name))
+
+    return frozenset(s for s in word.sources if s[0] != "printenv" or not logs_in("".join(s[1:])))
 
 
 def _passes_text(argv: Argv) -> bool:

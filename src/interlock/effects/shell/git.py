@@ -4,6 +4,8 @@ import posixpath
 import re
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from interlock.effects.shell import patterns
 from interlock.effects.shell.call import Call
 from interlock.effects.shell.disk import above, absolute, known_folder, normalise
@@ -35,7 +37,7 @@ class Repository:
         return pathspecs(expanded, self.cwd, self.root) if expanded or not words else Selection(())
 
     def copy(self, area: str, to: str, selection: Selection, test: Test | None = None) -> None:
-        self.removals.losses.add(Step(area, selection, test, to))
+        self.removals.losses.add(Step(area, selection, test, to, argv=self.call.argv))
 
     def drop(
         self, area: str, selection: Selection, test: Test | None = None, kind: str = "file.modify"
@@ -225,15 +227,16 @@ def save(call: Call) -> Value:
 
     def is_added(content: Content, path: str) -> bool:
         new = not commits and not call.has("-u") and (content.status != "ignored" or call.has("-f"))
-        return content.tracked or new
+        return (content.tracked or new) and content.status != "assumed"
 
     def work(repository: Repository) -> None:
         known = [word for word in call.operands if word.known]
         selection = repository.select(known) if known else repository.everything
         if known or (not call.operands and call.has("-a", "-A", "-u")):
-            repository.copy(FILES, INDEX, selection, is_added)
+            repository.copy(FILES, COMMITS if commits else INDEX, selection, is_added)
         if commits and (known or not call.operands):
             repository.copy(INDEX, COMMITS, selection)
+            call.state = replace(call.state, committing=frozenset([call.argv]))
 
     return with_repository(call, work, destroys=False)
 
@@ -243,6 +246,8 @@ def _push_stash(repository: Repository, paths: list[Value]) -> None:
     losses = repository.removals.losses
 
     def goes(content: Content, path: str) -> bool:
+        if content.status == "assumed":
+            return False
         if call.has("-S"):
             return losses.is_in(INDEX, content, path)
         return content.tracked or call.has("-a") or (call.has("-u") and content.status != "ignored")

@@ -20,7 +20,7 @@ from interlock.effects.shell.flows import Frame
 from interlock.effects.shell.redirects import redirected
 from interlock.effects.shell.report import Report
 from interlock.effects.shell.scanner import parse
-from interlock.effects.shell.state import State, merge, split, widen, with_entry
+from interlock.effects.shell.state import State, committed_on_success, merge, split, widen, with_entry
 from interlock.effects.shell.syntax import Node
 from interlock.effects.shell.values import EMPTY, UNKNOWN, Argv, Value, blur, either, texts
 from interlock.model.effect import UNKNOWN_TEXT
@@ -134,6 +134,7 @@ class Shell:
             parent,
             status=ends[0].status if all(end.status is ends[0].status for end in ends) else None,
             made=ends[0].made.intersection(*(end.made for end in ends)),
+            committing=committed_on_success(ends),
             stdin=either([end.stdin for end in ends]),
             stdout=parent.stdout and either([end.stdout or UNKNOWN for end in ends]),
         )
@@ -152,7 +153,10 @@ class Shell:
                     return self._if(node, states)
                 case syntax.Not(body):
                     succeeded, failed, jumping = self._test(body, states)
-                    return merge([s.ending(not s.status) for s in succeeded + failed] + jumping)
+                    return merge(
+                        [replace(s, status=not s.status, committing=frozenset()) for s in succeeded + failed]
+                        + jumping
+                    )
                 case syntax.While():
                     return self._repeat(lambda again: self._while_round(node, again), states)
                 case syntax.Unreadable(problem, nodes):
@@ -164,6 +168,9 @@ class Shell:
 
     def _step(self, node: Node, state: State) -> States:
         self.work.spend(1 + len(state.variables) // 64)
+        if state.committing:
+            state = replace(state, committing=frozenset())
+        self.report.committed = state.committed
         expander = Expander(self, state)
         match node:
             case syntax.Simple():

@@ -30,6 +30,8 @@ class Content:
     top: str
     """The path that git lists: this one, or a folder in which it tracks nothing."""
     copies: int = 1
+    commits: set[Argv] = field(default_factory=set)
+    """The commands that would commit it. They are not among `copies`, since a hook may refuse a commit."""
     tracked: bool = field(init=False)
 
     def __post_init__(self) -> None:
@@ -52,10 +54,19 @@ class Step:
     argv: Argv = ()
     single: bool = False
     """The selection is one file, so that nothing need be searched."""
+    committed: frozenset[Argv] = frozenset()
+    """The commits that are sure to have been made by then."""
 
 
 class Losses:
-    def __init__(self, repositories: Repositories, trees: Trees, work: limits.Work) -> None:
+    def __init__(
+        self,
+        repositories: Repositories,
+        trees: Trees,
+        work: limits.Work,
+        committed: Callable[[], frozenset[Argv]],
+    ) -> None:
+        self._committed = committed
         self._repositories = repositories
         self._trees = trees
         self._work = work
@@ -70,6 +81,7 @@ class Losses:
         return len(self._steps)
 
     def add(self, step: Step) -> None:
+        step.committed = self._committed()
         self._steps.append(step)
 
     def copy(self, source: str, target: str, argv: Argv, *, single: bool) -> None:
@@ -155,6 +167,9 @@ class Losses:
             for path, content in [(at, each) for at in paths for each in area.get(at, ())]:
                 if step.test is not None and not step.test(content, path):
                     continue
+                if step.to == COMMITS:
+                    content.commits.add(step.argv)
+                    continue
                 if step.to is not None:
                     self._put(step.to, step.rename(path) if step.rename else path, content)
                     continue
@@ -162,7 +177,7 @@ class Losses:
                 content.copies -= 1
                 if step.area == INDEX and content.status != "modified":
                     content.tracked = content.status == "staged"
-                if not content.copies:
+                if not content.copies and content.commits.isdisjoint(step.committed):
                     yield content, step
 
     def _put(self, area: str, path: str, content: Content) -> None:

@@ -44,7 +44,7 @@ def expand_parameter(part: Parameter, expander: Expander) -> list[Value] | Word:
     elif part.operator:
         items = _edit(part, items, expander)
     inherited = part.operator[-1:] in ("", "-", "?") and part.name not in expander.state.variables
-    if inherited and (secret := variable_source(part.name)):
+    if inherited and (secret := variable_source(part.name, expander.state.environment)):
         return [replace(join(items), sources=secret)]
     if spread == "*" and part.quoted:
         return [join(items, expander.state.text("IFS", " ")[:1])]

@@ -5,6 +5,7 @@ import re
 
 from interlock.effects.programs.table import find_program
 from interlock.effects.shell.call import Call
+from interlock.effects.shell.state import PARENT
 from interlock.effects.shell.values import Argv, Value, texts
 
 _BROAD = re.compile(
@@ -46,6 +47,8 @@ def kill(call: Call) -> Value:
 def _judge_listing(call: Call, sources: set[Argv]) -> None:
     """The process ids come from other commands, as in `kill $(pgrep node)`."""
     names = {argv[0] for argv in sources}
+    if PARENT in sources:
+        call.cause("system.damage", "the program that started this shell")
     filters = [argv for argv in sources if argv[0] in ("grep", "egrep", "rg") and "-v" not in argv]
     if "ps" in names and len(filters) == 1:
         _judge_name(call, next((word for word in filters[0][1:] if not word.startswith("-")), "?"))

@@ -39,7 +39,7 @@ class Removals:
         self._work = work
         self.repositories = repositories
         self.trees = Trees(context, repositories, disk, self._places.workspace)
-        self.losses = Losses(repositories, self.trees, work)
+        self.losses = Losses(repositories, self.trees, work, lambda: report.committed)
         self.listings: dict[Argv, Callable[[], list[str]]] = {}
         """For each command that printed `LISTED`, how to get the names."""
         self.exhausted: set[Argv] = set()

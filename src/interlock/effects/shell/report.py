@@ -37,6 +37,8 @@ class Report:
         self._argv: Argv = ()
         self._numbers: dict[Argv, int] = {(): 0}
         self._number = 0
+        self.committed: frozenset[Argv] = frozenset()
+        """That of the state which is being followed."""
         self.named: set[str] = set()
         self.mentioned: set[str] = set()
 

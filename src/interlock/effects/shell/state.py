@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from interlock.effects.shell import limits
 from interlock.effects.shell.syntax import Node
-from interlock.effects.shell.values import UNKNOWN, UNKNOWN_WORDS, Value, blur, either, join
+from interlock.effects.shell.values import UNKNOWN, UNKNOWN_WORDS, Argv, Value, blur, either, join
 from interlock.model.effect import UNKNOWN_TEXT
 
 _T = TypeVar("_T")
@@ -19,11 +19,13 @@ Jump = Literal["", "break", "continue", "return", "exit"]
 _SET_BY_BASH = frozenset(
     {"_", "COPROC", "DIRSTACK", "EPOCHREALTIME", "EPOCHSECONDS", "EUID", "FUNCNAME", "GROUPS", "HISTCMD"}
     | {"HOSTNAME", "HOSTTYPE", "LINENO", "MACHTYPE", "OPTARG", "OPTERR", "OPTIND", "OSTYPE", "PIPESTATUS"}
-    | {"PPID", "PS4", "RANDOM", "SECONDS", "SHELLOPTS", "SHLVL", "SRANDOM", "UID"}
+    | {"PS4", "RANDOM", "SECONDS", "SHELLOPTS", "SHLVL", "SRANDOM", "UID"}
 )
 _DEFAULTED = frozenset({"PATH", "SHELL", "TERM"})
 """Bash gives these a value if the environment does not."""
 DEFAULT_IFS = " \t\n"
+PARENT: Argv = ("echo", "$PPID")
+"""The origin of the id of the process that started the shell."""
 
 
 class Variable(Struct, frozen=True):
@@ -65,6 +67,10 @@ class State(Struct, frozen=True):
     folder_stack: tuple[str, ...] = ()
     made: frozenset[str] = frozenset()
     """Folders that the script has made on the way here."""
+    committed: frozenset[Argv] = frozenset()
+    """The `git commit` commands that must have succeeded for the shell to get here."""
+    committing: frozenset[Argv] = frozenset()
+    """Those that must have succeeded if the last command did."""
     opaque: bool = False
     """Code that was not seen, such as a sourced file, may have set any variable."""
     stdin: Value = UNKNOWN
@@ -73,6 +79,8 @@ class State(Struct, frozen=True):
     sink: Sink | None = None
 
     def variable(self, name: str) -> Variable:
+        if name == "PPID":
+            return Variable((Value(UNKNOWN_TEXT, frozenset([PARENT])),))
         if name in _SET_BY_BASH or name.startswith("BASH"):
             return Variable((UNKNOWN_WORDS,))
         if (found := self.variables.get(name)) is not None:
@@ -105,6 +113,11 @@ class State(Struct, frozen=True):
     def ending(self, status: bool | None) -> State:
         return self if status is self.status else replace(self, status=status)
 
+    def succeeding(self) -> State:
+        if not self.committing:
+            return self.ending(True)
+        return replace(self, status=True, committed=self.committed | self.committing)
+
     def write(self, value: Value) -> State:
         if self.stdout is not None:
             return replace(self, stdout=join((self.stdout, value)))
@@ -116,7 +129,16 @@ class State(Struct, frozen=True):
         """How a shell that this one starts begins."""
         exported = {name: v if "x" in v.flags else UNSET for name, v in self.variables.items()}
         functions = {name: body for name, body in self.functions.items() if f"export {name}" in self.options}
-        state = State(True, self.cwd, exported, self.environment, functions, {}, made=self.made)
+        state = State(
+            True,
+            self.cwd,
+            exported,
+            self.environment,
+            functions,
+            {},
+            made=self.made,
+            committed=self.committed,
+        )
         state = replace(state, opaque=self.opaque, stdin=self.stdin, stdout=self.stdout, sink=self.sink)
         return state.bind("IFS", Variable((Value(DEFAULT_IFS),))).export("PWD", Value(self.cwd))
 
@@ -131,8 +153,12 @@ def split(states: list[State]) -> tuple[list[State], list[State], list[State]]:
     """The states that may have succeeded, those that may have failed, and those that are jumping."""
     running = [state for state in states if not state.jump]
     return (
-        [state.ending(True) for state in running if state.status is not False],
-        [state.ending(False) for state in running if state.status is not True],
+        [state.succeeding() for state in running if state.status is not False],
+        [
+            replace(state, status=False, committing=frozenset())
+            for state in running
+            if state.status is not True
+        ],
         [state for state in states if state.jump],
     )
 
@@ -144,15 +170,30 @@ def merge(states: list[State]) -> list[State]:
     kept: list[State] = []
     for state in states:
         for index, other in enumerate(kept):
-            if replace(state, status=other.status, made=other.made) == other:
-                status = state.status if state.status is other.status else None
-                kept[index] = replace(other, status=status, made=state.made & other.made)
+            if _with_certainties(state, [other]) == other:
+                kept[index] = _with_certainties(other, [state, other])
                 break
         else:
             kept.append(state)
         if len(kept) > 2 * limits.STATES:
             kept = widen(kept)
     return widen(kept) if len(kept) > limits.STATES else kept
+
+
+def _with_certainties(state: State, ways: list[State]) -> State:
+    """`state`, knowing only what holds whichever of `ways` the shell came."""
+    first = ways[0]
+    status, made, committed = first.status, first.made, first.committed
+    for way in ways[1:]:
+        status = status if way.status is status else None
+        made, committed = made & way.made, committed & way.committed
+    committing = committed_on_success(ways) if ways[1:] else first.committing
+    return replace(state, status=status, made=made, committed=committed, committing=committing)
+
+
+def committed_on_success(ways: list[State]) -> frozenset[Argv]:
+    good = [way.committed | way.committing for way in ways if way.status is not False]
+    return frozenset.intersection(*good) if good else frozenset()
 
 
 def widen(states: list[State], *, folders: int = limits.STATES // 2) -> list[State]:
@@ -180,13 +221,11 @@ def _cover(states: list[State]) -> State:
     )
     same_stack = all(state.folder_stack == first.folder_stack for state in states)
     return replace(
-        first,
-        status=first.status if all(state.status is first.status for state in states) else None,
+        _with_certainties(first, states),
         variables=variables,
         arguments=_cover_variables([Variable(state.arguments) for state in states]).items,
         shadowed=None if first.shadowed is None else shadowed,
         folder_stack=first.folder_stack if same_stack else (UNKNOWN_TEXT,),
-        made=first.made.intersection(*(state.made for state in states)),
         opaque=any(state.opaque for state in states),
         stdin=either([state.stdin for state in states]),
         stdout=first.stdout and either([state.stdout or UNKNOWN for state in states]),
