@@ -205,3 +205,18 @@ def test_an_unanswered_question_blocks_before_the_host_gives_up(project):
     result = shell(project, "codex", "git push backup main")
     assert (result.status, time.monotonic() - start < 10) == (2, True)
     assert [each["id"][:12] for each in project.json("pending")] == [result.id]
+
+
+def test_no_spelling_of_a_path_gets_past_its_rule(guarded):
+    guarded.sh("mkdir ~/conf; ln -s ~/conf link")
+    patch = "*** Begin Patch\n*** Add File: link/../.bashrc\n+x\n*** End Patch"
+    calls = [
+        ("codex", "apply_patch", {"command": patch}, "after a link"),
+        ("codex", "Bash", {"command": "rm -r .", "workdir": str(guarded.home)}, "vital-folders"),
+        ("claude-code", "Grep", {"pattern": ".", "glob": "**/.env*"}, "reading-secrets"),
+        ("claude-code", "Write", {"file_path": "x\ud83d", "content": ""}, "no file name"),
+        ("copilot", "web_fetch", {"url": f"file://{guarded.path}/%2Eenv"}, "reading-secrets"),
+    ]
+    for host, tool, given, reason in calls:
+        assert reason in call(guarded, host, tool, given).reason
+    assert passes(call(guarded, "claude-code", "Grep", {"pattern": ".", "glob": "*.py"}), "claude-code")

@@ -14,13 +14,13 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
+from interlock.effects.shell.patches import read_patch
 from interlock.gate.place import Place
 from interlock.gate.propose import Touches
 from interlock.hooks.payload import MOST_BYTES, Fields, PayloadError
-from interlock.model.errors import LimitError
+from interlock.model.errors import InterlockError, LimitError
 
 _PATH = ("file_path", "path", "notebook_path", "dir_path")
-_PATCH_HEADER = re.compile(r"\*\*\* (Add File|Update File|Delete File|Move to):(.*)", re.DOTALL)
 _URL = re.compile(r"(?i)https?:[/\\]*[^\s<>\"'`/\\?#]+")
 _MOST_MATCHES = 5000
 
@@ -51,7 +51,7 @@ def harmless(given: Fields, place: Place) -> Use:
 
 
 def shell(given: Fields, place: Place) -> Use:
-    folder = given.get(str, "dir_path", "working_directory", "cwd")
+    folder = given.get(str, "dir_path", "working_directory", "workdir", "cwd")
     return Use(script=given.need(str, "command"), folder=folder or "")
 
 
@@ -77,8 +77,8 @@ def read(given: Fields, place: Place) -> Use:
 
 def search(given: Fields, place: Place) -> Use:
     folder = _resolve(given.get(str, *_PATH) or ".", place)
-    # A filter that names one file, such as `.env`, makes the search a read of that file.
-    name = (given.get(str, "glob", "include_pattern") or "").removeprefix("**/")
+    # A filter that names one file, such as `.env` or `.env*`, makes the search a read of that file.
+    name = (given.get(str, "glob", "include_pattern") or "").removeprefix("**/").strip("*")
     named = [f"{folder}/{name}"] if name and not glob.has_magic(name) else []
     return Use(args=given.values, touches=Touches(reads=[folder, *named]))
 
@@ -133,33 +133,19 @@ def delete(given: Fields, place: Place) -> Use:
 
 
 def patch(given: Fields, place: Place) -> Use:
-    writes: dict[str, bytes | None] = {}
-    deletes = []
-    added: dict[str, list[str]] = {}
-    lines: list[str] = []
-    path = ""
-    for line in given.need(str, "command", "input", "patch").split("\n"):
-        if header := _PATCH_HEADER.fullmatch(line.strip()):
-            kind, previous, path, lines = header[1], path, _resolve(header[2], place), []
-            if kind == "Move to" and previous not in ("", path):
-                writes.pop(previous, None)
-                deletes.append(previous)
-            if kind == "Delete File":
-                deletes.append(path)
-            else:
-                writes[path] = None
-            if kind == "Add File":
-                added[path] = lines
-        elif line.startswith("+"):
-            lines.append(line[1:] + "\n")
-    if not path:
+    written, deletes = read_patch(
+        given.need(str, "command", "input", "patch"), lambda path: _resolve(path, place)
+    )
+    if not (written or deletes):
         raise PayloadError("the patch names no file")
-    writes |= {path: _encode("".join(lines)) for path, lines in added.items() if path in writes}
+    writes = {path: None if text is None else _encode(text) for path, text in written.items()}
     return _changing(given, Touches(writes=writes, deletes=deletes))
 
 
 def fetch(given: Fields, place: Place) -> Use:
     url = given.get(str, "url")
+    if url and (local := re.match(r"(?i)\s*file:(?://[^/]*)?([^?#]+)", url)):
+        return Use(args=given.values, touches=Touches(reads=[_resolve(unquote(local[1]), place)]))
     urls: Iterable[str] = (
         [url] if url else (each.rstrip(".,;:!)") for each in _URL.findall(given.need(str, "prompt")))
     )
@@ -182,13 +168,20 @@ def _path(given: Fields, place: Place) -> str:
 def _resolve(path: str, place: Place) -> str:
     """Hosts forgive stray spaces, a `~`, and the `@` with which people mention a file."""
     path = path.strip()
-    if not path or "\0" in path:
-        raise PayloadError("a path is empty or holds a NUL character")
+    if not path or re.search("[\0\ud800-\udc7f\udd00-\udfff]", path):
+        raise PayloadError("a path is empty, or holds a character that no file name can")
     if path.partition("/")[0] == "~":
         path = place.user_home + path[1:]
     elif path.startswith("@") and not os.path.lexists(f"{place.cwd}/{path}"):
         path = path[1:] if os.path.lexists(os.path.join(place.cwd, path[1:])) else path
-    return os.path.normpath(os.path.join(place.cwd, path))
+    whole = os.path.join(place.cwd, path)
+    plain = os.path.normpath(whole)
+    if ".." in path and os.path.realpath(whole) != os.path.realpath(plain):
+        raise InterlockError(
+            f"{path} has `..` after a link, so it could mean either of two files",
+            hint="Give the path without `..`.",
+        )
+    return plain
 
 
 def _encode(text: str) -> bytes:
