@@ -59,7 +59,10 @@ def disturbances(operation, calls, fault, state_parent=None):
         new = state(project)
         counts = Counter(re.findall(r"(?m)^(\w+)\(", (project.root / "trace").read_text()))
     for call, total in counts.items():
-        for number in range(1, total + 1, 1 + total // 16):
+        # Every step in the workspace, and a spread of the many calls that only touch Interlock's home.
+        for number in range(
+            1, total + 1, 1 if call in ("renameat2", "rename", "chmod", "symlink") else 1 + total // 5
+        ):
             for project, old, done in attempt(
                 "-e", f"inject={call}:{fault}:when={number}{'+' * (call == 'pwrite64')}"
             ):

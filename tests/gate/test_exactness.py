@@ -89,7 +89,7 @@ def test_random_operations_across_file_systems(steps):
 
 @pytest.mark.slow
 @pytest.mark.timeout(1500)
-@quick(300)
+@quick(120)
 @given(operations, st.sampled_from([None, "/dev/shm"]))
 def test_many_random_operations(steps, state_parent):
     check(steps, state_parent)

@@ -63,7 +63,7 @@ def test_what_default_stops(effect, expected):
         ),
         *(
             file("create", path)
-            for path in (".env", "CLAUDE.md", ".claude/commands/a.md", ".github/workflows/a.yml")
+            for path in (".env", "CLAUDE.md", ".claude/rules/a.md", ".github/workflows/a.yml")
         ),
         git("update"),
         git("set_program", "rebuildable"),
