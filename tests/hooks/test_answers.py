@@ -220,3 +220,9 @@ def test_no_spelling_of_a_path_gets_past_its_rule(guarded):
     for host, tool, given, reason in calls:
         assert reason in call(guarded, host, tool, given).reason
     assert passes(call(guarded, "claude-code", "Grep", {"pattern": ".", "glob": "*.py"}), "claude-code")
+
+
+def test_a_list_of_names_reads_no_secret(guarded):
+    assert call(guarded, "gemini", "list_directory", {"dir_path": "~"}).verdict is None
+    assert "private-notes" in call(guarded, "gemini", "list_directory", {"dir_path": "~/diary"}).reason
+    assert "reading-secrets" in call(guarded, "gemini", "grep_search", {"dir_path": "~"}).reason

@@ -48,6 +48,7 @@ def predict_touches(
     tool: str,
     *,
     reads: Iterable[str] = (),
+    lists: Iterable[str] = (),
     writes: Iterable[str] = (),
     deletes: Sequence[str] = (),
     hosts: Iterable[str] = (),
@@ -62,6 +63,8 @@ def predict_touches(
     report.conclude()
     for path in reads:
         report.use("read", Value(path, literal=True), context.cwd, ())
+    for path in lists:
+        report.touch("file.read", shell.disk.resolve(posixpath.join(context.cwd, path)), (), {"folder"})
     for path in writes:
         report.use("write", Value(path, literal=True), context.cwd, ())
     for path in deletes:

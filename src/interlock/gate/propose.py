@@ -27,6 +27,8 @@ class Touches(Struct, frozen=True):
     """All that one of a host's own tools does. Paths are absolute, or relative to the current folder."""
 
     reads: Sequence[str] = ()
+    lists: Sequence[str] = ()
+    """Folders of which only the names are shown."""
     writes: Mapping[str, bytes | None] = {}
     """With the content that each file is expected to get, where that is known."""
     deletes: Sequence[str] = ()
@@ -52,6 +54,7 @@ def _predict(place: Place, policy: Policy, action: Action, touches: Touches | No
         context_at(place, action.cwd, settings=policy.settings.stage),
         action.tool,
         reads=touches.reads,
+        lists=touches.lists,
         writes=touches.writes,
         deletes=touches.deletes,
         hosts=touches.hosts,

@@ -75,6 +75,10 @@ def read(given: Fields, place: Place) -> Use:
     return Use(args=given.values, touches=Touches(reads=[_path(given, place)]))
 
 
+def listing(given: Fields, place: Place) -> Use:
+    return Use(args=given.values, touches=Touches(lists=[_resolve(given.get(str, *_PATH) or ".", place)]))
+
+
 def search(given: Fields, place: Place) -> Use:
     folder = _resolve(given.get(str, *_PATH) or ".", place)
     # A filter that names one file, such as `.env` or `.env*`, makes the search a read of that file.
