@@ -101,15 +101,12 @@ def _ask_daemon(words: "list[str]") -> "int | bytes":
         ignored = [number for number in SIGNALS if _signal.getsignal(number) == _signal.SIG_IGN]
         # The daemon's process is killed when this pipe closes, as this one would have been.
         lifeline, _ = posix.pipe()
-        connection.settimeout(HOOK_SECONDS / 2 if words[0] == "hook" else None)
         send(connection, (installation(), words, posix.environ, ignored), (0, 1, 2, here, lifeline))
         answer = connection.recv(5, _socket.MSG_WAITALL)
         if answer[:1] == ACCEPTED:
             worker = int.from_bytes(answer[1:], "big")
             for number in set(SIGNALS).difference(ignored):
                 _signal.signal(number, lambda number, _: _pass_on(number, worker))
-    except TimeoutError:
-        return _too_late()
     except OSError:
         answer = b""
     finally:
@@ -118,11 +115,8 @@ def _ask_daemon(words: "list[str]") -> "int | bytes":
     if answer[:1] != ACCEPTED:
         connection.close()
         return answer[:1] or OUTDATED
-    connection.settimeout(HOOK_SECONDS - _READY_SECONDS if words[0] == "hook" else None)
     try:
         status = connection.recv(1)
-    except TimeoutError:
-        return _too_late()
     except OSError:
         status = b""
     return status[0] if status else _lost(words)
@@ -162,8 +156,9 @@ def _in_process(words: "list[str]", *, start_daemon: bool) -> int:
         import os
         import threading
 
+        left = _signal.setitimer(_signal.ITIMER_REAL, 0)[0] if sys.platform == "linux" else HOOK_SECONDS
         # A thread, because a wait for the database's lock would hold up a signal handler.
-        watchdog = threading.Timer(HOOK_SECONDS - _READY_SECONDS, lambda: os._exit(_too_late()))
+        watchdog = threading.Timer(left, lambda: os._exit(_too_late()))
         watchdog.daemon = True
         watchdog.start()
     from interlock.cli.app import carry_out
@@ -180,6 +175,9 @@ def main() -> None:
     words = sys.argv[1:]
     is_hook = words[:1] == ["hook"]
     try:
+        if is_hook and sys.platform == "linux":
+            _signal.signal(_signal.SIGALRM, lambda *_: posix._exit(_too_late()))
+            _signal.setitimer(_signal.ITIMER_REAL, HOOK_SECONDS)
         served = sys.platform == "linux" and words and words[0] in SERVED
         status = _ask_daemon(words) if served else DECLINED
         handed_over = isinstance(status, int)

@@ -56,6 +56,7 @@ def test_the_users_later_edit_is_not_taken_for_the_agents(project, host):
 
 def test_a_question_that_the_host_puts_to_its_own_user(project, host):
     before = project.tree()
+    host.write(".env", "A=1\n", "a first try, to which the user said no")
     assert host.write(".env", "A=1\n", "call").verdict == "ask"
     project.sh("echo A=1 > .env")
     host.report("call")

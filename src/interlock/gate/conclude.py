@@ -73,7 +73,12 @@ def _record(home: Home, row: Row, manifest: Manifest | None, *, ok: bool) -> Non
         notes=notes,
     )
 
+    question = home.ledger.of_action(row.id)[0].fields.get("same_as") if row.state == "repeated" else None
+
     def conclude(tx: Transaction) -> None:
+        # The host's user has answered the question that this call repeated. A yes here would be a second one.
+        if question and (first := actions.get(tx, question)) and first.state in ("asked", "approved"):
+            actions.advance(tx, question, first.state, "used", fingerprint=None)
         columns: dict[str, Any] = {"kept": None}
         if manifest is not None:
             columns = {"landing": actions.last_landing(tx, row.workspace) + 1, "landed": actions.now_ms()}

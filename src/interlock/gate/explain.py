@@ -104,13 +104,15 @@ def describe_report(report: Report, workspace: str) -> list[str]:
     return [*lines, *report.notes]
 
 
-def describe_answer(answer: Answer, workspace: str) -> list[str]:
+def describe_answer(answer: Answer, workspace: str, *, host_asks: bool = False) -> list[str]:
     """Nothing, for an action that is allowed."""
     id, reasons = answer.id[:12], describe_matches(answer.matches, workspace, 5)
     if answer.verdict == "ask":
         next_step = (
             f"A person must run `interlock approve {id}`. After that, the same call will go through once."
         )
+        if host_asks:
+            next_step = f"Where no prompt can be shown, a person can run `interlock approve {id}`."
         return [f"asked {id}. This has not been done: it needs a person's approval.", *reasons, next_step]
     return [f"denied {id}. This has not been done.", *reasons] if answer.verdict == "deny" else []
 

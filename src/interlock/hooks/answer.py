@@ -56,7 +56,8 @@ def decide(dialect: Dialect, call: Call, payload: Fields, environment: Mapping[s
         call=call.key,
     )
     kind: Literal["pass", "ask", "deny"] = "pass" if answer.verdict == "allow" else answer.verdict
-    return Ruling(kind, tuple(describe_answer(answer, place.workspace)))
+    host_asks = dialect.asking("") is not None
+    return Ruling(kind, tuple(describe_answer(answer, place.workspace, host_asks=host_asks)))
 
 
 def hear_outcome(dialect: Dialect, call: Call, payload: Fields, environment: Mapping[str, str]) -> None:

@@ -56,7 +56,8 @@ class Script:
 
     def variable(self, name: Value, default: Value = UNKNOWN) -> Value:
         items = self.call.state.variable(name.text).items if name.known else (UNKNOWN,)
-        return Value((items[0] if items else default).text, variable_source(name.text))
+        source = variable_source(name.text, self.call.state.environment)
+        return Value((items[0] if items else default).text, source)
 
     def enter(self, folder: Value) -> None:
         state = self.call.state

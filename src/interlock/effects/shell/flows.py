@@ -36,7 +36,7 @@ _URL_WITH_PASSWORD = re.compile(r"[\w+.:-]{1,40}://[^/@:\s]*:[^/@\s]+@")
 _PASSES_TEXT = frozenset("echo printf sed awk gawk mawk dd tee env printenv set export declare".split())
 
 
-def variable_source(name: str, environment: Mapping[str, str] = {}) -> frozenset[Argv]:
+def variable_source(name: str, environment: Mapping[str, str]) -> frozenset[Argv]:
     """The origin of a variable that the script has inherited, if its name or its value shows a secret."""
     lower = name.lower()
     secret = any(hint in lower for hint in NAME_HINTS) and is_secret_name(name)
