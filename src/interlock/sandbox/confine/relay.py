@@ -4,6 +4,7 @@ So nothing that the command leaves running has those streams, lent values can be
 be explained. A terminal is handed over as it is, unless there is something to mask.
 """
 
+import errno
 import fcntl
 import os
 import select
@@ -100,13 +101,8 @@ class Relay:
         self._pending = memoryview(bytes(self._pending) + shown)
 
     def _write(self) -> None:
-        # No more than PIPE_BUF is sure not to block, and signals must be heard meanwhile.
-        most = None if self._never_blocks else select.PIPE_BUF
-        room = select.poll()
-        room.register(self._target, select.POLLOUT)
         try:
-            while self._pending and room.poll(0):
-                self._pending = self._pending[os.write(self._target, self._pending[:most]) :]
+            self._pending = self._pending[self._write_some() :]
         except BlockingIOError:
             pass
         except OSError as error:
@@ -114,6 +110,17 @@ class Relay:
             if not self._diverted:
                 self.failure = None if isinstance(error, ConnectionError) else error
                 self.close()
+
+    def _write_some(self) -> int:
+        """It must not block, since signals must be heard meanwhile."""
+        if self._never_blocks:
+            return os.write(self._target, self._pending)
+        try:
+            return os.pwritev(self._target, [self._pending], -1, os.RWF_NOWAIT)
+        except OSError as error:
+            if error.errno != errno.EOPNOTSUPP:  # A terminal, a named pipe, or any pipe before Linux 6.4.
+                raise
+        return os.write(self._target, self._pending[: select.PIPE_BUF])
 
     def stop_after_what_is_written(self) -> None:
         if self.source is not None:
