@@ -1,10 +1,13 @@
 """When the level `confined` is used, and what people are told."""
 
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
+
+import interlock
 
 CHOICE = '[sandbox]\nlevel = "confined"\n'
 
@@ -54,6 +57,11 @@ def test_a_mount_beneath_the_workspace_steps_down_and_is_undone(confined):
     assert "notes is a mount point" in done.stdout and "Isolation: confined" in done.stdout, done
     assert "\nnew\n" in done.stdout and done.returncode == 0, done
     assert confined.tree() == before
+
+
+def test_refuses_to_leave_its_own_installation_writable(confined):
+    shutil.copytree(os.path.dirname(interlock.__file__), confined / "lib/interlock")
+    assert "is Interlock's own" in refused(confined, env={"PYTHONPATH": str(confined / "lib")})
 
 
 def test_a_dry_run_is_refused(confined):

@@ -161,3 +161,12 @@ def test_the_proxy_is_the_way_out(confined):
             assert confined.lands("python fetch.py").out == "served\n"
         finally:
             server.shutdown()
+
+
+def test_through_the_daemon(confined):
+    before = confined.warm().tree()
+    for _ in range(2):
+        assert confined.lands("echo more >> notes/todo.md").isolation == "confined"
+    for _ in range(2):
+        confined.interlock("undo")
+    assert confined.tree() == before

@@ -30,6 +30,7 @@ def copies(project):
         ("git add -A; git commit -qm Third; git checkout -qb other; git tag -d v0.3; git tag v1", None),
         ("git stash -uq; git gc -q", None),
         ("rm -r assets; echo file > assets; rm README.md; mkdir README.md", None),
+        ("mkdir d; echo x > d/f; echo y >> notes/todo.md; chmod 0 d/f d notes/todo.md notes", None),
         ("git reset -q --hard", "uncommitted-work"),
         ("rm -r notes data", "uncommitted-work"),
         ("rm -rf .git", "removed-history"),
@@ -84,6 +85,13 @@ def test_a_build_folder_with_tracked_files_is_kept(confined):
     unseen(confined, "rm -r build")
     confined.interlock("undo")
     assert (confined / "build/run.sh").read_text() == "b\n"
+
+
+def test_files_that_their_owner_has_made_unreadable_are_kept(confined):
+    confined.sh("chmod 0 notes/todo.md notes")
+    unseen(confined, "chmod 700 notes; rm -rf notes")
+    confined.interlock("undo")
+    assert confined.sh("stat -c %a notes; chmod -R u+rx notes; cat notes/todo.md") == "0\ncall the bank\n"
 
 
 def test_no_snapshot_no_run(confined):

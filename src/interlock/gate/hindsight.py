@@ -45,13 +45,21 @@ def prepare(request: Request) -> None:
         asked = [folder for folder in folders if "/.git/" not in folder.path and not settings.stage.precious]
         return find_rebuildable(asked, workspace, settings.stage, facts)
 
-    snapshot_of(home, workspace, id).take(place.roots, skip, settings.undo.max_megabytes)
+    with snapshot_of(home, workspace, id) as snapshot:
+        snapshot.take(place.roots, skip, settings.undo.max_megabytes)
     home.store.write(lambda tx: actions.advance(tx, id, "allowed", "allowed", call=saved.SNAPSHOT, kept=0))
 
 
 def wind_up(home: Home, workspace: str, report: Report, request: Request | None = None) -> Report:
     """Record the outcome. Without the request, as after a crash, nothing is judged."""
-    stage, snapshot = home.stage(report.id), snapshot_of(home, workspace, report.id)
+    with snapshot_of(home, workspace, report.id) as snapshot:
+        return _wind_up(home, workspace, snapshot, report, request)
+
+
+def _wind_up(
+    home: Home, workspace: str, snapshot: Snapshot, report: Report, request: Request | None
+) -> Report:
+    stage = home.stage(report.id)
     listing = snapshot.listing()
     stage.drop_files()
     manifest = Manifest(listing.roots, listing.started, snapshot.changes(listing, stage.tree))

@@ -19,7 +19,7 @@ from interlock.sandbox.stage import disk
 
 _LINUX = sys.platform == "linux"
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
-_CACHES = """XDG_CACHE_HOME PIP_CACHE_DIR UV_CACHE_DIR npm_config_cache npm_config_store_dir YARN_CACHE_FOLDER
+_CACHES = """XDG_CACHE_HOME PIP_CACHE_DIR UV_CACHE_DIR npm_config_cache PNPM_HOME YARN_CACHE_FOLDER
     CARGO_HOME GOCACHE GOMODCACHE CCACHE_DIR""".split()
 _REGISTRY_SETTINGS = {".npmrc": "npm_config_userconfig", "pip.conf": "PIP_CONFIG_FILE"}
 
@@ -66,6 +66,7 @@ class Rights:
             with suppress(FileExistsError):
                 os.symlink(settings, f"{folders['CARGO_HOME']}/config.toml")
         self.variables = environment.inside(spec, plan) | folders
+        self.variables.pop("npm_config_store_dir", None)  # It would win over PNPM_HOME.
         self._writable = [*roots, *folders.values(), *_DEVICES]
         # /dev holds the user's other terminals.
         closed = {"/dev"} | {

@@ -36,22 +36,21 @@ class Listing(Struct, frozen=True):
     skipped: set[str]
 
 
-def _list(roots: tuple[str, ...], skip: Skip) -> Listing:
+def _list(roots: tuple[str, ...], skip: Skip, stack: ExitStack) -> Listing:
     listing = Listing(roots, time.time_ns(), {}, set())
     paths = list(roots)
-    with ExitStack() as stack:
-        while paths:
-            found = {path: entry for path in paths if (entry := read_entry(path)) and entry.kind != "special"}
-            listing.entries.update(found)
-            folders = {path: entry for path, entry in found.items() if entry.kind == "folder"}
-            listing.skipped.update(skip([Change(path, entry, entry) for path, entry in folders.items()]))
-            paths = []
-            for path in folders.keys() - listing.skipped:
-                with suppress(FileNotFoundError, NotADirectoryError):
-                    enter_folder(path, folders[path], stack)
-                    paths += [f"{path}/{name}" for name in os.listdir(path)]
-            if len(listing.entries) + len(paths) > MOST_ENTRIES:
-                raise LimitError(f"the workspace holds more than {MOST_ENTRIES:,} files", hint=_SMALLER)
+    while paths:
+        found = {path: entry for path in paths if (entry := read_entry(path)) and entry.kind != "special"}
+        listing.entries.update(found)
+        folders = {path: entry for path, entry in found.items() if entry.kind == "folder"}
+        listing.skipped.update(skip([Change(path, entry, entry) for path, entry in folders.items()]))
+        paths = []
+        for path in folders.keys() - listing.skipped:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                enter_folder(path, folders[path], stack)
+                paths += [f"{path}/{name}" for name in os.listdir(path)]
+        if len(listing.entries) + len(paths) > MOST_ENTRIES:
+            raise LimitError(f"the workspace holds more than {MOST_ENTRIES:,} files", hint=_SMALLER)
     return listing
 
 
@@ -72,14 +71,20 @@ def _wait_for_file_clock(entries: Iterable[Entry]) -> None:
 
 
 class Snapshot:
+    """Within `with`, folders that their owner has made unreadable stay open."""
+
     def __init__(self, folder: str, id: str) -> None:
         self._copies = f"{folder}/copies"
         self._listings = f"{folder}/listings"
         self._path = f"{self._listings}/{id}"
         self._given: set[str] = set()
+        self._opened = ExitStack()
 
-    def exists(self) -> bool:
-        return os.path.exists(self._path)
+    def __enter__(self) -> "Snapshot":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._opened.close()
 
     def listing(self) -> Listing:
         return load(self._path, Listing)
@@ -89,7 +94,7 @@ class Snapshot:
         return [path for path in paths if path != self._path]
 
     def take(self, roots: tuple[str, ...], skip: Skip, most_megabytes: int) -> None:
-        listing = _list(roots, skip)
+        listing = _list(roots, skip, self._opened)
         files = _files(listing)
         if sum(listing.entries[path].size for path in files.values()) > most_megabytes << 20:
             raise LimitError(
@@ -123,7 +128,9 @@ class Snapshot:
     def changes(self, listing: Listing, store: str) -> list[Change]:
         """What differs by now. The old content goes into `store`, each file at its absolute path."""
         old = listing.entries
-        new = _list(listing.roots, lambda found: listing.skipped & {each.path for each in found}).entries
+        new = _list(
+            listing.roots, lambda found: listing.skipped & {each.path for each in found}, self._opened
+        ).entries
         changes: dict[str, Change] = {}
         for path in old.keys() | new.keys():
             before, after = old.get(path), new.get(path)
