@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from interlock.model.errors import SandboxError
 from interlock.sandbox.confine import linux, paths
-from interlock.sandbox.confine.children import Sandbox
+from interlock.sandbox.confine.children import Forker, Sandbox
 from interlock.sandbox.confine.keeper import Orders, spare_upper
 from interlock.sandbox.confine.mounts import Mounts
 from interlock.sandbox.confine.plan import Shared
@@ -24,12 +24,12 @@ _MOUNTS = "/proc/self/mountinfo"
 
 
 class _Spare:
-    def __init__(self, orders: Orders) -> None:
+    def __init__(self, orders: Orders, forker: Forker) -> None:
         mounts = Mounts()
         self._rebuilt = [path for path in mounts.folders_above() if not mounts.is_remote(path)]
         self._facts = self._gather(orders)
         self._made, self._mounts = time.monotonic(), linux.read(_MOUNTS)
-        self.sandbox = Sandbox(replace(orders, spare=True))
+        self.sandbox = Sandbox(replace(orders, spare=True), forker)
 
     def _gather(self, orders: Orders) -> object:
         plan = orders.plan
@@ -70,18 +70,20 @@ def _entries(folder: str) -> list[tuple[str, int]]:
 
 
 _spare: _Spare | None = None
+_forker: Forker | None = None
 _last: Orders | None = None
 
 
 def prepare() -> None:
     """For a process that runs many commands to call while it is idle, with /dev/null as its streams."""
-    global _spare, _last
+    global _spare, _forker, _last
     if _spare is not None and _spare.is_old():
         _spare.discard()
-        _spare = None
-    if _last is not None and _spare is None:
+        _let_go()
+    if (orders := _last) is not None and _spare is None:
         with suppress(OSError, SandboxError):
-            _spare = _Spare(_last)
+            _forker = _forker or Forker()
+            _spare = _Spare(orders, _forker)
     _last = None
 
 
@@ -95,14 +97,18 @@ def sandbox_for(orders: Orders, spec: Spec) -> Sandbox:
             if _last is not None and spare.adapt(orders, spec):
                 return spare.sandbox
         spare.discard()
+        if not spare.sandbox.was_ready:
+            _let_go()  # The forker may be what has failed.
     return Sandbox(orders)
 
 
-def _leave_to_parent() -> None:
-    global _spare, _last
+def _let_go() -> None:
+    global _spare, _forker, _last
     if _spare is not None:
         _spare.sandbox.close()
-    _spare = _last = None
+    if _forker is not None:
+        _forker.close()
+    _spare = _forker = _last = None
 
 
-os.register_at_fork(after_in_child=_leave_to_parent)
+os.register_at_fork(after_in_child=_let_go)
