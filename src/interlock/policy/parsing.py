@@ -103,10 +103,14 @@ def _settings(spot: Spot, tables: dict[str, Any]) -> dict[tuple[str, str], Any]:
         checked = spot.at(name).convert(table, type(getattr(Settings(), name)))
         for key in table:
             value = stated[name, key] = getattr(checked, key)
-            if type(value) is int and value < 1:
-                raise spot.at(name, key).error(f"{key!r} is {value}", "Give a number of 1 or more.")
-            if isinstance(value, tuple) and any(not word or "\0" in word for word in value):
-                raise spot.at(name, key).error(f"{key!r} has an empty entry, or one with a NUL", "Remove it.")
+            here, least = spot.at(name, key), 0 if name == "limits" else 1
+            if type(value) is int and value < least:
+                raise here.error(f"{key!r} is {value}", f"Give a number of {least} or more.")
+            for entry in value if isinstance(value, tuple) else ():
+                if isinstance(entry, int) and not 0 < entry <= 65535:
+                    raise here.error(f"{entry} in {key!r} is not a port", "Give a number from 1 to 65535.")
+                if isinstance(entry, str) and (not entry or "\0" in entry):
+                    raise here.error(f"{key!r} has an empty entry, or one with a NUL", "Remove it.")
     return stated
 
 
