@@ -41,7 +41,9 @@ class Attendant:
     def conclude(self, ending: Ending, lingering: Lingering | None) -> Report:
         request, start = self._request, self._start
         live = self._companion.finish() if self._companion else None
-        if live is None and lingering is None:
+        if lingering is None:
+            if live is not None:
+                live.drop_mirrored()
             return ending.conclude(start, request.prediction.named, dry_run=request.dry_run)
         from interlock.gate.background_watcher import conclude
 

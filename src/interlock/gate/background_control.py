@@ -21,7 +21,7 @@ from interlock.gate.home import Home
 from interlock.sandbox.stage.disk import remove_tree
 
 Order = Literal["catch up", "list", "stop", "alive?"]
-_PATIENCE = {".back": 60.0, ".front": 0.5}
+_PATIENCE = {".back": 60.0, ".front": 5.0}
 """How long a new command waits for a watcher."""
 
 

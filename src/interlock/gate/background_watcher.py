@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from interlock.gate import actions, collect
 from interlock.gate.background_control import Job, folder_of, log_of
 from interlock.gate.background_pace import Pace
+from interlock.gate.collect_private import set_aside
 from interlock.gate.ending import Ending
 from interlock.gate.explain import describe_matches
 from interlock.gate.judge import Start
@@ -27,6 +28,7 @@ from interlock.model.decision import Decision
 from interlock.model.errors import InterlockError, RecoveryError
 from interlock.model.report import Report
 from interlock.sandbox.confine import Lingering
+from interlock.sandbox.confine.children import reap_later
 from interlock.sandbox.git.state import FirstIndex
 from interlock.sandbox.stage.disk import remove_tree
 from interlock.sandbox.stage.live import LiveStage
@@ -42,19 +44,11 @@ _IDLE_SECONDS = 3600.0
 
 
 def conclude(
-    request: Request, ending: Ending, start: Start, live: LiveStage | None, lingering: Lingering | None
+    request: Request, ending: Ending, start: Start, live: LiveStage | None, lingering: Lingering
 ) -> Report:
     """Judge a copy of what the command has written, and leave a watcher with what it has left running."""
     home, stage, named = request.home, request.home.stage(request.id), request.prediction.named
     live = live or LiveStage(stage.tree, start.roots, start.period)
-    if lingering is None:
-        os.rename(stage.tree, tree := f"{stage.scratch}/live")
-        stage.make_tree(start.roots)
-        live.tree = tree
-        live.take(stage.tree, last=True)
-        remove_tree(tree)
-        return ending.conclude(start, named)
-
     job = Job(request.id, folder_of(home, request.place.workspace), ".back")
     with ExitStack() as always, ExitStack() as unless_watched:
         unless_watched.callback(job.clear)
@@ -77,7 +71,7 @@ def conclude(
             return replace(report, notes=(*report.notes, note))
         os.makedirs(os.path.dirname(log_of(home, job.id)), 0o700, exist_ok=True)
         kept = {listener.fileno(), *lingering.descriptors()}
-        _fork(kept, lambda: _Watcher(request, job, listener, live, lingering, ending).run())
+        reap_later(_fork(kept, lambda: _Watcher(request, job, listener, live, lingering, ending).run()))
         unless_watched.pop_all()
         lingering.disown()
     id = job.id[:12]
@@ -170,8 +164,12 @@ class _Watcher:
         if note:
             with suppress(OSError), open(log_of(request.home, self._job.id), "a", errors="replace") as log:
                 log.write(f"interlock: {note}\n")
+        # Nobody waits for a large stage to be removed.
+        spent = set_aside(request.home, self._job.live)
         self._job.clear(note)
         _answer(self._stopper, note or "")
+        self._listener.close()
+        remove_tree(spent)
 
     def _attend(self) -> None:
         """Returns when the processes have ended, or are to."""
@@ -252,8 +250,6 @@ class _Watcher:
             if not is_new:
                 stage.discard()
                 return
-            if last:
-                remove_tree(live.tree)
 
             def follow(tx: Transaction) -> None:
                 actions.advance(tx, stage.id, "running", "running", follows=request.id)
@@ -303,12 +299,11 @@ class Companion:
         live = LiveStage(request.home.stage(request.id).tree, start.roots, start.period)
         # The command matters more than its companion.
         with suppress(OSError), ExitStack() as stack:
-            listener = stack.enter_context(self._job.listen())
             stack.callback(os.close, mount := running.open_root(start.roots[0]))
             stack.callback(os.close, runner := os.pidfd_open(os.getpid()))
             self._pid = _fork(
-                {listener.fileno(), mount, runner},
-                lambda: self._attend(live, running, listener, mount, runner),
+                {mount, runner},
+                lambda: self._attend(live, running, mount, runner),
             )
         return self
 
@@ -318,7 +313,7 @@ class Companion:
             return None
         with self._turn():
             os.kill(self._pid, signal.SIGKILL)
-            os.waitpid(self._pid, 0)
+        reap_later(self._pid)
         self._pid = None
         self._job.clear()
         with suppress(FileNotFoundError), open(self._saved, "rb") as file:
@@ -333,21 +328,26 @@ class Companion:
         fcntl.flock(lock, fcntl.LOCK_EX)
         return stack
 
-    def _attend(
-        self, live: LiveStage, running: Lingering, listener: socket.socket, mount: int, runner: int
-    ) -> None:
-        os.nice(5)
-        listener.setblocking(False)
+    def _attend(self, live: LiveStage, running: Lingering, mount: int, runner: int) -> None:
         mirror, outside = Mirror(live, {live.roots[0]: mount}, _pids(running)), Watch(live.roots[:1])
+
+        def mirror_edits(*, thorough: bool) -> None:
+            news = mirror.news(outside.events(thorough=thorough))
+            # Git's own files stay as the command found them, since its refs land by comparison with those.
+            if news := {path: arrived for path, arrived in news.items() if "/.git/" not in f"{path}/"}:
+                with self._turn():
+                    mirror.apply(news)
+                    if live.real:
+                        with open(self._saved, "wb") as file:
+                            pickle.dump(live, file)
+
+        # Only after the first look, which in a large workspace would keep other commands waiting.
+        mirror_edits(thorough=False)
+        (listener := self._job.listen()).setblocking(False)
         stoppers = []
         while not select.select([runner], [], [], 0)[0]:
             connection, order = _order(listener)
-            news = mirror.news(outside.events(thorough=order == "catch up"))
-            # Git's own files stay as the command found them, since its refs land by comparison with those.
-            if news := {path: arrived for path, arrived in news.items() if "/.git/" not in f"{path}/"}:
-                with self._turn(), open(self._saved, "wb") as file:
-                    mirror.apply(news)
-                    pickle.dump(live, file)
+            mirror_edits(thorough=order == "catch up")
             if order == "stop":
                 signal.pidfd_send_signal(runner, signal.SIGTERM)
                 stoppers.append(connection)  # It closes when the command has ended.

@@ -34,22 +34,28 @@ def trim(home: Home, oldest_ms: int, most_bytes: int | None) -> int:
                 times[path] < oldest_ms or (is_measured and total > (most_bytes or 0))
             ):
                 going.append(path)
-    bin = f"{home.path}/collected"
 
-    def set_aside(tx: Transaction) -> int:
+    def take_out(tx: Transaction) -> int:
         # No command can be admitted during a write, so none starts on a folder that is about to go.
         in_use = _in_use(home, tx)
         unused = [path for path in going if name_of(path) not in in_use]
         for path in unused:
             with suppress(FileNotFoundError):
-                os.makedirs(bin, 0o700, exist_ok=True)
-                os.rename(path, f"{bin}/{os.urandom(8).hex()}")
+                set_aside(home, path)
         return len(unused)
 
-    count = home.store.write(set_aside) if going else 0
-    with suppress(OSError):  # Another process may be at it too.
-        remove_tree(bin)
+    count = home.store.write(take_out) if going else 0
+    for item in list_folder(f"{home.path}/collected"):
+        with suppress(OSError):  # Another process may be at it too.
+            remove_tree(item.path)
     return count
+
+
+def set_aside(home: Home, path: str) -> str:
+    """Move something into a folder that is to be removed, if need be by the next `trim`."""
+    os.makedirs(folder := f"{home.path}/collected/{os.urandom(8).hex()}", 0o700)
+    os.rename(path, f"{folder}/{name_of(path)}")
+    return folder
 
 
 def is_time_to_measure(home: Home) -> bool:

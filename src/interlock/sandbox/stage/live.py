@@ -1,11 +1,11 @@
 """A stage that processes still write to. It never lands itself: what is new in it is copied to one that does.
 
-Its upper layer is only read here. A change behind the mount would be undefined.
+Its upper layer is only read while they live. A change behind the mount would be undefined.
 """
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 
 from msgspec.structs import replace
@@ -17,6 +17,7 @@ from interlock.sandbox.stage.entries import (
     enter_folder,
     entry_of,
     is_being_written,
+    permitted,
     read_entry,
     same_version,
     starts_with,
@@ -66,7 +67,7 @@ class LiveStage:
     def take(self, tree: str, *, last: bool = False) -> bool:
         """Copy what is new to the upper layer `tree`, while nothing writes. False if nothing is.
 
-        The `last` time, when the processes have ended, it links: remove this stage before the other is read.
+        The `last` time, when the processes have ended, it looks everywhere.
         """
         with ExitStack() as stack:
             if last:
@@ -76,12 +77,34 @@ class LiveStage:
             is_new = bool(unnoticed) or any(self._matters(path, mark) for path, mark in found.items())
             found |= unnoticed
             if is_new:
-                self._copy(found, tree, _link if last else disk.Copier().copy)
+                self._copy(found, tree)
             for path, mark in found.items():
                 # Reading a file that denies it has changed its ctime.
                 self._settle(path, self._mark(path) if is_file(mark) else mark)
         self._dirty, self._taken = {}, found
         return is_new
+
+    def drop_mirrored(self) -> None:
+        """Once the processes have ended, and if nothing has landed: leave only what they did themselves."""
+        folders, unchanged = list(self.roots), []
+        with ExitStack() as stack:
+            for folder in folders:
+                stack.enter_context(permitted(self.tree + folder, stat.S_IRWXU))
+                for name, old in self._settled.get(folder, {}).items():
+                    mark, slot = self._mark(path := f"{folder}/{name}"), f"{self.tree}{folder}/{name}"
+                    if mark is None and old != _WHITEOUT:
+                        os.mknod(slot, stat.S_IFCHR)
+                    elif mark == old and old.kind != "folder":
+                        os.unlink(slot)
+                    elif mark and mark.kind == "folder" and not (mark.digest and _is_renewed(mark, old)):
+                        folders.append(path)
+                        unchanged += [slot] * (mark == old)
+                        if mark.digest:
+                            with permitted(slot, stat.S_IWUSR):
+                                os.removexattr(slot, OPAQUE)
+        for slot in reversed(unchanged):
+            with suppress(OSError):  # Unless it holds something of theirs.
+                os.rmdir(slot)
 
     def review(self, changes: Iterable[Change], tree: str) -> tuple[list[Change], list[str]]:
         """Mark the changes not made to the workspace's version. Name the files that only grew."""
@@ -225,7 +248,8 @@ class LiveStage:
             if _is_same(real, self.real[path]) and digest_of(self.tree + path, mark) != digest_of(path, real):
                 yield path, mark
 
-    def _copy(self, found: Found, tree: str, copy: Callable[[str, str], None]) -> None:
+    def _copy(self, found: Found, tree: str) -> None:
+        copier = disk.Copier()
         folders = dict.fromkeys(self.roots)
         for path, mark in found.items():
             if mark is None and not self._matters(path, mark):
@@ -238,7 +262,7 @@ class LiveStage:
             if mark is None or mark == _WHITEOUT:
                 os.mknod(tree + path, stat.S_IFCHR)
             elif mark.kind != "folder":
-                copy(self.tree + path, tree + path)
+                copier.copy(self.tree + path, tree + path)
                 if mark.kind == "file" and is_being_written(self.tree + path):
                     self._open.add(path)
             elif path not in folders:
@@ -253,10 +277,6 @@ class LiveStage:
                 os.removexattr(tree + path, OPAQUE)
             if mark is not None:
                 os.chmod(tree + path, mark.mode)
-
-
-def _link(source: str, target: str) -> None:
-    os.link(source, target, follow_symlinks=False)
 
 
 def _is_renewed(folder: Entry, old: Entry | None) -> bool:

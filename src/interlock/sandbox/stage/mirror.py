@@ -50,7 +50,7 @@ class Mirror:
         live = self._live
         news: Events = {}
         earliest = live.period.bounds()[0]
-        todo = [(path, deep, True) for path, deep in events.items()]
+        todo = [(path, deep, path not in live.roots) for path, deep in events.items()]
         searched = set()
         while todo:
             path, deep, reported = todo.pop()
@@ -60,7 +60,7 @@ class Mirror:
                     is_news = _differs(live.real[path], now)
                 else:
                     is_news = reported or now is None or now.ctime > earliest
-                arrived = is_news and deep and reported and path not in live.roots
+                arrived = is_news and deep and reported
                 if is_news:
                     news[path] = arrived or news.get(path, False)
                 if deep and not arrived and is_folder(now) and path not in searched:

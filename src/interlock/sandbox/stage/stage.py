@@ -96,7 +96,7 @@ class Stage:
         os.makedirs(self.folder, 0o700)
         self.claim()
         os.mkdir(self.scratch)
-        self.make_tree(roots)
+        self._make_tree(roots)
 
     def move_layers(self, folder: str, roots: Iterable[str]) -> str:
         """Give up the folders that an overlay still uses, and start anew. Returns where the tree is now."""
@@ -104,10 +104,10 @@ class Stage:
         os.rename(self.tree, tree := f"{folder}/tree")
         os.rename(self.scratch, f"{folder}/scratch")
         os.mkdir(self.scratch)
-        self.make_tree(roots)
+        self._make_tree(roots)
         return tree
 
-    def make_tree(self, roots: Iterable[str]) -> None:
+    def _make_tree(self, roots: Iterable[str]) -> None:
         for root in roots:
             # An overlay shows its upper folder's mode, owner and times as those of its root.
             os.makedirs(self.tree + root)
