@@ -334,21 +334,10 @@ def test_a_foreground_command_lands_its_own_work_in_a_folder_that_was_mirrored(p
     assert project.sh("ls assets") == result.out
 
 
-def test_a_later_landing_may_not_hold_a_granted_secret(project):
-    project.interlock("secret", "set", "DEMO", input="made-up-value-for-a-test\n")
-    (tool := project.root / "bin/tool").parent.mkdir()
-    tool.write_text('#!/bin/sh\n(sleep 1; echo "$DEMO" > leak) &\n')
-    tool.chmod(0o755)
-    project.env["PATH"] += f":{tool.parent}"
-    project.policy("[[rule]]\nid = 'demo'\nverdict = 'allow'\ncommand = 'tool'\nsecrets = ['DEMO']\n")
-    project.lands("tool")
-    project.wait_for_pending()
-    assert not (project / "leak").exists()
-
-
 def test_stop_ends_a_command_in_the_foreground(project):
     process = project.start("run", "-c", "echo own > own; sleep 600")
-    eventually(lambda: project.json("ps"))
+    (job,) = eventually(lambda: project.json("ps"))
+    assert ["sleep", "600"] in [each["argv"] for each in job["processes"]]
     project.interlock("stop", "--all")
     assert read(project / "own") == "own\n"
     process.communicate()

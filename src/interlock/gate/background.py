@@ -10,7 +10,7 @@ from interlock.model.report import Report
 from interlock.sandbox.confine import Lingering
 
 if TYPE_CHECKING:
-    from interlock.gate.background_watcher import Companion
+    from interlock.gate.background_companion import Companion
 
 
 def land_recent_writes(request: Request) -> list[str]:
@@ -33,7 +33,7 @@ class Attendant:
 
     def accompany(self, running: Lingering) -> None:
         """The command lasts, so it may be a server."""
-        from interlock.gate.background_watcher import Companion
+        from interlock.gate.background_companion import Companion
 
         if self._start.roots and not self._request.dry_run:
             self._companion = Companion.start(self._request, self._start, running)

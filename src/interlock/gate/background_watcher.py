@@ -1,21 +1,17 @@
-"""The forks that look after a command's processes while they write to a live stage."""
+"""The fork that looks after what a command has left running: it lands their writes, and shows them edits."""
 
-import fcntl
-import gc
-import json
 import os
-import pickle
 import select
 import signal
 import socket
 import time
-from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 
 from msgspec.structs import replace
 
 from interlock.gate import actions, collect
 from interlock.gate.background_control import Job, folder_of, log_of
+from interlock.gate.background_fork import GATHER_SECONDS, answer, detach, next_order, pids_of, seconds_until
 from interlock.gate.background_pace import Pace
 from interlock.gate.collect_private import set_aside
 from interlock.gate.ending import Ending
@@ -37,10 +33,7 @@ from interlock.sandbox.stage.scan import Period
 from interlock.sandbox.stage.watch import Events, Watch
 from interlock.store import Transaction
 
-_GATHER_SECONDS = 0.03
-"""The several events of one save are dealt with together."""
 _LOOK_SECONDS = 0.1
-_IDLE_SECONDS = 3600.0
 
 
 def conclude(
@@ -71,52 +64,12 @@ def conclude(
             return replace(report, notes=(*report.notes, note))
         os.makedirs(os.path.dirname(log_of(home, job.id)), 0o700, exist_ok=True)
         kept = {listener.fileno(), *lingering.descriptors()}
-        reap_later(_fork(kept, lambda: _Watcher(request, job, listener, live, lingering, ending).run()))
+        reap_later(detach(kept, lambda: _Watcher(request, job, listener, live, lingering, ending).run()))
         unless_watched.pop_all()
         lingering.disown()
     id = job.id[:12]
     note = f"It left processes running. See `interlock output {id}` and `interlock stop {id}`."
     return replace(report, notes=(*report.notes, note))
-
-
-def _fork(kept: Collection[int], life: Callable[[], None]) -> int:
-    """A process with no share in the caller's streams, terminal, locks or daemon."""
-    if pid := os.fork():
-        return pid
-    try:
-        gc.freeze()
-        os.setsid()
-        os.chdir("/")
-        signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        null = os.open(os.devnull, os.O_RDWR)
-        for descriptor in {*map(int, os.listdir("/proc/self/fd"))}.difference(kept, [null]):
-            # Replaced and not closed: an inherited object may yet close its number.
-            os.dup2(null, descriptor, inheritable=descriptor < 3)
-        life()
-    finally:
-        os._exit(0)
-
-
-def _order(listener: socket.socket) -> tuple[socket.socket | None, str]:
-    with suppress(OSError):
-        connection = listener.accept()[0]
-        connection.settimeout(2)
-        return connection, connection.recv(64).decode()
-    return None, ""
-
-
-def _answer(connection: socket.socket | None, value: object) -> None:
-    if connection is not None:
-        with suppress(OSError), connection:
-            connection.sendall(json.dumps(value).encode() + b"\n")
-
-
-def _pids(running: Lingering) -> Callable[[], list[int]]:
-    return lambda: [pid for pid, _ in running.processes()]
-
-
-def _until(*times: float) -> float:
-    return max(0, min(_IDLE_SECONDS, min(times) - time.monotonic()))
 
 
 class _NotLandedError(Exception):
@@ -142,7 +95,7 @@ class _Watcher:
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             signal.signal(number, lambda *_: None)
         self._mirror = Mirror(
-            live, {root: lingering.open_root(root) for root in live.roots}, _pids(lingering)
+            live, {root: lingering.open_root(root) for root in live.roots}, pids_of(lingering)
         )
         self._inside = Watch(live.roots, live.tree, self._mirror.through)
         self._outside = Watch(live.roots)
@@ -167,7 +120,7 @@ class _Watcher:
         # Nobody waits for a large stage to be removed.
         spent = set_aside(request.home, self._job.live)
         self._job.clear(note)
-        _answer(self._stopper, note or "")
+        answer(self._stopper, note or "")
         self._listener.close()
         remove_tree(spent)
 
@@ -176,7 +129,7 @@ class _Watcher:
         live, pace, lingering = self._live, self._pace, self._lingering
         always = [self._signals, self._listener.fileno()]
         while not select.select([self._signals], [], [], 0)[0]:
-            connection, order = _order(self._listener)
+            connection, order = next_order(self._listener)
             if order == "stop":
                 self._stopper = connection
                 return
@@ -198,17 +151,17 @@ class _Watcher:
                         self._stopper = connection
                         raise
                     pace.landed(time.monotonic(), only_logs=only_logs)
-            _answer(connection, lingering.processes() if order == "list" else "")
+            answer(connection, lingering.processes() if order == "list" else "")
             if self._unmirrored:
                 continue
             # A process that writes all the time must not keep this one busy.
             if written and not lingering.wait(_LOOK_SECONDS, *always, *self._outside.descriptors):
                 return
             due = pace.due(only_logs=only_logs)
-            seconds = _until(due, self._inside.next_poll, self._outside.next_poll)
+            seconds = seconds_until(due, self._inside.next_poll, self._outside.next_poll)
             if not lingering.wait(seconds, *always, *self._outside.descriptors, *self._inside.descriptors):
                 return
-            if not lingering.wait(_GATHER_SECONDS, *always):
+            if not lingering.wait(GATHER_SECONDS, *always):
                 return
 
     def _mirror_edits(self, *, thorough: bool) -> None:
@@ -282,78 +235,3 @@ def _why_stopped(request: Request, report: Report) -> str:
     if report.outcome == "held":
         lines.append(f"A person must review them with `interlock show {id}`, then approve or reject them.")
     return "\n".join(lines)
-
-
-class Companion:
-    """Shows outside edits to a command that is still running, whose writes land only when it ends."""
-
-    def __init__(self, request: Request, job: Job) -> None:
-        self._job = job
-        self._scratch = request.home.stage(request.id).scratch
-        self._saved = f"{self._scratch}/mirrored"
-        self._pid: int | None = None
-
-    @classmethod
-    def start(cls, request: Request, start: Start, running: Lingering) -> "Companion":
-        self = cls(request, Job(request.id, folder_of(request.home, request.place.workspace), ".front"))
-        live = LiveStage(request.home.stage(request.id).tree, start.roots, start.period)
-        # The command matters more than its companion.
-        with suppress(OSError), ExitStack() as stack:
-            stack.callback(os.close, mount := running.open_root(start.roots[0]))
-            stack.callback(os.close, runner := os.pidfd_open(os.getpid()))
-            self._pid = _fork(
-                {mount, runner},
-                lambda: self._attend(live, running, mount, runner),
-            )
-        return self
-
-    def finish(self) -> LiveStage | None:
-        """The stage, if it holds anything that was mirrored."""
-        if self._pid is None:
-            return None
-        with self._turn():
-            os.kill(self._pid, signal.SIGKILL)
-        reap_later(self._pid)
-        self._pid = None
-        self._job.clear()
-        with suppress(FileNotFoundError), open(self._saved, "rb") as file:
-            live: LiveStage = pickle.load(file)
-            return live
-        return None
-
-    def _turn(self) -> ExitStack:
-        """Held while an edit is mirrored and noted, so that neither is left half done."""
-        stack = ExitStack()
-        stack.callback(os.close, lock := os.open(self._scratch, os.O_RDONLY))
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        return stack
-
-    def _attend(self, live: LiveStage, running: Lingering, mount: int, runner: int) -> None:
-        mirror, outside = Mirror(live, {live.roots[0]: mount}, _pids(running)), Watch(live.roots[:1])
-
-        def mirror_edits(*, thorough: bool) -> None:
-            news = mirror.news(outside.events(thorough=thorough))
-            # Git's own files stay as the command found them, since its refs land by comparison with those.
-            if news := {path: arrived for path, arrived in news.items() if "/.git/" not in f"{path}/"}:
-                with self._turn():
-                    mirror.apply(news)
-                    if live.real:
-                        with open(self._saved, "wb") as file:
-                            pickle.dump(live, file)
-
-        # Only after the first look, which in a large workspace would keep other commands waiting.
-        mirror_edits(thorough=False)
-        (listener := self._job.listen()).setblocking(False)
-        stoppers = []
-        while not select.select([runner], [], [], 0)[0]:
-            connection, order = _order(listener)
-            mirror_edits(thorough=order == "catch up")
-            if order == "stop":
-                signal.pidfd_send_signal(runner, signal.SIGTERM)
-                stoppers.append(connection)  # It closes when the command has ended.
-            else:
-                _answer(connection, running.processes() if order == "list" else "")
-            select.select(
-                [runner, listener.fileno(), *outside.descriptors], [], [], _until(outside.next_poll)
-            )
-            select.select([runner, listener.fileno()], [], [], _GATHER_SECONDS)

@@ -105,20 +105,22 @@ class Table:
 
 
 def on_host(first_pid: int) -> list[tuple[int, list[str]]]:
-    """The id and words of each process that descends from a sandbox's reaper, apart from its idle shell."""
+    """The id and words of each process in a sandbox. Orphans are the reaper's, the rest the keeper's."""
     table = Table(os.open("/proc", os.O_PATH))
     children: dict[int, list[int]] = {}
     for process in table.alive(bubblewraps=True):
         children.setdefault(process.parent, []).append(int(process.pid))
     os.close(table.fd)
-    found, waiting = [], children.pop(first_pid, [])
+    parents = {child: parent for parent, each in children.items() for child in each}
+    keeper = parents.get(parents.get(first_pid, -1), -1)  # Bubblewrap lies between the two.
+    found, waiting = [], children.pop(first_pid, []) + (children.pop(keeper, []) if keeper > 1 else [])
     while waiting:
         pid = waiting.pop()
         waiting += children.pop(pid, [])
         with suppress(OSError):
             ids = re.findall(rb"(?m)^NSpid:(.*)", linux.read(f"/proc/{pid}/status"))[0].split()
             depth = len(re.findall(rb"(?m)^NSpid:(.*)", linux.read("/proc/self/status"))[0].split())
-            if ids[depth].decode() not in _BUBBLEWRAPS:
+            if len(ids) > depth and ids[depth].decode() not in _BUBBLEWRAPS:
                 words = linux.read(f"/proc/{pid}/cmdline").rstrip(b"\0").split(b"\0")
                 found.append((pid, list(map(os.fsdecode, words))))
     return sorted(found)

@@ -1,0 +1,56 @@
+"""What the forks that look after a command's processes have in common."""
+
+import gc
+import json
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+
+from interlock.sandbox.confine import Lingering
+
+GATHER_SECONDS = 0.03
+"""The several events of one save are dealt with together."""
+_IDLE_SECONDS = 3600.0
+
+
+def detach(kept: Collection[int], life: Callable[[], None]) -> int:
+    """A process with no share in the caller's streams, terminal, locks or daemon."""
+    if pid := os.fork():
+        return pid
+    try:
+        gc.freeze()
+        os.setsid()
+        os.chdir("/")
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        null = os.open(os.devnull, os.O_RDWR)
+        for descriptor in {*map(int, os.listdir("/proc/self/fd"))}.difference(kept, [null]):
+            # Replaced and not closed: an inherited object may yet close its number.
+            os.dup2(null, descriptor, inheritable=descriptor < 3)
+        life()
+    finally:
+        os._exit(0)
+
+
+def next_order(listener: socket.socket) -> tuple[socket.socket | None, str]:
+    with suppress(OSError):
+        connection = listener.accept()[0]
+        connection.settimeout(2)
+        return connection, connection.recv(64).decode()
+    return None, ""
+
+
+def answer(connection: socket.socket | None, value: object) -> None:
+    if connection is not None:
+        with suppress(OSError), connection:
+            connection.sendall(json.dumps(value).encode() + b"\n")
+
+
+def pids_of(running: Lingering) -> Callable[[], list[int]]:
+    return lambda: [pid for pid, _ in running.processes()]
+
+
+def seconds_until(*times: float) -> float:
+    return max(0, min(_IDLE_SECONDS, min(times) - time.monotonic()))
