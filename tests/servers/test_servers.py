@@ -1,6 +1,7 @@
 """What a command leaves running, through the command line."""
 
 import os
+import random
 import signal
 import time
 from pathlib import Path
@@ -342,3 +343,25 @@ def test_stop_ends_a_command_in_the_foreground(project):
     assert read(project / "own") == "own\n"
     process.communicate()
     assert process.returncode == 143
+
+
+def test_random_work_on_both_sides_keeps_the_workspace_and_the_server_in_step(folder, tmp_path):
+    chance = random.Random(7)
+
+    def path():
+        return "/".join(["node_modules", *chance.choices("abc", k=chance.randint(1, 3))])
+
+    def step(number):
+        one = path()
+        kinds = [f"mkdir -p {one}", f"echo {number} > {one}", f"echo {number} >> {one}", f"rm -rf {one}"]
+        return chance.choice([*kinds, f"rm -rf {one}; mkdir -p {one}/a", f"mv -T {one} {path()}"])
+
+    folder.sh("mkdir -p node_modules/a/b; echo 0 > node_modules/a/b/c; cp -a . ../bare")
+    puppet = Puppet(folder.warm())
+    show = "find node_modules -printf '%p %y %m\\n' | sort; grep -r '' node_modules | sort"
+    for number in range(20):
+        script = f"{{ {step(number)}; {step(number)}; {step(number)}; true; }} 2>/dev/null"
+        folder.call("bash", "-c", script, cwd=tmp_path / "bare")
+        chance.choice([puppet.do, folder.lands, lambda script: folder.call("bash", "-c", script)])(script)
+        puppet.catch_up()
+        assert folder.sh(show) == puppet.do(show) == folder.sh(show, cwd=tmp_path / "bare"), script
