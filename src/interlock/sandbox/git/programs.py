@@ -11,6 +11,12 @@ from interlock.sandbox.git.reader import GitError, Repositories
 
 _CONFIG_BYTES = 16 << 20
 _TODO_LISTS = ("rebase-merge/git-rebase-todo", "sequencer/todo")
+# The message differs between versions. Nothing that a shell expands, or that ends the quotes, can be in it.
+_LFS_HOOK = (
+    rb"#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 \|\| "
+    rb"""\{ (?:echo|printf) >&2(?: "(?:[\w .,;'()/-]|\\n|%s)*")+; exit 2; \}\n"""
+    rb'git lfs (?:pre-push|post-checkout|post-commit|post-merge) "\$@"\n'
+)
 
 
 def changed_programs(repositories: Repositories, workspace: str) -> Iterator[tuple[str, str]]:
@@ -30,7 +36,7 @@ def changed_programs(repositories: Repositories, workspace: str) -> Iterator[tup
         elif is_folder(change.after or change.before):
             continue
         elif is_within(name, "hooks") or any(is_within(path, hook) for hook in hooks):
-            if not path.endswith(".sample"):
+            if not path.endswith(".sample") and not _adds_lfs_hook(repositories, change):
                 yield path, "a hook"
         elif (name == "commondir" or name_of(path) == ".git") and _points_away(repositories, change):
             yield path, "which git directory is used"
@@ -38,6 +44,13 @@ def changed_programs(repositories: Repositories, workspace: str) -> Iterator[tup
             rb"(?m)^\s*(x|exec)\s", repositories.content_after(path) or b""
         ):
             yield path, "a command that `git rebase --continue` runs"
+
+
+def _adds_lfs_hook(repositories: Repositories, change: Change) -> bool:
+    """Git LFS adds its hooks unasked, the first time that it is used in a repository."""
+    if change.before is not None or change.after is None or change.after.kind != "file":
+        return False
+    return bool(re.fullmatch(_LFS_HOOK, repositories.content_after(change.path) or b""))
 
 
 def _changed_settings(repositories: Repositories, change: Change) -> Iterator[tuple[str, str]]:
