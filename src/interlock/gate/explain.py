@@ -78,6 +78,10 @@ def describe_report(report: Report, workspace: str) -> list[str]:
             f"A person must review this with `interlock show {id}`, then run `interlock approve {id}` "
             f"or `interlock reject {id}`. Tell them, and do not try to get the same result another way.",
         ]
+        if {match.rule for match in report.matches if match.verdict != "allow"} == {"conflict"}:
+            lines[-1] = (
+                f"Nobody need be asked before you run it again. `interlock show {id}` has the changes."
+            )
     elif report.outcome == "asked":
         lines = [
             f"asked {id}. The command has not run: it needs a person's approval.",

@@ -11,6 +11,7 @@ from interlock.gate.request import Request
 
 _SSH = r"(?i)permission denied \(.*publickey|host key verification failed|your authentication agent"
 _LOGIN = r"could not read (?:Username|Password) for '\w+://(?:[^'@]*@)?([\w.-]+)"
+_LOCAL_REMOTE = r"(?s)unable to create temporary object directory.*refs to '(?:[./]|file:)"
 _DAEMON = r"(?i)(?:cannot|failed to|trying to) connect to the docker (?:daemon|api)|cannot connect to podman"
 _GH = r"gh auth login|GH_TOKEN|\.config/gh\b"
 _SIGNING = r"(?i)gpg failed to sign|signing failed|gpg: .*no secret key"
@@ -62,6 +63,11 @@ def _wants(
     elif program == "gh" and verb != "auth" and re.search(_GH, errors):
         reads = "".join(argv[2:3]) in ("list", "view", "status", "checks", "diff")
         yield min(plain, 3), "allow" if reads else "ask", {"outside": True}
+    elif program == "git" and argv[1:3] == ("worktree", "add") and "Read-only file system" in errors:
+        # Outside, it can write to any folder, and it runs the repository's hooks.
+        yield 3, "ask", {"outside": True}
+    elif program == "git" and verb == "push" and re.search(_LOCAL_REMOTE, errors):
+        yield 2, "ask", {"outside": True}
     elif program == "git" and verb in _SIGNERS and re.search(_SSH_SIGNING, errors):
         yield 2, "allow", {"lend": ["ssh-agent"]}
     elif program == "git" and verb in _SIGNERS and re.search(_SIGNING, errors):
