@@ -4,7 +4,7 @@ import time
 
 import pytest
 from harness import tree
-from network_lab import Lab, rule
+from network_lab import rule
 
 MANAGE = """
 import socket, sys
@@ -17,12 +17,6 @@ print(database.recv(99).decode())
 """
 SERVE = "python -m http.server 8765 --bind 127.0.0.1"
 REQUEST = "curl -sS http://127.0.0.1:8765/README.md"
-
-
-@pytest.fixture
-def lab():
-    with Lab() as lab:
-        yield lab
 
 
 @pytest.fixture(params=["cold", "warm"])
