@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -196,7 +197,15 @@ def test_claude_code_own_sandbox_stops_the_shell_with_a_reason(project):
     if not shutil.which("socat"):
         pytest.skip("the host's sandbox needs socat")
     project.interlock("install", "claude-code")
-    told = claude(project, [bash("touch made")], "--settings", '{"sandbox": {"enabled": true}}')
+    # The host makes sockets in TMPDIR, and their addresses must be short.
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:
+        told = claude(
+            project,
+            [bash("touch made")],
+            "--settings",
+            '{"sandbox": {"enabled": true}}',
+            env={"TMPDIR": short},
+        )
     assert "own sandbox" in told[0] and not (project / "made").exists()
 
 
