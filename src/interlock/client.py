@@ -116,10 +116,10 @@ def _ask_daemon(words: "list[str]") -> "int | bytes":
         connection.close()
         return answer[:1] or OUTDATED
     try:
-        status = connection.recv(1)
+        status = connection.recv(2, _socket.MSG_WAITALL)
     except OSError:
         status = b""
-    return status[0] if status else _lost(words)
+    return int.from_bytes(status, "big", signed=True) if len(status) == 2 else _lost(words)
 
 
 def _pass_on(number: int, worker: int) -> None:
@@ -192,6 +192,9 @@ def main() -> None:
     if is_hook and status not in (0, 2):
         sys.stderr.write("interlock: blocked: the hook failed, so this call is not allowed.\n")
         status = 2
+    if status < 0:
+        _signal.signal(-status, _signal.SIG_DFL)
+        _signal.raise_signal(-status)
     if handed_over:
         sys.stderr.flush()
         posix._exit(status)

@@ -129,7 +129,8 @@ def test_an_interrupted_command_leaves_nothing_running(project, how):
     number = signal.SIGINT if how == "ctrl-c" else signal.SIGTERM
     os.write(terminal, b"\x03") if how == "ctrl-c" else process.terminate()
     _, told = process.communicate(timeout=30)
-    assert process.returncode == 128 + number
+    # Only dying of SIGINT tells a shell to leave the loop that the command is in.
+    assert process.returncode == (-number if how == "ctrl-c" else 128 + number)
     assert f"interrupted by {number.name}. Its partial changes have landed" in told
     assert not [path for path in Path("/proc").glob("[0-9]*/cmdline") if tag.encode() in _read(path)]
     assert project.json("show", project.json("log")[0]["id"])["signal"] == number

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 from contextlib import suppress
 from typing import Any
@@ -114,6 +115,9 @@ def run(
 
 
 def exit_status(report: Report) -> int | None:
+    """Negative to die of that signal: only that tells a shell to leave the loop that we are in."""
+    if report.outcome == "committed" and report.interrupted == signal.SIGINT and report.exit_code == 130:
+        return -signal.SIGINT
     return _EXIT_CODES.get(report.outcome, report.exit_code)
 
 

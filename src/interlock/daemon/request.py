@@ -49,7 +49,7 @@ class Request:
         with self._bound_to_client(), self._as_client(umask):
             self.connection.sendall(client.ACCEPTED + os.getpid().to_bytes(4, "big"))
             status = carry_out(self.words)
-        self.connection.sendall(bytes([status & 0xFF]))
+        self.connection.sendall(status.to_bytes(2, "big", signed=True))
 
     @contextmanager
     def _bound_to_client(self) -> Iterator[None]:

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from interlock.gate import background_control
 from interlock.gate.ending import Ending
 from interlock.gate.judge import Start
 from interlock.gate.request import Request
@@ -11,16 +10,6 @@ from interlock.sandbox.confine import Lingering
 
 if TYPE_CHECKING:
     from interlock.gate.background_companion import Companion
-
-
-def land_recent_writes(request: Request) -> list[str]:
-    """Let a new command see what the workspace's background processes have written so far.
-
-    Returns what the agent must be told about those that were stopped.
-    """
-    home, workspace = request.home, request.place.workspace
-    background_control.land_recent_writes(home, workspace)
-    return background_control.notes(home, workspace)
 
 
 class Attendant:

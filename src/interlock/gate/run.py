@@ -8,7 +8,7 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from interlock.gate import actions, background, collect, grants, network
+from interlock.gate import actions, background, background_control, collect, grants, network
 from interlock.gate.actions import State
 from interlock.gate.admit import admit
 from interlock.gate.conclude import catch_up
@@ -118,6 +118,11 @@ def _run_staged(request: Request) -> Report:
     stage = home.stage(request.id)
     ending = Ending(home, request.policy, action, stage)
     roots = place.roots
+    background_control.land_recent_writes(home, place.workspace)
+    # Begun this early, so that the wait for the file clock passes while the intent is being synced.
+    start = Start(
+        roots, Period.begin(), actions.last_landing(home.store, place.workspace), FirstIndex(place.workspace)
+    )
     try:
         # Claimed before it is recorded, so that no other process takes it for a crashed run's.
         stage.create(roots)
@@ -137,35 +142,31 @@ def _run_staged(request: Request) -> Report:
             stage.discard()
             return admitted
         ending.report = replace(ending.report, matches=admitted.matches)
-        report = _execute(request, grant, stage, roots, ending)
+        report = _execute(request, grant, stage, start, ending)
     except RecoveryError:
         raise
     except (InterlockError, OSError) as error:
         raise ending.fail(with_choice(error)) from error
     finally:
         stage.release()
+        start.index.close()
     with suppress(InterlockError, OSError):
         collect.if_due(home, place, request.policy.settings.undo, stage.id)
     return report
 
 
-def _execute(
-    request: Request, grant: grants.Grant, stage: Stage, roots: tuple[str, ...], ending: Ending
-) -> Report:
-    workspace = request.place.workspace
-    stopped = background.land_recent_writes(request)
-    period = Period.begin()
-    start = Start(roots, period, actions.last_landing(request.home.store, workspace), FirstIndex(workspace))
+def _execute(request: Request, grant: grants.Grant, stage: Stage, start: Start, ending: Ending) -> Report:
+    stopped = background_control.notes(request.home, request.place.workspace)
     attendant = background.Attendant(request, start)
     try:
-        spec = replace(_spec(request, grant, stage, roots), when_lasting=attendant.accompany)
+        spec = replace(_spec(request, grant, stage, start.roots), when_lasting=attendant.accompany)
         ending.secrets = spec.loans.masks.keys()
-        period.wait_for_file_clock()
+        start.period.wait_for_file_clock()
         exit = confine.run(spec)
         ending.report = replace(
             ending.report,
             exit_code=exit.status,
-            isolation="staged" if roots else "confined",
+            isolation="staged" if start.roots else "confined",
             interrupted=exit.interrupted,
             usage=exit.usage,
             reached=tuple(network.reached(request.home, request.id)),
@@ -174,7 +175,6 @@ def _execute(
         return attendant.conclude(ending, exit.lingering)
     finally:
         attendant.close()
-        start.index.close()
 
 
 def _spec(request: Request, grant: grants.Grant, stage: Stage, roots: tuple[str, ...]) -> confine.Spec:
