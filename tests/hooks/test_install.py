@@ -30,7 +30,7 @@ def test_existing_settings_are_kept(folder):
     path = settings_file(folder, "claude-code", EXISTING)
     original = path.read_bytes()
     said = folder.interlock("install", "claude-code").out
-    assert "staged shell" in said and "no network" in said
+    assert "staged shell" in said and "once you have approved it" in said
     once = path.read_bytes()
     assert "already" in folder.interlock("install", "claude-code").out and path.read_bytes() == once
     installed = json.loads(once)

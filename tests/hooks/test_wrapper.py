@@ -148,3 +148,26 @@ def test_the_shell_cannot_write_other_files_by_having_them_read(session, scratch
         session.tool("Read", file_path=str(path))
     assert {path.name: path.read_text() for path in scratch.iterdir()} == {"theirs": "theirs", "kept": "kept"}
     assert not dotted.exists() and not os.path.lexists(link)
+
+
+def test_the_agent_manages_the_servers_of_its_own_workspace_only(session):
+    project = session.project
+    (other := project.root / "other").mkdir()
+    theirs = project.lands("sleep 60 &", cwd=other).id
+    session.bash("(until [ -e go ]; do sleep 0.05; done; echo up; touch said; sleep 61) &")
+    session.bash("touch go")
+    while not (project / "said").exists():
+        session.bash("sleep 0.1")
+    assert session.bash("interlock output -n 5 2>&1").stdout == "up\n"
+    listed = session.bash("interlock ps").stdout
+    assert "sleep 61" in listed and "sleep 60" not in listed
+    for command in (
+        f"interlock stop {theirs}",
+        "interlock stop --everywhere",
+        "interlock ps\ntouch x; false",
+    ):
+        assert "inside its own sandbox" in session.bash(command).stderr
+    project.policy('[[rule]]\nid = "keep"\nverdict = "deny"\ncommand = "interlock stop --all"')
+    assert session.bash("interlock stop --all").returncode == 77
+    assert session.bash(f"interlock stop {listed.split()[0]}").returncode == 0
+    assert [each["id"] for each in project.json("ps", "--everywhere")] == [theirs]

@@ -83,6 +83,8 @@ def shell(line: str) -> None:
     """
     try:
         place = wrapper.session_place(Place.here())
+        if (status := wrapper.manage_servers(place, line)) is not None:
+            raise SystemExit(status)
         report = wrapper.run(place, line)
     except (InterlockError, OSError) as error:
         complain(error)

@@ -41,7 +41,8 @@ class Home:
         if place.environment.get("INTERLOCK_SANDBOX") and not os.access(place.state, os.W_OK):
             raise InterlockError(
                 "Interlock's home is out of reach inside its own sandbox",
-                hint="A person must run this command in their own terminal.",
+                hint="A person must run this command in their own terminal. In Claude Code's shell, `ps`, "
+                "`output` and `stop` work for this workspace as a whole command, with no pipe or `&&`.",
             )
         # A warm process keeps its connection and key only while the files are the ones that it opened.
         signature = _signature(place.state)

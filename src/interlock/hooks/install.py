@@ -143,7 +143,7 @@ def _check(settings: Settings, place: Place) -> Check:
         True,
         "staged shell and hook. Shell commands run confined, and their changes are judged before they land",
         "Other tools are judged by their arguments. Undo covers the shell and the file tools.\n"
-        "Staged commands have no network. If you need it, install with --hook-only.",
+        "Staged commands reach a host once you have approved it: see `interlock pending`.",
     )
 
 

@@ -15,12 +15,15 @@ from contextlib import suppress
 from msgspec import Struct
 
 from interlock import client
+from interlock.gate import propose
 from interlock.gate import run as gate
 from interlock.gate.home import Home
 from interlock.gate.place import Place
+from interlock.gate.policies import policy_for
 from interlock.hooks.dialects import CLAUDE_CODE, Call
 from interlock.hooks.payload import Fields
 from interlock.hooks.project import place_in
+from interlock.model.action import Action
 from interlock.model.errors import SandboxError
 from interlock.model.report import Report
 from interlock.sandbox.confine import SIDE_CHANNEL
@@ -44,6 +47,9 @@ _LAST_WORDS = ' shell -- "$1"\n'
 _WORD = r"""(?:'[^']*+'|"'"|\\.|[\w@%+=:,./-])++"""
 _ENDING = re.compile(rf"(?:^|&& )(eval ({_WORD})(?: < /dev/null)?) && pwd -P >\| ({_WORD})\Z")
 _QUOTED = re.compile(r"""'([^']*)'|"(')"|\\(.)""")
+_SERVER_COMMAND = re.compile(
+    r"interlock (?:ps(?: --json)?|stop --all|(?:stop|output(?: -n \d+)?)(?: (?P<id>[0-9a-f]+))?(?: -n \d+)?)"
+)
 _LOCAL_FIELDS = frozenset(
     "command description timeout timeout_ms persistent run_in_background dangerouslyDisableSandbox".split()
 )
@@ -143,6 +149,26 @@ class Line(Struct, frozen=True):
         command, cwd_file = (_QUOTED.sub(r"\1\2\3", word) for word in found.group(2, 3))
         text = f"{line[: found.end(1)]} {SIDE_CHANNEL}>&- && pwd -P >&{SIDE_CHANNEL}"
         return cls(command, text, cwd_file)
+
+
+def manage_servers(place: Place, text: str) -> int | None:
+    """Run `interlock ps`, `output` or `stop` for this workspace. Gives its status, or None for other lines.
+
+    They cannot work in the sandbox, and the agent has no other way to what its commands left running.
+    """
+    command = Line.parse(text).command.strip().removesuffix(" 2>&1")
+    if not (found := _SERVER_COMMAND.fullmatch(command)):
+        return None
+    import subprocess
+
+    home = Home.of(place)
+    action = Action(agent=CLAUDE_CODE.name, workspace=place.workspace, cwd=place.cwd, script=command)
+    if propose.check(home, place, policy_for(home, place), action)[0].verdict != "allow":
+        return None
+    if found["id"] and home.find(found["id"]).workspace != place.workspace:
+        return None
+    environment = {**place.environment, "INTERLOCK_WORKSPACE": place.workspace}
+    return subprocess.call([*client.command(), *command.split()[1:]], cwd=place.workspace, env=environment)
 
 
 def run(place: Place, text: str) -> Report:
