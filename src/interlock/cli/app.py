@@ -61,7 +61,11 @@ class _App(click.Group):
             commands = ((name, self.get_command(ctx, name)) for name in names)
             with formatter.section(title):
                 formatter.write_dl(
-                    [(name.ljust(10), each.get_short_help_str(64)) for name, each in commands if each]
+                    [
+                        (name.ljust(10), each.get_short_help_str(64))
+                        for name, each in commands
+                        if each and not each.hidden
+                    ]
                 )
 
     def invoke(self, ctx: click.Context) -> Any:

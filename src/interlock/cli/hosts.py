@@ -21,7 +21,7 @@ _BLOCK = 2
 _host_argument = click.argument("host", type=click.Choice(list(DIALECTS)))
 
 
-@click.command()
+@click.command(hidden=True)
 @_host_argument
 def hook(host: str) -> None:
     """Answer one hook call from an agent host.
@@ -74,7 +74,7 @@ def _reply(dialect: Dialect, ruling: Ruling) -> None:
         click.echo(json.dumps(reply))
 
 
-@click.command()
+@click.command(hidden=True)
 @click.argument("line")
 def shell(line: str) -> None:
     """Run one line from Claude Code's shell tool on a stage.

@@ -51,7 +51,7 @@ def pending(as_json: bool) -> None:
 @_except_option
 @click.option("--remember", is_flag=True, help="For a host: let the workspace reach it from now on.")
 def approve(id: str, excepted: tuple[str, ...], remember: bool) -> None:
-    """Land a held stage, or let a command that was asked about run once.
+    """Land a held stage, or say yes to a question.
 
     \b
       interlock approve 9f2c
