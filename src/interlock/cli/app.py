@@ -82,11 +82,10 @@ class _App(click.Group):
 @click.group(cls=_App, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="interlock")
 def app() -> None:
-    """Run an agent's commands on a stage, judge what they changed, and land it with undo.
+    """Run an agent's commands on a stage, judge the changes, land them with undo.
 
     \b
       interlock run -- pytest -q    runs as usual, and its changes land
-      interlock pending             what was held, and waits for you
       interlock undo                takes back the last thing that landed
     """
 

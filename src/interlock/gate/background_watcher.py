@@ -230,6 +230,7 @@ def _why_stopped(request: Request, report: Report) -> str:
     id = report.id[:12]
     lines = [
         f"What {request.id[:12]} left running was stopped: its latest writes were {report.outcome} as {id}.",
+        "Whatever it wrote after those is dropped.",
         *describe_matches(report.matches, request.place.workspace, 5),
     ]
     if report.outcome == "held":
