@@ -1,5 +1,6 @@
 """Field cases about ordinary work: a database, a linked worktree, a cache and a server."""
 
+import os
 import time
 
 import pytest
@@ -36,6 +37,7 @@ def test_a_database_gets_no_reset_until_it_is_approved(project, lab):
     received = []
     port = lab.tcp(lambda client: (received.append(client.recv(99)), client.sendall(b"ok")))
     (project / "manage.py").write_text(MANAGE.format(port=port))
+    assert "`[network] host_ports`" in project.run("python manage.py showmigrations").err
     project.policy(f"[network]\nhost_ports = [{port}]\n")
 
     asked = project.run("python manage.py flush --noinput")
@@ -75,8 +77,25 @@ def test_a_server_in_the_foreground_answers_a_later_request(project):
     with project.start("run", "-c", SERVE) as server:
         try:
             assert eventually(lambda: project.run(REQUEST).out) == "# App\nRun it.\n"
+            said = next(line for line in server.stderr if line.startswith("interlock:"))
+            assert "Port 8765 is private" in said and "`[network] publish`" in said
         finally:
             server.terminate()
+
+
+def test_a_server_in_the_background_is_published_by_policy_and_ended_by_stop(project):
+    # Below the ports that the kernel hands out, so that no other test has it.
+    port = 20000 + os.getpid() % 10000
+    serve, request = (each.replace("8765", str(port)) for each in (SERVE, REQUEST))
+    project.lands(f"{serve} &")
+    eventually(lambda: f"Port {port} is private" in project.interlock("output").out)
+    assert project.call(*request.split()).returncode == 7
+    project.policy(f"[network]\npublish = [{port}]\n[limits]\nseconds = 0")
+    assert "`interlock stop`" in project.run("kill -0 4321").err
+    assert project.sh(request) == "# App\nRun it.\n"
+    assert "`interlock stop`" in project.run(f"{serve} 2>&1 | tail -1 >&2; false").err
+    project.interlock("stop")
+    assert "interlock" not in project.run("kill -0 4321").err
 
 
 def test_a_background_process_keeps_the_proxy_and_its_rules(project, lab):

@@ -36,7 +36,7 @@ def test_pip(same, index):
 
 
 def test_uv(same, index):
-    steps = "uv sync", "rm -r .venv; uv run tiny"
+    steps = "uv sync", "rm -r .venv; uv run tiny", "uv tool run tiny"
     same(PYPROJECT, *steps, needs=["uv"], varying=["__pycache__"])
 
 

@@ -1,7 +1,9 @@
 """Commands that last, and the processes that commands leave running."""
 
+import os
 from typing import TYPE_CHECKING
 
+from interlock.gate import background_control
 from interlock.gate.ending import Ending
 from interlock.gate.judge import Start
 from interlock.gate.request import Request
@@ -10,6 +12,19 @@ from interlock.sandbox.confine import Lingering
 
 if TYPE_CHECKING:
     from interlock.gate.background_companion import Companion
+
+_KILLERS = ("kill", "pkill", "killall", "fuser")
+
+
+def advice(request: Request, errors: str) -> list[str]:
+    """For a command that seems to be after the processes of an earlier one, which it cannot see."""
+    programs = {os.path.basename(effect.argv[0]) for effect in request.prediction.effects if effect.argv}
+    if programs.isdisjoint(_KILLERS) and "already in use" not in errors:
+        return []
+    jobs = background_control.jobs(request.home, request.place.workspace)
+    if all(job.id == request.id for job in jobs):
+        return []
+    return ["Earlier commands are still running, and only `interlock stop` can end them. See `interlock ps`."]
 
 
 class Attendant:

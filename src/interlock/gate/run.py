@@ -215,6 +215,7 @@ def _notes(request: Request, exit: confine.Exit) -> tuple[str, ...]:
     notes = network.notes_on(request)
     if exit.status and not exit.interrupted and not notes and (why := grants.advice(request, exit) or hint):
         notes.append(why)
+    notes += background.advice(request, exit.errors)
     if exit.lingering is not None:
         notes += [f"Port {port} is not published: it is in use on this machine." for port in exit.unpublished]
     if exit.survivors:

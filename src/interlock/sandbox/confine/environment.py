@@ -36,6 +36,10 @@ def inside(spec: Spec, plan: Plan) -> dict[str, str]:
     # No hard link leads from a cache to the workspace. On finding that, uv would warn every time, and pnpm
     # would start a store in the workspace.
     variables.setdefault("UV_LINK_MODE", "copy")
+    # `uvx` locks this folder. The real one holds installed programs, which a command must not change.
+    if "HOME" in variables:
+        cache = variables.get("XDG_CACHE_HOME") or f"{variables['HOME']}/.cache"
+        variables["UV_TOOL_DIR"] = f"{cache}/uv-tools"
     if "HOME" in variables and os.access(f"{plan.workspace}/pnpm-lock.yaml", os.F_OK):
         data = variables.get("XDG_DATA_HOME") or f"{variables['HOME']}/.local/share"
         store = os.path.join(variables.get("PNPM_HOME") or f"{data}/pnpm", "store")

@@ -24,6 +24,7 @@ _NO_NETWORK = (
     r"dial (?:tcp|udp):? lookup"
 )
 _REFUSED = r"(?i)connection refused|ECONNREFUSED|(?:failed to|could(?: not|n't)) connect"
+_PORT = r"(?:port[ =]|[\w\]]:|/dev/tcp/[^/ ]+/)(\d{2,5})\b"
 _OVERFLOW = r"(?i)value too large for (?:defined )?data type|\bEOVERFLOW\b"
 _NO_FORK = r"(?i)\b(?:fork|spawn|thread)\b.*(?:temporarily unavailable|EAGAIN)|can't start new thread"
 _NO_AGENT = "connection to your authentication agent"
@@ -44,6 +45,13 @@ def explain(status: int, stderr: str, spec: Spec, plan: Plan) -> str | None:
             hint = limit_hint(f"may have no more than {spec.limits.processes} processes", "processes")
         if hint:
             return hint
+    refusals = [line for line in stderr.splitlines() if re.search(r"(?i)connection refused", line)]
+    # Python, for one, does not say which port it tried.
+    if refusals and not any(re.search(_PORT, line) for line in refusals):
+        return (
+            "the sandbox has its own localhost; if the server runs outside Interlock, "
+            "a person can add its port to `[network] host_ports` in the policy"
+        )
     return None
 
 
@@ -105,7 +113,7 @@ def _about_network(line: str, spec: Spec) -> str | None:
     if re.search(_NO_NETWORK, line):
         return f"the sandbox has no network; if the command needs it, {_OUTSIDE}"
     if re.search(_REFUSED, line):
-        for port in re.findall(r"(?:port[ =]|[\w\]]:|/dev/tcp/[^/ ]+/)(\d{2,5})\b", line):
+        for port in re.findall(_PORT, line):
             if int(port) in _host_ports() and int(port) not in spec.ports.publish:
                 return (
                     f"the sandbox has its own localhost and cannot reach the host's port {port}; "

@@ -84,6 +84,21 @@ class Table:
                 return sum(map(int, found)) << 10
         return process.memory_bytes
 
+    def listening(self) -> set[int]:
+        """Their TCP ports. The tables hold those of the workspace's other commands as well."""
+        ports, found, everyone = {}, set(), self.alive()
+        for table in ("tcp", "tcp6"):
+            with suppress(OSError, IndexError):
+                rows = linux.read(f"{everyone[0].pid}/net/{table}", self.fd)
+                for port, inode in re.findall(rb":([0-9A-F]{4}) [0-9A-F:]+ 0A(?: +\S+){5} +(\d+)", rows):
+                    ports[f"socket:[{int(inode)}]"] = int(port, 16)
+        for process in everyone if ports else ():
+            with suppress(OSError):
+                for fd in self._ids(f"{process.pid}/fd"):
+                    with suppress(OSError, KeyError):
+                        found.add(ports[os.readlink(f"{process.pid}/fd/{fd}", dir_fd=self.fd)])
+        return found
+
     def stop_all(self) -> None:
         patience, stopped = time.monotonic() + _UNINTERRUPTIBLE_SECONDS, None
         # Bubblewrap's own stop too, because a debugger inside can make them do anything.

@@ -20,6 +20,8 @@ from interlock.sandbox.confine.spec import Spec
 _SENT_BY_KERNEL = 0x80
 _STALLED_SECONDS = 1.0
 _LASTING_SECONDS = 1.0
+_FIRST_RANDOM_PORT = 32768
+"""From here on the kernel has chosen it, as for a test, and no policy could name it."""
 _MOST_LOG_BYTES = 64 << 20
 
 
@@ -31,6 +33,9 @@ class Watch:
         self._inside = processes.Table(sandbox.proc)
         self._log: int | None = None
         self._when_lasting = spec.when_lasting
+        self._forwarded = {*spec.ports.publish, *spec.ports.host_ports}
+        self._began = time.monotonic()
+        self._ports_due = float("inf") if spec.apart else self._began + _LASTING_SECONDS
         self._stopped_before: set[str] = set()
         self._answered = self._closed = False
         self.meter = Meter(spec, self._inside)
@@ -92,7 +97,24 @@ class Watch:
             if self._log is not None:
                 with suppress(OSError):
                     os.write(self._log, f"interlock: {limit}\n".encode())
+        if self.alive and time.monotonic() >= self._ports_due:
+            self._mention_private_port()
         return not others.isdisjoint(events)
+
+    def _mention_private_port(self) -> None:
+        """Once, while the server runs: it prints a URL that no browser can open, and may never end."""
+        now = time.monotonic()
+        self._ports_due = now + min((now - self._began) / 4, 10)
+        port = min(self._inside.listening() - self._forwarded, default=_FIRST_RANDOM_PORT)
+        target = 2 if self._log is None else self._log
+        if port < _FIRST_RANDOM_PORT and linux.poll({target: select.POLLOUT}, 0):
+            self._ports_due = float("inf")
+            line = (
+                f"interlock: Port {port} is private to this workspace's commands. For a browser, "
+                "a person can add it to `[network] publish` in the policy.\n"
+            )
+            with suppress(OSError):
+                os.write(target, line.encode())
 
     def _listen(self) -> None:
         match self._channel.receive():
