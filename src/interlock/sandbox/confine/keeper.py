@@ -78,7 +78,6 @@ def keep(orders: Orders, channel: Channel) -> NoReturn:
         sys.meta_path.clear()  # A late import would read from where the command can write.
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD, *FORWARDED])
-        linux.die_with_parent()
         linux.close_all_but(channel.fd)
         linux.retitle(b"interlock: keeper")
         _Keeper(orders, channel).run()
@@ -114,7 +113,9 @@ class _Keeper:
             orders.bubblewrap, bubblewrap.confinement(root, orders.plan.devices, own_network=apart)
         )
         identity.join_sandbox(self._sandbox.pidfd, own_network=apart)
-        linux.die_with_parent()  # A change of credentials may have cleared it.
+        # No sooner: a bubblewrap that is killed as it starts leaves its child waiting for ever. If the
+        # parent has gone already, the closed channel ends this process before any command.
+        linux.die_with_parent()
         self._inside = processes.Table(os.open("/proc", os.O_PATH))
         self._is_a_job = os.getpgrp() == self._caller
         self._supervisor = Supervisor(self._filter, host_proc, self._inside, may_stop=self._is_a_job)
