@@ -1,7 +1,9 @@
 """Field cases about ordinary work: a database, a linked worktree, a cache and a server."""
 
 import os
+import socket
 import time
+from contextlib import suppress
 
 import pytest
 from harness import tree
@@ -31,6 +33,13 @@ def eventually(condition):
         assert time.monotonic() < deadline
         time.sleep(0.05)
     return result
+
+
+def is_free(port):
+    """A port stays published for a few seconds after its workspace's last command."""
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
 
 
 def test_a_database_gets_no_reset_until_it_is_approved(project, lab):
@@ -84,8 +93,7 @@ def test_a_server_in_the_foreground_answers_a_later_request(project):
 
 
 def test_a_server_in_the_background_is_published_by_policy_and_ended_by_stop(project):
-    # Below the ports that the kernel hands out, so that no other test has it.
-    port = 20000 + os.getpid() % 10000
+    port = next(filter(is_free, range(20000 + os.getpid() % 1000 * 10, 32768)))
     serve, request = (each.replace("8765", str(port)) for each in (SERVE, REQUEST))
     project.lands(f"{serve} &")
     eventually(lambda: f"Port {port} is private" in project.interlock("output").out)
