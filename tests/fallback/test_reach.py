@@ -133,7 +133,7 @@ def test_an_interrupted_command_ends_and_can_be_undone(confined, number):
         pid = process.stdout.readline()
         process.send_signal(number)
         process.communicate(timeout=20)
-    assert process.returncode == (-9 if number == signal.SIGKILL else 128 + number)
+    assert process.returncode == (128 + number if number == signal.SIGTERM else -number)
     assert not is_alive(pid) and (confined / "notes/todo.md").read_text() == "new\n"
     confined.interlock("undo")
     assert confined.tree() == before
