@@ -5,5 +5,7 @@ cd "$(dirname "$0")/.."
 target=$1
 .venv/bin/hatchling build --target wheel --directory "$target/wheel" >/dev/null
 .venv/bin/python -m venv --without-pip "$target/env"
-.venv/bin/pip --python "$target/env/bin/python" install --quiet --require-hashes -r requirements/dev.txt
-.venv/bin/pip --python "$target/env/bin/python" install --quiet --no-deps "$target"/wheel/*.whl
+.venv/bin/uv pip install --quiet --python "$target/env/bin/python" --compile-bytecode --link-mode copy \
+    --require-hashes -r requirements/dev.txt
+.venv/bin/uv pip install --quiet --python "$target/env/bin/python" --compile-bytecode --link-mode copy \
+    --no-deps "$target"/wheel/*.whl

@@ -119,7 +119,7 @@ def _run_staged(request: Request) -> Report:
     ending = Ending(home, request.policy, action, stage)
     roots = place.roots
     background_control.land_recent_writes(home, place.workspace)
-    # Begun this early, so that the wait for the file clock passes while the intent is being synced.
+    # Begun this early, so that the wait for the file clock passes during the set-up.
     start = Start(
         roots, Period.begin(), actions.last_landing(home.store, place.workspace), FirstIndex(place.workspace)
     )
@@ -159,9 +159,12 @@ def _execute(request: Request, grant: grants.Grant, stage: Stage, start: Start, 
     stopped = background_control.notes(request.home, request.place.workspace)
     attendant = background.Attendant(request, start)
     try:
-        spec = replace(_spec(request, grant, stage, start.roots), when_lasting=attendant.accompany)
+        spec = replace(
+            _spec(request, grant, stage, start.roots),
+            before_start=start.period.wait_for_file_clock,
+            when_lasting=attendant.accompany,
+        )
         ending.secrets = spec.loans.masks.keys()
-        start.period.wait_for_file_clock()
         exit = confine.run(spec)
         ending.report = replace(
             ending.report,

@@ -65,6 +65,8 @@ def run(spec: Spec) -> Exit:
             numbers=list(given),
         )
         try:
+            if spec.before_start is not None:
+                spec.before_start()
             with open(os.memfd_create("command"), "wb", buffering=0) as file:
                 file.write(marshal.dumps(tuple(command)))
                 sandbox.channel.send("run", descriptors=[file.fileno(), *given.values()])

@@ -103,6 +103,8 @@ class Spec(Struct, frozen=True):
     ports: NetworkSettings = NetworkSettings()
     loans: Loans = Loans()
     limits: LimitSettings = LimitSettings()
+    before_start: Callable[[], None] | None = None
+    """Called when all is ready, so that a wait of the caller's can pass during the set-up."""
     when_lasting: Callable[[Lingering], None] | None = None
     """Called once, if the command still runs after a second. It may look at the processes, and fork."""
     apart: bool = False
