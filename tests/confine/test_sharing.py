@@ -6,7 +6,7 @@ import socket
 from contextlib import contextmanager
 
 import pytest
-from confine.box import eventually, python, write
+from confine.box import eventually, python, with_mount, write
 
 from interlock.model.settings import NetworkSettings
 from interlock.sandbox.confine.scratch import Scratch
@@ -113,6 +113,13 @@ def test_a_run_apart_sees_what_is_shared_and_keeps_nothing(box):
     files = f"{box.root}/file ~/.cache/file"
     box.output(f"echo kept | tee {files}")
     assert box.output(f"cat {files}; rm {files}", spec=APART) == box.output(f"cat {files}") == "kept\nkept\n"
+
+
+def test_a_pristine_run_sees_only_the_hosts_tmp_with_a_mount_beneath_it(box):
+    prelude, planted = with_mount(box.root / "disk"), f"/tmp/{box.root.name}.planted"
+    box.output(f"echo planted > {planted}", prelude=prelude)
+    script = f"! cat {planted} && touch {planted} && cat {box.root}/disk/mounted"
+    assert box.output(script, prelude=prelude, spec=APART | {"pristine": True}) == "mounted"
 
 
 def test_the_holder_leaves(box):

@@ -97,6 +97,20 @@ def test_nothing_else_gets_it(box, tmp_path):
     assert box.run(f"cat {name}").status == 1
 
 
+@pytest.mark.parametrize("cache_exists", [True, False])
+def test_the_program_sees_nothing_that_commands_left_in_tmp_or_a_cache(box, tmp_path_factory, cache_exists):
+    real = [tmp_path_factory.mktemp("shared") / "real", *[box.home / ".cache/real"] * cache_exists]
+    for path in real:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("real\n")
+    new = f"/tmp/new-{os.urandom(4).hex()} ~/.cache/new"
+    files = f"{' '.join(map(str, real))} {new}"
+    box.lands(f"echo planted | tee {files}")
+    assert box.lands(f"tool 'cat {files}; echo own | tee {files}'").out == "real\n" * len(real) + "own\n"
+    assert box.lands(f"cat {files}").out == "planted\n" * (len(real) + 2)
+    assert {path.read_text() for path in real} == {"real\n"}
+
+
 def test_words_hold_the_value_only_where_the_rule_spells_it(box):
     box.policy(rule('secrets = ["DEMO"]', 'printf %s "Bearer $DEMO"'))
     assert box.lands('printf %s "Bearer $DEMO" .').out == "Bearer [secret DEMO]."

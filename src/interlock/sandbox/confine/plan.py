@@ -54,6 +54,7 @@ class Plan:
         self.workspace = os.path.realpath(spec.workspace)
         self.state = os.path.realpath(spec.state)
         self.tmp = Shared(os.path.realpath("/tmp"), spec.tmp)
+        self.pristine = spec.pristine
         self.tmpdir = os.path.realpath(spec.environment.get("TMPDIR") or "/tmp")
         self.homes = _homes(spec.environment.get("HOME", ""))
         self.in_use = {self.workspace, *self.homes}

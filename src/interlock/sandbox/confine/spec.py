@@ -109,6 +109,8 @@ class Spec(Struct, frozen=True):
     """Called once, if the command still runs after a second. It may look at the processes, and fork."""
     apart: bool = False
     """A loopback of its own, and nothing that it writes or starts is kept. For a dry run."""
+    pristine: bool = False
+    """With `apart`: it sees the host's /tmp and caches, without what other commands have written there."""
 
 
 class Exit(Struct, frozen=True):

@@ -202,7 +202,7 @@ class _View:
             self._fill(outline(path, None, self._plan.in_use))
 
     def _cover(self, shared: Shared, tree: int, folder: str) -> None:
-        """Show what the others share, under a layer of this command's own."""
+        """Show what the others share, or only the host's part of it, under a layer of this command's own."""
         lower, upper, work = (
             f"{self._scaffold}/{os.path.basename(folder)}",
             f"{folder}/upper",
@@ -211,6 +211,13 @@ class _View:
         for each in (lower, upper, work):
             os.makedirs(each)
         os.chmod(upper, stat.S_IMODE(os.stat(shared.upper).st_mode))
+        if self._plan.pristine:
+            if self._mounts.beneath(shared.root):
+                outline(shared.root, lower, self._plan.in_use)
+            elif os.path.isdir(shared.root):
+                lower = shared.root
+            self._overlay(shared.root, WRITABLE + ",volatile", lower, upper, work)
+            return
         with _closing(os.open(lower, os.O_PATH)) as at:
             linux.attach_mount(tree, at)
         try:
