@@ -64,6 +64,22 @@ def test_refuses_to_leave_its_own_installation_writable(confined):
     assert "is Interlock's own" in refused(confined, env={"PYTHONPATH": str(confined / "lib")})
 
 
+@pytest.mark.parametrize("grant", ['secrets = "DEMO"', 'lend = "ssh-agent"', 'reach = "example.com"'])
+def test_it_says_that_a_grant_is_not_given(confined, grant):
+    confined.interlock("secret", "set", "DEMO", input="plain words")
+    confined.policy(f"{CHOICE}[[rule]]\nid = 'demo'\nverdict = 'allow'\ncommand = 'printenv'\n{grant}\n")
+    for script in ("printenv DEMO", "printenv DEMO | cat"):
+        result = confined.run(script)
+        assert (result.out, len(result.err.splitlines())) == ("", 1), result
+        assert "did not get what the rule 'demo' grants: the level `confined`" in result.err
+    assert confined.lands("true").err == ""
+
+
+def test_it_says_why_a_script_stays_inside(confined):
+    confined.policy(f"{CHOICE}[[rule]]\nid = 'demo'\nverdict = 'allow'\ncommand = 'id'\noutside = true\n")
+    assert "Run it by itself" in confined.lands("id | cat").err
+
+
 def test_a_dry_run_is_refused(confined):
     assert "nothing can hold writes back" in refused(confined, "--dry-run")
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from interlock.gate import actions, collect, hindsight, network
+from interlock.gate import actions, collect, grants, hindsight, network
 from interlock.gate.admit import admit
 from interlock.gate.ending import RunError
 from interlock.gate.landing import exclusive
@@ -104,7 +104,7 @@ def _execute(request: Request, spec: Spec, rights: Rights) -> Exit:
 
 
 def _notes(request: Request, exit: Exit) -> tuple[str, ...]:
-    notes = network.notes_on(request)
+    notes = [*grants.notes_without_stage(request), *network.notes_on(request)]
     if exit.hint:
         notes.append(exit.hint)
     if exit.status and (why := request.place.why_read_only):

@@ -57,17 +57,27 @@ class _WithheldError(Exception):
 def grant_for(request: Request) -> Grant:
     """With no terms, if no rule grants anything to this request. It reads no secret."""
     nothing = Grant(argv=request.argv, cwd=request.place.cwd)
-    policy, action = request.policy, request.action
-    if request.dry_run or not policy.grants_anything:
+    if request.dry_run or not request.policy.grants_anything:
         return nothing
     try:
         return _grant(request) or nothing
     except _WithheldError as why:
-        for effect in request.prediction.effects:
-            if effect.kind == "process.exec" and (rule := policy.granting(action, effect.argv, loosely=True)):
-                note = f"`{effect.argv[0]}` did not get what the rule {rule.id!r} grants: {why}"
-                return Grant(argv=request.argv, cwd=request.place.cwd, notes=(note,))
-        return nothing
+        return Grant(argv=request.argv, cwd=request.place.cwd, notes=_missed(request, str(why)))
+
+
+def notes_without_stage(request: Request) -> tuple[str, ...]:
+    """What to say at the level `confined`, where a rule can only send a program outside."""
+    why = "the level `confined` gives no secret, loan or host. `interlock doctor` says how to get a stage."
+    return _missed(request, why, unless_outside=True) or grant_for(request).notes
+
+
+def _missed(request: Request, why: str, *, unless_outside: bool = False) -> tuple[str, ...]:
+    for effect in request.prediction.effects if request.policy.grants_anything else ():
+        if effect.kind == "process.exec":
+            rule = request.policy.granting(request.action, effect.argv, loosely=True)
+            if rule and rule.terms and not (unless_outside and rule.terms.outside):
+                return (f"`{effect.argv[0]}` did not get what the rule {rule.id!r} grants: {why}",)
+    return ()
 
 
 def _grant(request: Request) -> Grant | None:
