@@ -1,9 +1,11 @@
 """A sandbox that is built ahead of time must be no different from a new one."""
 
+import errno
 import os
+import shlex
 
 import pytest
-from confine.box import with_mount, write
+from confine.box import python, with_mount, write
 
 # Runs a first command, and lets the spare be built before anything changes.
 AHEAD = """
@@ -32,6 +34,22 @@ def test_it_shows_files_as_they_are_now_and_writes_to_the_stage(anywhere):
     assert anywhere.output(script, prelude=f"{AHEAD}{change}; os.umask(0o27)") == "111110027\n"
     assert was_used(anywhere)
     assert (os.listdir(anywhere.upper), os.listdir(anywhere.workspace)) == (["made"], ["new"])
+
+
+def test_it_shows_replaced_files_and_blocks_new_sockets(anywhere):
+    folders = (anywhere.home, anywhere.home / ".cache", anywhere.root)
+    files = " ".join(str(write(folder / "file", "old")) for folder in folders)
+    paths = [str(folder / "s") for folder in folders]
+    change = f"""
+host('for f in {files}; do printf 1 > $f.draft; mv $f.draft $f; done')
+import socket
+for server, path in zip(servers := [socket.socket(socket.AF_UNIX) for _ in range(3)], {paths}):
+    server.bind(path); server.listen()
+"""
+    connect = f"import socket; print(*(socket.socket(socket.AF_UNIX).connect_ex(p) for p in {paths}))"
+    shown = anywhere.output(f"cat {files}; echo; {shlex.join(python(connect))}", prelude=AHEAD + change)
+    assert shown.split() == ["111", *[str(errno.ECONNREFUSED)] * 3]
+    assert was_used(anywhere)
 
 
 @pytest.mark.parametrize(
