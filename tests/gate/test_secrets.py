@@ -137,6 +137,12 @@ def test_a_stage_with_the_value_is_held_and_never_shows_it(box, script):
         assert base64.b64encode(f"user:{VALUE}".encode()).decode()[8:-4] not in text
 
 
+def test_a_held_stage_keeps_nothing_from_tmp_or_a_cache(box):
+    name = f"left-{os.urandom(4).hex()}"
+    box.held(f"tool 'echo $DEMO | tee /tmp/{name} ~/.cache/{name} > out'", "secret-in-stage")
+    assert not list(box.state.rglob(name))
+
+
 def test_records_hold_neither_values_nor_personal_data(box):
     box.lands(f"echo '{VALUE}' jo.doe@example.com 4111111111111111 git@github.com:x/y")
     assert box.json("log")[0]["command"] == (

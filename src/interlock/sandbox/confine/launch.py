@@ -4,7 +4,7 @@ import marshal
 import os
 import signal
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from interlock.sandbox.confine import bubblewrap, children, environment, hints, keeper, linux, spare, stdio
 from interlock.sandbox.confine.doorway import Doorway
@@ -12,6 +12,7 @@ from interlock.sandbox.confine.plan import Plan
 from interlock.sandbox.confine.relay import Relay, relays_for
 from interlock.sandbox.confine.spec import SIDE_CHANNEL, Exit, Spec
 from interlock.sandbox.confine.watch import Watch
+from interlock.sandbox.stage.disk import remove_tree
 
 
 def run(spec: Spec) -> Exit:
@@ -28,9 +29,8 @@ def run(spec: Spec) -> Exit:
     ignored = [int(number) for number in keeper.FORWARDED if signal.getsignal(number) == signal.SIG_IGN]
     caught = {*keeper.FORWARDED, *[signal.SIGWINCH] * bool(spec.loans.masks)}.difference(ignored)
     with _catching(caught) as (signals, mask), stdio.terminal() as on_terminal, ExitStack() as on_failure:
-        sandbox = spare.sandbox_for(
-            keeper.Orders(plan, program, sealed, spec.scratch if spec.apart else None), spec
-        )
+        apart = f"{spec.scratch}/apart" if spec.apart else None
+        sandbox = spare.sandbox_for(keeper.Orders(plan, program, sealed, apart), spec)
         on_failure.callback(sandbox.close)
         variables = environment.inside(spec, plan)
         listener, doorway = sandbox.take_listener(), None
@@ -75,6 +75,9 @@ def run(spec: Spec) -> Exit:
                 os.close(relay.sink)
         watch.until_command_ends(signals)
         exit = _exit(spec, plan, watch, relays)
+        if apart is not None:
+            with suppress(OSError):  # Now, since the rest of the scratch folder stays while a stage is held.
+                remove_tree(apart)
         if exit.lingering is not None:
             on_failure.pop_all()
         return exit
