@@ -152,6 +152,14 @@ def test_records_hold_neither_values_nor_personal_data(box):
         assert not any(word.encode() in path.read_bytes() for word in (VALUE, "jo.doe", "4111111111111111"))
 
 
+def test_a_lent_hidden_file_counts_as_a_credential(box):
+    (box.home / ".netrc").write_text("password dummy\n")
+    box.policy(rule(f'lend = "{box.home}/.netrc"'))
+    copy = f"/tmp/copy-{os.urandom(6).hex()}"
+    box.lands(f"tool 'grep dummy {box.home}/.netrc > {copy}'")
+    box.lands(f"test ! -e {copy}")
+
+
 def test_a_lent_socket_is_reached(box):
     path = box.root / "s"
     script = f"""tool 'python -c "import socket; socket.socket(1).connect(\\"{path}\\")" 2>&-'"""

@@ -1,5 +1,6 @@
 """Finds what a rule grants to a command."""
 
+import glob
 import os
 import re
 import shlex
@@ -47,7 +48,18 @@ class Grant(Struct, frozen=True, kw_only=True):
     @property
     def hosts(self) -> tuple[str, ...] | None:
         """The only hosts that the command may reach. They need no other rule."""
-        return self.terms.reach if self.terms.reach or self.terms.holds_credentials else None
+        return self.terms.reach if self.terms.reach or self.holds_credentials else None
+
+    @property
+    def holds_credentials(self) -> bool:
+        """A file or folder needs lending only because it is hidden. Sockets and devices are no secrets."""
+        lent = (path for pattern in self.terms.paths for path in glob.glob(pattern))
+        files = (
+            path
+            for path in lent
+            if not is_within(path, "/dev") and (os.path.isfile(path) or os.path.isdir(path))
+        )
+        return bool(self.terms.variables or self.terms.services) or any(files)
 
 
 class _WithheldError(Exception):

@@ -203,9 +203,9 @@ def _spec(request: Request, grant: grants.Grant, stage: Stage, roots: tuple[str,
         loans=grants.loans_for(request, grant),
         limits=settings.limits,
         # A credential must not outlast its command in /tmp, a cache or a background process.
-        apart=dry_run or grant.terms.holds_credentials,
+        apart=dry_run or grant.holds_credentials,
         # Nor may it reach code that the agent has put in a cache, where npx and corepack find programs.
-        pristine=grant.terms.holds_credentials,
+        pristine=grant.holds_credentials,
     )
 
 

@@ -26,10 +26,6 @@ class Terms(Struct, frozen=True):
     def variables(self) -> dict[str, str]:
         return {**self.secrets, **self.secret_files}
 
-    @property
-    def holds_credentials(self) -> bool:
-        return bool(self.variables or self.services)
-
 
 def read_terms(
     spot: Spot, place: Place, words: Mapping[str, Sequence[str]], reach: Sequence[str], *, outside: bool
