@@ -170,3 +170,13 @@ def test_through_the_daemon(confined):
     for _ in range(2):
         confined.interlock("undo")
     assert confined.tree() == before
+
+
+def test_files_that_come_and_go_beside_a_hidden_path_do_not_stop_the_start(confined):
+    churn = "import os, itertools\nfor n in itertools.count(): os.mkdir(f'churn{n}'); n > 99 and os.rmdir(f'churn{n - 100}'); __import__('time').sleep(0.0003)"
+    with subprocess.Popen(["python3", "-c", churn], cwd=confined.root) as process:
+        try:
+            for _ in range(8):
+                confined.lands("true")
+        finally:
+            process.kill()

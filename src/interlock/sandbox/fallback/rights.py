@@ -90,7 +90,6 @@ class Rights:
         import nono_py
         from nono_py import AccessMode
 
-        rights = nono_py.CapabilitySet()
         grants = [(path, AccessMode.READ) for path in self._readable]
         grants += [(path, AccessMode.READ_WRITE) for path in self._writable]
         # So that /dev/stdout and its like can be opened, for what the caller opened them for.
@@ -100,19 +99,26 @@ class Rights:
                 if stat.S_ISREG(os.fstat(stream).st_mode) or os.isatty(stream):
                     mode = modes.get(fcntl.fcntl(stream, fcntl.F_GETFL) & os.O_ACCMODE, AccessMode.READ_WRITE)
                     grants.append((linux.fd_path(stream), mode))
-        for path, mode in grants:
-            # What cannot be granted stays out of reach.
-            with suppress(OSError, ValueError):
-                (rights.allow_path if os.path.isdir(path) else rights.allow_file)(path, mode)
-        rights.block_network()
-        if port is not None:
-            rights.allow_tcp_connect_port(port)
+        while True:
+            rights, granted = nono_py.CapabilitySet(), []
+            for path, mode in grants:
+                # What cannot be granted stays out of reach.
+                with suppress(OSError, ValueError):
+                    (rights.allow_path if os.path.isdir(path) else rights.allow_file)(path, mode)
+                    granted.append((path, mode))
+            rights.block_network()
+            if port is not None:
+                rights.allow_tcp_connect_port(port)
+            try:
+                (nono_py.apply_seccomp if _LINUX else nono_py.apply)(rights)
+                break
+            except RuntimeError:
+                # The library opens each path only now, and another program may have removed one since.
+                if len(grants := [each for each in granted if os.path.exists(each[0])]) == len(granted):
+                    raise
         if _LINUX:
-            nono_py.apply_seccomp(rights)
             calls.refuse()
             _drop_capabilities()
-        else:
-            nono_py.apply(rights)
         try:
             os.listdir("/dev")
         except PermissionError:
