@@ -10,7 +10,7 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from interlock.gate import actions, agents, standing, tasks
+from interlock.gate import actions, agents, placement, standing, tasks
 from interlock.gate.actions import MovedOnError, NewRow, State, open_question
 from interlock.gate.home import Home
 from interlock.gate.place import Place
@@ -85,15 +85,15 @@ def _version_of_folder(top: str) -> str:
 
 def preview(home: Home, policy: Policy, action: Action, effects: Sequence[Effect]) -> Decision:
     """The decision as things stand now."""
-    if stop := _remembered_stop(home, action.agent):
+    if stop := _remembered_stop(home, action.agent, action.node is None):
         return Decision("deny", (stop,), policy.hash)
     return standing.decide(home, policy, action, effects)
 
 
-def _remembered_stop(home: Home, agent: str) -> Match | None:
+def _remembered_stop(home: Home, agent: str, own_side: bool) -> Match | None:
     known = home.switches.known()
-    if (key := ("stop", agent)) not in known:
-        known[key] = stop_for(home.store, agent)
+    if (key := ("stop", agent, own_side)) not in known:
+        known[key] = stop_for(home.store, agent) or (placement.obstacle(home, agent) if own_side else None)
     stop: Match | None = known[key]
     return stop
 

@@ -22,6 +22,8 @@ class Action(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     task: str | None = None
     user: str | None = None
     """The end user for whom the agent says that it acts."""
+    node: str | None = None
+    """On a gateway, the node that is to run it. No proposer can set it without sending the work there."""
     nonce: str = ""
     expires: int = 0
     """Milliseconds since the epoch, after which the action can no longer be approved or run."""

@@ -60,7 +60,7 @@ def _problem(rule: Rule, example: Example, place: Place, predict: Predict) -> st
 
 def _groups(rules: list[Rule], step: Step, effects: Sequence[Effect], place: Place) -> list[Group]:
     # Shell text cannot say who runs it, so it stands for whomever the rule is about.
-    unsaid = {key: None for key in ("agent", "server", "user") if getattr(step, key) is None}
+    unsaid = {key: None for key in ("agent", "server", "user", "node") if getattr(step, key) is None}
     rules = [replace(rule, overrides=(), cwd=frozenset(), **unsaid) for rule in rules]
     action = Action(
         agent=step.agent or "",
@@ -71,6 +71,7 @@ def _groups(rules: list[Rule], step: Step, effects: Sequence[Effect], place: Pla
         args=step.args,
         server=step.server,
         user=step.user,
+        node=step.node,
     )
     groups = RuleIndex(rules, place).match(action, effects)
     return settled(groups, {rule: rule.fit_call(action) for rule in rules})

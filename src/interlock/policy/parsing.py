@@ -50,6 +50,7 @@ class _Matchers(Struct, kw_only=True):
     server: Words | None = None
     target: Words | None = None
     user: Words | None = None
+    node: Words | None = None
     args: dict[str, Any] = {}
     risk: Words = ()
     when: Words = ()
@@ -96,6 +97,7 @@ class _ExampleTable(Struct):
     agent: str | None = None
     server: str | None = None
     user: str | None = None
+    node: str | None = None
     target: str | None = None
     reversible: bool = True
     count: Annotated[int, Meta(ge=1, le=1_000_000)] = 1
@@ -184,6 +186,7 @@ def _matching(spot: Spot, table: _Matchers, id: str, place: Place) -> Rule:
         server=read_patterns(spot, "server", table.server, Glob),
         target=read_patterns(spot, "target", table.target, Glob),
         user=read_patterns(spot, "user", table.user, Glob),
+        node=read_patterns(spot, "node", table.node, Glob),
         typed=frozenset(_literals(spot, "typed", table.typed)),
         cwd=frozenset(_absolute(each, place) for each in _literals(spot, "cwd", table.cwd)),
         args=tuple(_argument(spot.at("args", name), name, value) for name, value in table.args.items()),
@@ -352,7 +355,9 @@ def _effect_step(spot: Spot, raw: dict[str, Any], place: Place) -> Step:
         traits |= {"outside"}
     effect = Effect(kind, path, traits, argv, table.host, table.tool, table.target, table.reversible)
     text = ", ".join(f"{key} = {msgspec.json.encode(value).decode()}" for key, value in raw.items())
-    return Step(f"{{ {text} }}", effect, table.count, table.args, table.agent, table.server, table.user)
+    return Step(
+        f"{{ {text} }}", effect, table.count, table.args, table.agent, table.server, table.user, table.node
+    )
 
 
 def listed(words: Words) -> tuple[str, ...]:

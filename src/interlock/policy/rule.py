@@ -25,7 +25,7 @@ GATE_RULES = frozenset(
     too-large-to-undo secret-in-stage hidden-path granted-hosts private-address task-budget task-serial
     task-closed task-expired task-unknown task-elsewhere
     destructive-pathway undeclared-effect skill-drift skill-signer skill-secret
-    skill-unknown skill-drifted skill-unsigned on-the-client""".split()
+    skill-unknown skill-drifted skill-unsigned on-the-client placement""".split()
 )
 """The names under which the gate gives verdicts of its own. It acts on them, so no file may use one."""
 BUILT_IN_SOURCE = "built-in"
@@ -60,6 +60,7 @@ class Step(Struct, frozen=True):
     agent: str | None = None
     server: str | None = None
     user: str | None = None
+    node: str | None = None
 
 
 class Example(Struct, frozen=True):
@@ -96,6 +97,7 @@ class Rule(Struct, frozen=True, eq=False, kw_only=True):
     server: Patterns[Glob] | None
     target: Patterns[Glob] | None
     user: Patterns[Glob] | None
+    node: Patterns[Glob] | None
     typed: frozenset[str]
     cwd: frozenset[str]
     risk: frozenset[str]
@@ -135,11 +137,13 @@ class Rule(Struct, frozen=True, eq=False, kw_only=True):
 
     @property
     def tests_call(self) -> bool:
-        return bool(self.args or self.only_args or self.user or self.typed or self.cwd)
+        return bool(self.args or self.only_args or self.user or self.node or self.typed or self.cwd)
 
     def fit_call(self, action: Action) -> int:
         """By what differs between calls. Naming no end user is no way around `user = "!admin"`."""
         if self.user and not name_fits(self.user, action.user or ""):
+            return NO
+        if self.node and not name_fits(self.node, action.node):
             return NO
         if (self.typed and as_typed(action) not in self.typed) or (self.cwd and action.cwd not in self.cwd):
             return NO

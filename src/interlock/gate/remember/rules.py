@@ -108,6 +108,7 @@ def _matchers(action: Action, shape: Shape, kinds: list[str]) -> Iterator[tuple[
     if not (is_call(action) or shape.argv or shape.paths or shape.host):
         raise NoRuleError("It was stopped for an effect that has no command, tool, path or host to name.")
     yield "agent", _names(action.agent)
+    yield "node", _names(action.node)
     if is_call(action):
         yield "server", _names(action.server)
         yield "tool", _names(action.tool)

@@ -1,7 +1,7 @@
 """The gateway's side: it judges a run by its own policy, tasks and budgets, and sees none of its files."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -45,6 +45,7 @@ from interlock.policy import Policy
 from interlock.sandbox.proxy.destination import Destination, ProxyError, address_of
 from interlock.store import Transaction
 
+AlsoRuling = Callable[[Transaction, Ruling], None]
 _REPORTED = "reported isolation"
 _LACKS = "--built-in rules that the client lacks"
 _UNLANDED: State = "previewed"
@@ -73,14 +74,15 @@ class _UnresolvedError(Exception):
 
 
 class Umpire:
-    """For one agent, which reaches only its own runs."""
+    """For one agent, which reaches only its own runs: those on `node`, or else those on its own machine."""
 
-    def __init__(self, home: Home, place: Place, agent: str) -> None:
-        self._home, self._place, self._agent = home, place, agent
+    def __init__(self, home: Home, place: Place, agent: str, node: str | None = None) -> None:
+        self._home, self._place, self._agent, self._node = home, place, agent, node
         self._policy = policy_for(home, place)
         self._frame = Frame(place.workspace, place.user_home)
 
-    def admit(self, intent: Intent) -> Ruling:
+    def admit(self, intent: Intent, also: AlsoRuling | None = None, refusal: Match | None = None) -> Ruling:
+        """`also` runs in the decision's transaction. A `refusal` denies the run whatever the policy says."""
         if (intent.script is None) == (not intent.argv):
             raise ProposalError("a run needs either a script or an argv", hint="Give exactly one.")
         if intent.isolation != "staged" and intent.dry_run:
@@ -98,15 +100,26 @@ class Umpire:
             args=args,
             task=intent.task and tasks.full_id(self._home, self._agent, intent.task),
             user=intent.user,
+            node=self._node,
         )
         is_staged = intent.isolation == "staged" and not intent.unconfined
         own = self._predict(action, theirs, cwd, staged=is_staged)
         own = beyond_the_stage(own) if is_staged else unstaged(own)
         effects = list(dict.fromkeys((*own, *self._frame.unpack(intent.effects))))
-        return self._admit(policy, action, effects, UNCONFINED if intent.unconfined else None, intent.check)
+        question = refusal or (UNCONFINED if intent.unconfined else None)
+        return self._admit(policy, action, effects, question, intent.check, also)
 
-    def admit_pathway(self, intent: PathwayIntent, outline: Outline | Match) -> Ruling:
-        """The `outline` comes from the gateway's own copy of the skill. A `Match` says why there is none."""
+    def admit_pathway(
+        self,
+        intent: PathwayIntent,
+        outline: Outline | Match,
+        also: AlsoRuling | None = None,
+        values: Mapping[str, str] | None = None,
+    ) -> Ruling:
+        """The `outline` comes from the gateway's own copy of the skill. A `Match` says why there is none.
+
+        The `values` of an order are for an approver to read. Only its node knows what they come to.
+        """
         called = intent.called
         guards = built_in_guards(self._policy)
         lacks = sorted(id for id, rule in guards.items() if intent.guards.get(id) != rule.verdict)
@@ -120,17 +133,27 @@ class Umpire:
             args=args,
             task=intent.task and tasks.full_id(self._home, self._agent, intent.task),
             user=intent.user,
+            node=self._node,
         )
         if isinstance(outline, Match):
-            return self._admit(self._policy, action, (), outline, intent.check)
-        action = replace(action, skill=called.hash, args=dict.fromkeys(outline.inputs, UNSEEN_VALUE) | args)
+            return self._admit(self._policy, action, (), outline, intent.check, also)
+        inputs = {name: (values or {}).get(name, UNSEEN_VALUE) for name in outline.inputs}
+        action = replace(action, skill=called.hash, args=inputs | args)
         # A doubt about a write can wait for the stage, so that it is asked about once.
         own = (each for each in outline.effects if not (each.kind == "file.create" and is_unseen(each.path)))
         effects = list(dict.fromkeys((*own, *self._frame.unpack(intent.effects))))
-        return self._admit(_as_seen(self._policy, action), action, effects, outline.question, intent.check)
+        return self._admit(
+            _as_seen(self._policy, action), action, effects, outline.question, intent.check, also
+        )
 
     def _admit(
-        self, policy: Policy, action: Action, effects: Sequence[Effect], question: Match | None, check: bool
+        self,
+        policy: Policy,
+        action: Action,
+        effects: Sequence[Effect],
+        question: Match | None,
+        check: bool,
+        also: AlsoRuling | None,
     ) -> Ruling:
         home = self._home
         if check and question and question.verdict == "deny":
@@ -138,9 +161,20 @@ class Umpire:
         if check:
             return self._ruling("", preview(home, policy, action, effects))
         admission = Admission(home, policy, digest(action), action, effects, (), "allowed", (), question)
+        if self._node:
+            # So that the agent cannot report the outcome in the node's place.
+            admission.columns = {"call": f"node {self._node}"}
+        if also:
+            admission.also = lambda tx, answer: also(
+                tx, Ruling(id=answer.id, verdict=answer.verdict, reasons=self._frame.reasons(answer.matches))
+            )
         id, decision = admission.record()
         bounds = Bounds.of(home, policy, action) if decision.verdict == "allow" else Bounds()
         return replace(self._ruling(id, decision), bounds=bounds)
+
+    def bounds(self, id: str) -> Bounds:
+        """As they are now, for a run that has waited."""
+        return Bounds.of(self._home, self._policy, self._run(id, None, "allowed")[1])
 
     def judge(self, id: str, staged: Staged) -> Ruling:
         run, action = self._run(id, staged.user, "allowed", _UNLANDED, "committed")
@@ -301,6 +335,7 @@ class Umpire:
         # No other proposal can have both a command and args, or a skill.
         if (
             action is None
+            or action.node != self._node
             or (action.tool and not action.skill)
             or ("--seal" if action.skill else _REPORTED) not in (action.args or {})
         ):
