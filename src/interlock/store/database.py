@@ -3,30 +3,39 @@
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from interlock.model.errors import LedgerError
+from interlock.store import bells
+from interlock.store.connection import (
+    BUSY_HINT,
+    FAULT_HINT,
+    FORMAT_VERSION,
+    PARTS,
+    Connection,
+    MovedError,
+    Row,
+    Snapshot,
+    Transaction,
+    check_format,
+)
 from interlock.store.patience import WouldWaitError, may_wait
 
-FORMAT_VERSION = 1
-
-Row = tuple[Any, ...]
-Result = TypeVar("Result")
-
-_ROWS_PER_INSERT = 512
+FILE = "interlock.db"
+_MOVED = 1 << 30
+"""In place of the format's version."""
 _FAILURES = (sqlite3.Error, OSError, UnicodeEncodeError, OverflowError)
 _DAMAGED = "the database is damaged: restore Interlock's home from a backup, or move it aside to start anew"
 _HINTS = {
-    sqlite3.SQLITE_BUSY: "another process has held the database for too long: let it finish, or end it",
+    sqlite3.SQLITE_BUSY: BUSY_HINT,
     sqlite3.SQLITE_FULL: "free some space on that disk, then try again",
     sqlite3.SQLITE_CORRUPT: _DAMAGED,
     sqlite3.SQLITE_NOTADB: _DAMAGED,
-    sqlite3.SQLITE_ERROR: "run `interlock ledger verify`; if that passes, report this as a fault",
-    sqlite3.SQLITE_CONSTRAINT: "run `interlock ledger verify`; if that passes, report this as a fault",
+    sqlite3.SQLITE_ERROR: FAULT_HINT,
+    sqlite3.SQLITE_CONSTRAINT: FAULT_HINT,
 }
 UNWRITABLE_HINT = "make Interlock's home writable and check its disk for space, or set INTERLOCK_HOME"
 
@@ -50,9 +59,7 @@ def sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
-class Snapshot:
-    """Reads that all see the same state."""
-
+class _Reads(Snapshot):
     def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
         self._connection = connection
         self._path = path
@@ -64,7 +71,6 @@ class Snapshot:
             raise _failure(self._path, error) from error
 
     def stream(self, sql: str, params: Sequence[Any] = ()) -> Iterator[Row]:
-        """Like `query`, with one row in memory at a time."""
         try:
             # Not `yield from`, which would close the cursor, perhaps after its connection.
             for row in self._connection.execute(sql, params):  # noqa: UP028
@@ -72,14 +78,21 @@ class Snapshot:
         except _FAILURES as error:
             raise _failure(self._path, error) from error
 
+    def tables(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for table, statement in self.query(
+            "SELECT tbl_name, sql FROM sqlite_master WHERE sql IS NOT NULL AND tbl_name != 'signals' "
+            "AND substr(name, 1, 7) != 'sqlite_' ORDER BY type DESC, rowid"
+        ):
+            found.setdefault(table, []).append(statement.replace("INTEGER PRIMARY KEY", "BIGINT PRIMARY KEY"))
+        return found
 
-class Transaction(Snapshot):
-    """Reads and writes under the database's one write lock. Valid only inside the function given it."""
 
+class SqliteTransaction(_Reads, Transaction):
+    has_signalled = False
     _last_failure: BaseException | None = None
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> int:
-        """Run one statement, and return the number of rows that it changed."""
         # A full disk can end the whole transaction. A later statement would then commit by itself.
         if not self._connection.in_transaction:
             raise _failure(self._path, self._last_failure or sqlite3.Error("the transaction has ended"))
@@ -89,35 +102,26 @@ class Transaction(Snapshot):
             self._last_failure = error
             raise _failure(self._path, error) from error
 
-    def insert(self, into: str, rows: Sequence[Row]) -> None:
-        """Many rows a statement, since each gives up the interpreter's lock and must win it back."""
-        for start in range(0, len(rows), _ROWS_PER_INSERT):
-            some = rows[start : start + _ROWS_PER_INSERT]
-            marks = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
-            self.execute(f"INSERT INTO {into} VALUES {marks}", list(chain.from_iterable(some)))
-
     def define(self, statement: str) -> None:
         # SQLite stores rows in key order only if the key is spelt INTEGER, which PostgreSQL makes 32 bits.
         self.execute(statement.replace("BIGINT PRIMARY KEY", "INTEGER PRIMARY KEY"))
 
-    def attempt(self, work: Callable[["Transaction"], Result]) -> Result | BaseException:
-        """Return what `work` returns. If it raises, take back its writes alone and return the exception."""
-        self.execute("SAVEPOINT attempt")
-        outcome: Result | BaseException
-        try:
-            outcome = work(self)
-        except KeyboardInterrupt:
-            raise  # meant for this thread, whoever's work it was doing
-        except BaseException as error:
-            outcome = error
-            self.execute("ROLLBACK TO SAVEPOINT attempt")
-        self.execute("RELEASE SAVEPOINT attempt")
-        return outcome
+    def _signal(self, text: str) -> None:
+        self.has_signalled = True
+        self.execute(bells.TABLE)
+        self.execute("INSERT INTO signals (text) VALUES (?)", (text,))
+        self.execute("DELETE FROM signals WHERE id <= last_insert_rowid() - ?", (bells.KEPT,))
+
+    def retire(self) -> None:
+        """Writers check the version. Readers do not, so their tables go by other names from now on."""
+        self.execute("DROP TABLE IF EXISTS signals")
+        for table in self.tables():
+            self.execute(f"ALTER TABLE {table} RENAME TO moved_{table}")
+        self.execute(f"PRAGMA user_version = {_MOVED}")
+        self.has_signalled = True
 
 
-class Connection(Snapshot):
-    """One connection, for one thread at a time."""
-
+class SqliteConnection(_Reads, Connection):
     def __init__(self, path: Path, timeout: float) -> None:
         try:
             if not path.parent.is_dir():
@@ -145,16 +149,25 @@ class Connection(Snapshot):
             self._enter_wal_mode(deadline)
             with self.transaction() as tx:
                 if self._version() == 0:
-                    tx.execute("CREATE TABLE parts (name TEXT PRIMARY KEY, statements BIGINT NOT NULL)")
+                    tx.execute(PARTS)
                     tx.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+    def query(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
+        try:
+            return self._connection.execute(sql, params).fetchall()
+        except _FAILURES as error:
+            if str(error).startswith("no such table"):
+                self._version()
+            raise _failure(self._path, error) from error
 
     def _version(self) -> int:
         version: int = self.query("PRAGMA user_version")[0][0]
-        if version > FORMAT_VERSION:
-            raise LedgerError(
-                f"{self._path} has format {version}, and this Interlock knows only {FORMAT_VERSION}",
-                hint="a newer Interlock wrote it: upgrade this one",
+        if version == _MOVED:
+            raise MovedError(
+                f"the ledger in {self._path} has moved to PostgreSQL",
+                hint="say where with `interlock database use URL`",
             )
+        check_format(self._path, version)
         return version
 
     def _enter_wal_mode(self, deadline: float) -> None:
@@ -189,21 +202,23 @@ class Connection(Snapshot):
             raise
 
     @contextmanager
-    def transaction(self) -> Iterator[Transaction]:
+    def transaction(self) -> Iterator[SqliteTransaction]:
         try:
             self._check_in_place()
             self._begin()
             self._version()  # a newer Interlock may have upgraded the file since it was opened
-            tx = Transaction(self._connection, self._path)
+            tx = SqliteTransaction(self._connection, self._path)
             yield tx
             tx.execute("COMMIT")
+            if tx.has_signalled:
+                bells.ring(self._path.parent)
         finally:
             if self._connection.in_transaction:
                 self.query("ROLLBACK")
 
     def freeze(self) -> None:
-        """From the next read on, see no later commit."""
         self.query("BEGIN")
+        self._version()
 
     def close(self) -> None:
         self._connection.close()

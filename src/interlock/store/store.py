@@ -1,16 +1,31 @@
-"""The database in Interlock's home, shared by threads and processes."""
+"""The database of Interlock's home, shared by threads and processes."""
 
 import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from interlock.model.errors import LedgerError
-from interlock.store.database import Connection, Result, Row, Snapshot, Transaction
+from interlock.store import address
+from interlock.store.connection import Connection, MovedError, Result, Row, Snapshot, Transaction
+from interlock.store.database import FILE, SqliteConnection
 from interlock.store.group import Group
+
+
+def _connect(home: Path, timeout: float) -> Connection:
+    if (where := address.read(home)) is None:
+        try:
+            return SqliteConnection(home / FILE, timeout)
+        except MovedError:
+            if (where := address.finish_move(home)) is None:
+                raise
+    from interlock.store.postgres.connection import PostgresConnection
+
+    return PostgresConnection(home, where, timeout)
 
 
 class _Slot:
@@ -47,12 +62,16 @@ class Store:
     def __init__(self, home: Path, *, timeout: float = 30) -> None:
         """`timeout` is how many seconds to wait for another process's write."""
         self.home = home.absolute()
-        path = self.home / "interlock.db"
-        self._connect: Callable[[], Connection] = lambda: Connection(path, timeout)
+        self._connect = partial(_connect, self.home, timeout)
         self._writer = _Slot(self._connect)
         self._reader = _Slot(self._connect)
         self._writes: Group[Callable[[Transaction], Any], Any] = Group(self._commit)
         self._ensured: set[str] = set()
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it is in PostgreSQL, where other machines may use it too."""
+        return os.path.exists(f"{self.home}/{address.CURRENT}")
 
     def ensure(self, name: str, statements: Sequence[str]) -> None:
         """Run each of a part's statements once in the life of the database. To migrate, add to the end."""
@@ -81,6 +100,11 @@ class Store:
 
     def query(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
         """Read what is committed, without waiting for writers."""
+        try:
+            with self._reader.use() as connection:
+                return connection.query(sql, params)
+        except MovedError:
+            self._reader.close()
         with self._reader.use() as connection:
             return connection.query(sql, params)
 
@@ -108,6 +132,13 @@ class Store:
         self._writer.close()
 
     def _commit(self, batch: list[Callable[[Transaction], Any]]) -> list[Any]:
+        try:
+            return self._transact(batch)
+        except MovedError:
+            self._writer.close()
+        return self._transact(batch)
+
+    def _transact(self, batch: list[Callable[[Transaction], Any]]) -> list[Any]:
         with self._writer.use() as connection, connection.transaction() as tx:
             # Work that is alone needs no savepoint, which would copy each page that it changes.
             return [batch[0](tx)] if len(batch) == 1 else [tx.attempt(work) for work in batch]
