@@ -1,0 +1,133 @@
+"""What a gateway and a node say about an order. Each names it by `run`, the id of the gateway's action."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from interlock.fleet.envelope import Digest, Fault, Sealed, Time
+from interlock.gate.remote.wire import Count, Dial, Result, Staged
+from interlock.ledger import verify_receipt
+from interlock.model.errors import VerificationError
+from interlock.model.receipt import Receipt
+from interlock.model.report import Changes, SkillResult
+
+CHUNK_BYTES = 256 << 10
+_Chunk = Annotated[bytes, Meta(max_length=CHUNK_BYTES)]
+
+
+class _Message(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    pass
+
+
+class Noted(_Message, frozen=True):
+    """The reply that only says that a message has been dealt with."""
+
+
+class Outcome(_Message, frozen=True, kw_only=True):
+    """How an order has ended. The node asks with it until a gateway, having recorded it, replies `Noted`."""
+
+    run: Digest
+    id: str
+    """The node's action, or for a repeated question or hold the first one. Empty if none was recorded."""
+    result: Result
+    """In paths that start at the node's workspace. Scrubbed, as all the rest."""
+    changes: Changes = Changes()
+    hosts: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    skill: SkillResult | None = None
+    question: str | None = None
+    """Set if it is the gateway that holds the changes: its question, or empty if it gave none."""
+    chunks: Count = 0
+    """How many `Output` messages there were."""
+    receipt: Receipt
+    """Of the node's `order` record. See `check_receipt`."""
+
+
+class Fate(_Message, frozen=True, kw_only=True):
+    """With `refused` or `never`, this envelope has run nothing. A replay is `refused` too, so see `fault`."""
+
+    state: Literal["running", "ended", "refused", "never", "unknown"]
+    outcome: Outcome | None = None
+    fault: Fault | None = None
+    reason: str = ""
+
+
+class Deliver(_Message, frozen=True, kw_only=True):
+    """From the gateway. The reply is a `Fate`, at once: `running` or `refused`."""
+
+    sealed: Sealed
+
+
+class Enquire(_Message, frozen=True, kw_only=True):
+    """From the gateway: what has become of an envelope? The reply is a `Fate`.
+
+    `never` is durable: the node then takes no envelope that was issued at or before `issued`. The same
+    order may go in a new one.
+    """
+
+    run: Digest
+    issued: Time
+
+
+class Input(_Message, frozen=True, kw_only=True):
+    """From the gateway. The reply, `Received`, comes once there is room. Send one at a time."""
+
+    run: Digest
+    offset: Count
+    data: _Chunk = b""
+    end: bool = False
+
+
+class Received(_Message, frozen=True, kw_only=True):
+    offset: Count
+    """Where the next `Input` must start."""
+    closed: bool = False
+    """The command takes no more."""
+
+
+class Cancel(_Message, frozen=True, kw_only=True):
+    """From the gateway: as if the caller of a local run got this signal. The reply is `Noted`."""
+
+    run: Digest
+    signal: Literal[1, 2, 3, 15] = 15
+
+
+class Output(_Message, frozen=True, kw_only=True):
+    """From the node, numbered from 0, one at a time. Without the reply `Noted`, it comes again."""
+
+    run: Digest
+    number: Count
+    stream: Literal[1, 2]
+    data: _Chunk
+
+
+class ReferChanges(_Message, frozen=True, kw_only=True):
+    """From the node. The reply is a `Ruling`, as from `Umpire.judge`."""
+
+    run: Digest
+    staged: Staged
+
+
+class ReferDial(_Message, frozen=True, kw_only=True):
+    """From the node. The reply is a `Passage`, as from `Umpire.permit`."""
+
+    run: Digest
+    dial: Dial
+
+
+def check_receipt(outcome: Outcome, envelope: str, key: str) -> None:
+    """That the node with this verifier key has recorded this outcome of the envelope with this id."""
+    record, result = verify_receipt(outcome.receipt, key), outcome.result
+    claimed = {
+        "envelope": envelope,
+        "run": outcome.run,
+        "outcome": result.outcome,
+        "isolation": result.isolation,
+        "exit_code": result.exit_code,
+        "usage": result.usage and list(result.usage),
+    }
+    if record.kind != "order" or any(record.fields.get(name) != value for name, value in claimed.items()):
+        raise VerificationError(
+            "the node's receipt is not of this outcome of this envelope",
+            hint="Compare with `interlock log` on the node.",
+        )
