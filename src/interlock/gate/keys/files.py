@@ -24,7 +24,7 @@ _NEW_HINT = "Make one with `interlock key new NAME` or `ssh-keygen -t ed25519`."
 _UNREADABLE = (ValueError, StopIteration, UnsupportedAlgorithm)
 
 
-def _read(path: str) -> str:
+def read_text(path: str) -> str:
     """Without the blanks and empty lines that mail and editors add."""
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
@@ -88,7 +88,7 @@ def _one_public_key(text: str, path: str) -> tuple[bytes, str]:
 
 def read_public(path: str) -> tuple[bytes, str]:
     """The key and its comment. `-` is stdin."""
-    if _is_private(text := _read(path)):
+    if _is_private(text := read_text(path)):
         public = f"{path}.pub" if os.path.exists(f"{path}.pub") else "which `ssh-keygen -y -f FILE` prints"
         raise InterlockError(
             f"{path} holds a private key, which should stay with its owner",
@@ -124,7 +124,7 @@ class SigningKey:
 
     def __init__(self, path: str) -> None:
         self._key: Ed25519PrivateKey | None = None
-        self._path, self._text = path, _read(path)
+        self._path, self._text = path, read_text(path)
         if not _is_private(self._text):
             self.blob = _one_public_key(self._text, path)[0]
             self._text = f"{sshsig.line_of(self.blob)}\n"

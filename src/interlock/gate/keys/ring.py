@@ -128,7 +128,7 @@ def get(home: Home, text: str) -> Key:
     return found[0]
 
 
-def _check_new(source: Store | Transaction, key: Enrolment) -> None:
+def check_new(source: Store | Transaction, key: Enrolment) -> None:
     query = "SELECT owner, revoked FROM approver_keys WHERE id = ? OR credential = ?"
     for owner, revoked in source.query(query, (key.id, key.credential)):
         if revoked:
@@ -146,7 +146,7 @@ def enrol(home: Home, key: Enrolment, label: str, counter: int = 0, also: Also |
 
     def insert(tx: Transaction) -> None:
         agents.check_approver(tx, key.owner)
-        _check_new(tx, key)
+        check_new(tx, key)
         row = (key.id, key.owner, key.credential or None, counter)
         tx.execute("INSERT INTO approver_keys VALUES (?, ?, ?, 0, ?)", row)
         if also is not None:
@@ -160,7 +160,7 @@ def enrol(home: Home, key: Enrolment, label: str, counter: int = 0, also: Also |
 def add(home: Home, place: Place, name: str, blob: bytes, label: str = "") -> Key:
     """Enrol a signing key, and register a new name as an approver. Only the operator may."""
     key = Enrolment(name, "signature", to_base64(blob), operator())
-    _check_new(tables(home), key)
+    check_new(tables(home), key)
     agents.make_approver(home, place, name)
     return enrol(home, key, label[:LONGEST_LABEL])
 
