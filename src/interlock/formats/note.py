@@ -1,4 +1,4 @@
-"""Signed notes with Ed25519 keys (c2sp.org/signed-note)."""
+"""Signed notes (c2sp.org/signed-note) and cosignatures (c2sp.org/tlog-cosignature), with Ed25519 keys."""
 
 import base64
 import hashlib
@@ -13,6 +13,8 @@ MAX_BYTES = 2**20
 MAX_SIGNATURES = 100
 
 _ED25519 = b"\x01"
+_COSIGNER = b"\x04"
+COSIGNATURE_HEADER = "cosignature/v1\n"
 _PRIVATE = "PRIVATE+KEY+"
 
 
@@ -53,6 +55,7 @@ class Verifier:
             raise NoteError("a key's name must be printable, without spaces or plus signs")
         self.name = name
         self.id = hashlib.sha256(name.encode() + b"\n" + _ED25519 + public).digest()[:4]
+        self.cosigner_id = hashlib.sha256(name.encode() + b"\n" + _COSIGNER + public).digest()[:4]
         self.vkey = f"{name}+{self.id.hex()}+{to_base64(_ED25519 + public)}"
         self._key = Ed25519PublicKey.from_public_bytes(public)
 
@@ -71,16 +74,31 @@ class Verifier:
 
     def open(self, note: bytes) -> str:
         """Return the text of a note that this key signed. Other keys' signatures are ignored."""
-        text, signatures = _split_note(note)
-        ours = [signed[4:] for name, signed in signatures if (name, signed[:4]) == (self.name, self.id)]
+        text, signatures = split_note(note)
+        for signature in self._ours(signatures, self.id):
+            self.check(signature, text.encode())
+        return text
+
+    def open_cosigned(self, note: bytes) -> tuple[str, int]:
+        """Return the text of a note that this key cosigned, and when, in seconds since the epoch."""
+        text, signatures = split_note(note)
+        for signed in self._ours(signatures, self.cosigner_id):
+            if (time := int.from_bytes(signed[:8], "big")) >= 2**63:
+                raise NoteError("its cosignature's time is out of range")
+            self.check(signed[8:], _cosigned_message(text, time))
+        return text, time
+
+    def _ours(self, signatures: list[tuple[str, bytes]], key_id: bytes) -> list[bytes]:
+        ours = [signed[4:] for name, signed in signatures if (name, signed[:4]) == (self.name, key_id)]
         if not ours:
             raise NoteError(f"it is not signed by the key {self.name}+{self.id.hex()}")
+        return ours
+
+    def check(self, signature: bytes, message: bytes) -> None:
         try:
-            for signature in ours:
-                self._key.verify(signature, text.encode())
+            self._key.verify(signature, message)
         except InvalidSignature:
             raise NoteError("its signature does not match its text") from None
-        return text
 
 
 class Signer:
@@ -112,6 +130,19 @@ class Signer:
         signature = to_base64(self.verifier.id + self._key.sign(text.encode()))
         return f"{text}\n— {self.verifier.name} {signature}\n".encode()
 
+    def sign_bytes(self, message: bytes) -> bytes:
+        return self._key.sign(message)
+
+    def cosign(self, note: bytes, time: int) -> bytes:
+        """The note with one more signature line. `time` is in seconds since the epoch."""
+        signature = self._key.sign(_cosigned_message(split_note(note)[0], time))
+        signed = to_base64(self.verifier.cosigner_id + time.to_bytes(8, "big") + signature)
+        return note + f"— {self.verifier.name} {signed}\n".encode()
+
+
+def _cosigned_message(text: str, time: int) -> bytes:
+    return f"{COSIGNATURE_HEADER}time {time}\n{text}".encode()
+
 
 def _check_text(text: str) -> None:
     if re.search(r"[\x00-\x09\x0b-\x1f]", text):
@@ -120,7 +151,7 @@ def _check_text(text: str) -> None:
         raise NoteError("it does not end with a newline")
 
 
-def _split_note(note: bytes) -> tuple[str, list[tuple[str, bytes]]]:
+def split_note(note: bytes) -> tuple[str, list[tuple[str, bytes]]]:
     if len(note) > MAX_BYTES:
         raise NoteError("it is too large to be a signed note")
     try:

@@ -3,6 +3,15 @@
 from interlock.ledger.export import verify_export
 from interlock.ledger.ledger import Ledger
 from interlock.ledger.record import Entry, Record, prepare
-from interlock.ledger.verify import Verified, verify_receipt
+from interlock.ledger.verify import Verified, open_signed, verify_receipt
 
-__all__ = ["Entry", "Ledger", "Record", "Verified", "prepare", "verify_export", "verify_receipt"]
+__all__ = [
+    "Entry",
+    "Ledger",
+    "Record",
+    "Verified",
+    "open_signed",
+    "prepare",
+    "verify_export",
+    "verify_receipt",
+]

@@ -44,11 +44,11 @@ def _demands_a_key(envelope: Envelope) -> bool:
 class Approvals:
     """Takes a ledger's records in order."""
 
-    def __init__(self, vkey: str) -> None:
+    def __init__(self, vkeys: list[str]) -> None:
         self.unsigned = 0
         self.failure: VerificationError | None = None
         """Kept for the end, because a record that was merely changed is better named as that."""
-        self._vkey = vkey
+        self._vkeys = vkeys
         self._keys: dict[str, Enrolment] = {}
         self._revoked: set[str] = set()
         self._nonces: set[str] = set()
@@ -108,7 +108,7 @@ class Approvals:
         check_signed(evidence, key)
         check_covers(
             statement,
-            ledger=self._vkey,
+            ledger=statement.ledger if statement.ledger in self._vkeys else self._vkeys[-1],
             action=envelope.action,
             subject=approval.subject,
             approver=approval.by,

@@ -5,13 +5,13 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from interlock.formats import merkle
-from interlock.formats.note import to_base64
+from interlock.formats import merkle, succession
+from interlock.formats.note import COSIGNATURE_HEADER, to_base64
 from interlock.ledger import rows, tree
 from interlock.ledger.export import write_export
 from interlock.ledger.record import Entry, Record, Then, is_name, prepare
-from interlock.ledger.verify import Audit, Verified, open_checkpoint, open_key, verify_receipt
-from interlock.ledger.writer import Writer
+from interlock.ledger.verify import Audit, Verified, open_key, verify_receipt
+from interlock.ledger.writer import Latest, Writer
 from interlock.model.errors import LedgerError, VerificationError
 from interlock.model.receipt import Receipt
 from interlock.store import Store, Transaction
@@ -88,22 +88,42 @@ class Ledger:
             before = page[-1][0]
 
     def vkey(self) -> str:
-        """The verifier key, in signed-note form."""
-        return self._writer.signer().verifier.vkey
+        """The current verifier key, in signed-note form."""
+        return self.latest().signer.verifier.vkey
+
+    def latest(self) -> Latest:
+        return self._writer.current()
+
+    def sign(self, text: str) -> bytes:
+        """A signed note for `open_signed`. The text's first line must name its purpose."""
+        signer, _, signed, keys = self.latest()
+        reserved = (f"{signed.origin}\n", succession.HEADER, COSIGNATURE_HEADER)
+        if text.startswith(reserved) or succession.split(text)[1]:
+            raise LedgerError("this text could pass for the ledger's own", hint="start it with its purpose")
+        return signer.sign(text + keys.lines)
+
+    def prepare_key(self) -> Path:
+        """Make a key for a later `rotate`. Its file's name ends with its id."""
+        key = self._writer.key
+        return key.successor_path(key.create_successor(self.latest().signed.origin).verifier.id.hex())
+
+    def rotate(self, by: str, prepared: str | None = None) -> None:
+        """Hand over to a new key, or to the prepared one with this id, and destroy the old."""
+        self._writer.rotate(
+            lambda old, new: prepare("rotation", "", {"by": by, "old": old, "new": new}), prepared
+        )
 
     def receipt(self, index: int) -> Receipt:
         """Prove a record against the latest checkpoint."""
-        verifier = self._writer.signer().verifier
         # No snapshot is needed: the rows under a committed checkpoint never change.
-        note = tree.require_head(self._store).checkpoint
-        size = open_checkpoint(note, verifier, "the ledger's checkpoint").size
+        signer, note, (_, size, _), _ = self.latest()
         if not 0 <= index < size:
             raise LedgerError(f"the ledger has no record {index}", hint=f"it has {size}, numbered from 0")
         leaf = b"".join(tree.as_bytes(row[0]) for row in self._select("record", "idx = ?", index))
         proof = merkle.prove_inclusion(index, size, tree.subtrees(self._store))
         receipt = Receipt(leaf.decode(errors="replace"), index, tuple(map(to_base64, proof)), note.decode())
         try:
-            verify_receipt(receipt, verifier.vkey)
+            verify_receipt(receipt, signer.verifier.vkey)
         except VerificationError as error:
             error.hint = "run `interlock ledger verify` to find what was changed"
             raise
@@ -119,11 +139,11 @@ class Ledger:
         """Verify all that is stored. `key` is a verifier key and `since` an earlier checkpoint."""
         self._writer.start()
         # The key file, not the database, says which key is ours: whoever edits one may not have the other.
-        verifier = self._writer.signer().verifier if key is None else open_key(key)
+        verifier = self.latest().signer.verifier if key is None else open_key(key)
         with self._store.snapshot() as snapshot:
             head = tree.require_head(snapshot)
             audit = Audit(head.checkpoint, verifier, pinned_key=key is not None, since=since)
-            if head.vkey != verifier.vkey:
+            if head.vkey != audit.succession.current.vkey:
                 raise tree.stored_hashes_changed()
             return rows.verify(snapshot, head, audit)
 

@@ -1,13 +1,15 @@
 """The checks that the live ledger, an export and a receipt have in common. No I/O happens here."""
 
-from collections.abc import Sequence
-from typing import Any
+import heapq
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from interlock.formats import checkpoint, merkle
 from interlock.formats.checkpoint import Checkpoint
 from interlock.formats.note import NoteError, Verifier, from_base64, to_base64
+from interlock.formats.succession import Succession, open_note
 from interlock.ledger.record import (
     TAMPERED_HINT,
     Envelope,
@@ -18,6 +20,8 @@ from interlock.ledger.record import (
 )
 from interlock.model.errors import VerificationError
 from interlock.model.receipt import Receipt
+
+Read = TypeVar("Read")
 
 
 class Signed(Struct, frozen=True):
@@ -43,6 +47,8 @@ class Verified(Struct, frozen=True):
     """The approvals whose evidence was checked, by key."""
     unsigned_approvals: int = 0
     """Those for which there is only the ledger's word."""
+    keys: tuple[str, ...] = ()
+    """Each verifier key that the ledger has had, oldest first."""
 
 
 def _as_written(saved: bytes, what: str) -> str:
@@ -65,14 +71,38 @@ def open_key(vkey: bytes | str, what: str = "the given key") -> Verifier:
         ) from error
 
 
-def open_checkpoint(note: bytes, verifier: Verifier, what: str) -> Checkpoint:
+def _read_note(read: Callable[[bytes], Read], note: bytes, what: str) -> Read:
     try:
-        return checkpoint.verify(f"{_as_written(note, what)}\n".encode(), verifier)
+        return read(f"{_as_written(note, what)}\n".encode())
     except NoteError as error:
         raise VerificationError(
             f"{what} does not verify: {error}",
             hint="check that the key and the checkpoint are of the same ledger; if so, one was changed",
         ) from error
+
+
+def follow_checkpoint(note: bytes, pinned: Verifier, what: str) -> tuple[Checkpoint, Succession]:
+    return _read_note(lambda note: checkpoint.follow(note, pinned), note, what)
+
+
+def open_checkpoint(note: bytes, verifier: Verifier, what: str) -> Checkpoint:
+    return follow_checkpoint(note, verifier, what)[0]
+
+
+def open_earlier(note: bytes, succession: Succession, what: str) -> Checkpoint:
+    """A retired key may have signed it, so hold it against the records."""
+    return _read_note(lambda note: checkpoint.verify_earlier(note, succession), note, what)
+
+
+def open_signed(note: bytes, key: str) -> tuple[str, str]:
+    """The text that `Ledger.sign` signed with the pinned key or a successor, and the key that did."""
+    try:
+        text, succession = open_note(note, open_key(key))
+    except NoteError as error:
+        raise VerificationError(
+            f"the signed text does not verify: {error}", hint="check that the pinned key is the signer's"
+        ) from error
+    return text, succession.current.vkey
 
 
 def check_size(found: int, signed: Checkpoint) -> None:
@@ -94,13 +124,27 @@ class Audit:
     def __init__(self, note: bytes, verifier: Verifier, *, pinned_key: bool, since: bytes | None) -> None:
         from interlock.ledger.approvals import Approvals  # here, since every command imports this module
 
-        self.signed = open_checkpoint(note, verifier, "the ledger's checkpoint")
+        self.signed, self.succession = follow_checkpoint(note, verifier, "the ledger's checkpoint")
         self.frontier = merkle.Frontier()
         self._pinned_key = pinned_key
-        self._since = None if since is None else open_checkpoint(since, verifier, "the earlier checkpoint")
-        self._root_then = merkle.EMPTY_ROOT
+        self._is_key_retired = verifier.vkey != self.succession.current.vkey
+        self._has_since = since is not None
+        self._earlier: list[tuple[int, bytes, str]] = []
+        self._waiting: list[int] = []
+        self._roots = {0: merkle.EMPTY_ROOT}
+        if since is not None:
+            then = open_earlier(since, self.succession, "the earlier checkpoint")
+            self.expect(then.size, then.root, "the earlier checkpoint")
+        for rotation in self.succession.rotations:
+            self.expect(rotation.size, rotation.root, "the key's rotation")
         self._previous = ""
-        self._approvals = Approvals(verifier.vkey)
+        self._approvals = Approvals(self.succession.vkeys)
+
+    def expect(self, size: int, root: bytes, what: str) -> None:
+        """Demand that the first records give this root. Call it before any is added."""
+        self._earlier.append((size, root, what))
+        if size:
+            heapq.heappush(self._waiting, size)
 
     def add(self, leaves: list[bytes]) -> tuple[list[Envelope], list[tuple[int, list[bytes]]]]:
         """Return the records' envelopes and the subtrees that they complete."""
@@ -117,41 +161,50 @@ class Audit:
             raise failure
         if start + len(leaves) > self.signed.size:
             check_size(start + len(leaves), self.signed)
-        if self._since and start < self._since.size <= start + len(leaves):
-            then = merkle.Frontier(start, self.frontier.peaks)
-            then.extend(hashes[: self._since.size - start])
-            self._root_then = then.root()
+        then = merkle.Frontier(start, self.frontier.peaks)
+        while self._waiting and self._waiting[0] <= start + len(leaves):
+            then.extend(hashes[then.size - start : heapq.heappop(self._waiting) - start])
+            self._roots[then.size] = then.root()
         self._previous = links[-1]
         self._approvals.add(envelopes)
         return envelopes, self.frontier.extend(hashes)
 
     def finish(self, *notes: str) -> Verified:
-        size, since = self.signed.size, self._since
+        size = self.signed.size
         check_size(self.frontier.size, self.signed)
         if self.frontier.root() != self.signed.root:
             raise bad_record(
                 max(size - 1, 0),
                 "was changed, or a run of records up to it: they do not give the signed root",
             )
-        if since and since.size > size:
-            raise bad_record(size, f"is missing: the earlier checkpoint covers {since.size} records")
-        if since and since.root != self._root_then:
-            raise VerificationError(
-                f"the first {since.size} records are not those of the earlier checkpoint", hint=TAMPERED_HINT
-            )
+        for covered, root_then, what in self._earlier:
+            if covered > size:
+                raise bad_record(size, f"is missing: {what} covers {covered} records")
+            if root_then != self._roots[covered]:
+                raise VerificationError(
+                    f"the first {covered} records are not those of {what}", hint=TAMPERED_HINT
+                )
         if self._approvals.failure:
             raise self._approvals.failure
         notes += tuple(self._approvals.notes())
         if not self._pinned_key:
             notes += ("The key came with the ledger, so a ledger signed anew would pass. Pin it with --key.",)
-        if not since:
+        elif self._is_key_retired:
+            notes += (
+                "The given key is retired, and whoever still has it could sign another ledger. "
+                f"Pin its successor: {self.succession.current.vkey}",
+            )
+        if not self._has_since:
             notes += (
                 "No earlier checkpoint was given, so an older copy, or a rewrite by the key's holder, "
                 "would pass. Give one with --since.",
             )
         root, approvals = to_base64(self.signed.root), self._approvals
         signed = tuple(Signed(key.owner, key.kind, key.id, count) for key, count in approvals.signed())
-        return Verified(size, root, self._pinned_key, since is not None, notes, signed, approvals.unsigned)
+        keys = tuple(self.succession.vkeys)
+        return Verified(
+            size, root, self._pinned_key, self._has_since, notes, signed, approvals.unsigned, keys
+        )
 
 
 def _read_envelopes(leaves: list[bytes], start: int) -> tuple[list[Envelope], VerificationError | None]:
@@ -166,7 +219,7 @@ def _read_envelopes(leaves: list[bytes], start: int) -> tuple[list[Envelope], Ve
 
 
 def verify_receipt(receipt: Receipt, key: str) -> Record:
-    """Check a receipt offline against a verifier key. Return its record, which comes without details."""
+    """Check a receipt offline against its signer's key or an earlier one. Its record has no details."""
     signed = open_checkpoint(
         receipt.checkpoint.encode(errors="surrogatepass"), open_key(key), "the checkpoint"
     )
