@@ -38,6 +38,7 @@ _COMMANDS = {
         "ledger": "ledger",
     },
     "Own agents": {"serve": "serve", "mcp": "mcp", "agent": "agents", "task": "tasks", "skill": "skills"},
+    "Fleet": {"node": "nodes"},
     "Approvers": {"key": "keys", "notify": "notify"},
     "Upkeep": {
         **dict.fromkeys(("uninstall", "hook", "shell"), "hosts"),

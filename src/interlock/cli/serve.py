@@ -54,6 +54,23 @@ def _origin(ctx: click.Context, parameter: click.Parameter, given: str | None) -
     callback=_origin,
     help="Where browsers find the dashboard, if not at localhost.",
 )
+@click.option(
+    "--node-port", type=click.IntRange(0, 65535), help="Listen for nodes on this port. 0 picks a free one."
+)
+@click.option("--node-host", help="The address on which to listen for nodes. [default: --host]")
+@click.option(
+    "--node-address",
+    "node_addresses",
+    multiple=True,
+    metavar="HOST:PORT",
+    help="Where nodes find that port, for invitations. Can be repeated.",
+)
+@click.option(
+    "--database",
+    metavar="URL",
+    envvar="INTERLOCK_DATABASE",
+    help="Keep the ledger in this PostgreSQL database. The home remembers it.",
+)
 @click.option("--on-demand", is_flag=True, hidden=True)
 @click.option(
     "--rate",
@@ -80,6 +97,10 @@ def serve(
     tls_key: str | None,
     behind_proxy: bool,
     public_url: str | None,
+    node_port: int | None,
+    node_host: str | None,
+    node_addresses: tuple[str, ...],
+    database: str | None,
     on_demand: bool,
     rate: int | None,
     max_body: int,
@@ -97,6 +118,12 @@ def serve(
 
     if tls_key and not tls_cert:
         raise click.UsageError("--tls-key needs --tls-cert.")
+    if node_port is None and (node_host or node_addresses):
+        raise click.UsageError("--node-host and --node-address need --node-port.")
+    if database:
+        from interlock.cli.database import use_database
+
+        use_database(database)
     options = serving.Options(
         host=host,
         port=port,
@@ -109,5 +136,8 @@ def serve(
         upstream_secrets=a2a_secret,
         public_origin=public_url,
         on_demand=on_demand,
+        node_port=node_port,
+        node_host=node_host or host,
+        node_addresses=node_addresses,
     )
-    serving.serve(open_home()[1], options, lambda url: click.echo(f"Serving {url}"))
+    serving.serve(open_home()[1], options, click.echo)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -27,6 +27,9 @@ from interlock.server import auth
 from interlock.server.journal import Journal
 from interlock.server.problems import RequestError
 from interlock.server.route import Route
+
+if TYPE_CHECKING:
+    from interlock.fleet.link.hub import Hub
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -50,6 +53,8 @@ class Gateway:
         self.place = replace(place, environment=public)
         self.routes, self.journal = routes, journal
         self.closing = False
+        self.hub: Hub | None = None
+        """With `--node-port`."""
         # Apart, so that busy agents cannot keep a person from halting them. The ledger has the loop's own.
         self.agents_workers = ThreadPoolExecutor(_WORKERS)
         self.peoples_workers = ThreadPoolExecutor(_WORKERS)

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from interlock.fleet.roster import UnknownNodeError
 from interlock.formats.secrets import scrub
 from interlock.gate.agents import UnknownAgentError
 from interlock.gate.keys import EvidenceError, UnknownKeyError
@@ -27,6 +28,7 @@ _STATUSES: dict[type, int] = {
     ForbiddenTaskError: 403,
     UnknownAgentError: 404,
     UnknownKeyError: 404,
+    UnknownNodeError: 404,
     UnknownTaskError: 404,
     errors.UnknownActionError: 404,
     errors.LimitError: 413,

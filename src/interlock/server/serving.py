@@ -8,7 +8,7 @@ import signal
 import socket
 import ssl
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from types import FrameType
 
@@ -23,7 +23,7 @@ from interlock.gate.outbox import waking
 from interlock.gate.place import Place
 from interlock.gate.policies import policy_for
 from interlock.model.errors import InterlockError
-from interlock.server import idempotency
+from interlock.server import fleet, idempotency
 from interlock.server.app import App, door_for
 from interlock.server.call import Gateway
 from interlock.server.connection import Connection
@@ -62,6 +62,9 @@ class Options(Struct, frozen=True, kw_only=True):
     public_origin: str | None
     on_demand: bool
     """Only for the dashboard, and only while someone wants it."""
+    node_port: int | None = None
+    node_host: str = "127.0.0.1"
+    node_addresses: Sequence[str] = ()
 
 
 class _Server(uvicorn.Server):
@@ -69,6 +72,10 @@ class _Server(uvicorn.Server):
         super().__init__(config)
         self._gateway = gateway
         self._visited = time.monotonic()
+
+    async def serve(self, sockets: list[socket.socket] | None = None) -> None:
+        async with fleet.running(self._gateway):
+            await super().serve(sockets)
 
     async def on_tick(self, counter: int) -> bool:
         listed = self._gateway.listed
@@ -129,7 +136,7 @@ def _listing(options: Options, host: str, port: int, lasting: bool) -> Listing |
 
 
 def serve(place: Place, options: Options, announce: Callable[[str], None]) -> None:
-    """Until SIGTERM or SIGINT. `announce` gets the URL once connections are accepted."""
+    """Until SIGTERM or SIGINT. `announce` gets a line for each port, once connections are accepted."""
     serves_agents = not options.on_demand
     tls = _tls(options)
     mounted = a2a.routes(options.upstreams, door_for, options.upstream_secrets, pathways=serves_agents)
@@ -146,6 +153,12 @@ def serve(place: Place, options: Options, announce: Callable[[str], None]) -> No
         gateway = Gateway(place, ROUTES, journal, _listing(options, host, port, lasting))
         gateway.home.ledger.vkey()
         gateway.home.store.ensure("idempotency", idempotency.SCHEMA)
+        addresses: Sequence[str] = ()
+        if options.node_port is not None:
+            for_nodes = listen(options.node_host, options.node_port, is_encrypted=True)
+            for listener in for_nodes:
+                stack.enter_context(listener)
+            addresses = fleet.open_hub(gateway, for_nodes, options.node_addresses)
         if listed := gateway.listed:
             sessions.reclaim(gateway.home, listed.origin)
             gateways.add(gateway.home, listed)
@@ -172,7 +185,9 @@ def serve(place: Place, options: Options, announce: Callable[[str], None]) -> No
         url = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
         with running.capture_signals(), gateway.upkeep:
             journal.note("started", url=url)
-            announce(url)
+            announce(f"Serving {url}")
+            if addresses:
+                announce(f"Nodes dial {' or '.join(addresses)}")
             try:
                 running.run(listeners)
             finally:

@@ -1,0 +1,1 @@
+"""The connection between a gateway and a node: mutual TLS, which the node dials."""
