@@ -185,7 +185,8 @@ def test_threads_and_event_loops_share_a_ledger(ledger):
 WRITER = """
 import os, pathlib, signal, sys
 from interlock.ledger import Ledger, prepare
-from interlock.store import Store, Transaction
+from interlock.store import Store
+from interlock.store.database import SqliteTransaction as Transaction
 
 home, name, count, die_before = sys.argv[1:]
 statements, execute = [], Transaction.execute

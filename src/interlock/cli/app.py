@@ -42,6 +42,7 @@ _COMMANDS = {
     "Approvers": {"key": "keys", "notify": "notify"},
     "Upkeep": {
         **dict.fromkeys(("uninstall", "hook", "shell"), "hosts"),
+        "database": "database",
         "gc": "upkeep",
         "recover": "upkeep",
         "daemon": "daemon",

@@ -46,6 +46,7 @@ def if_due(home: Home, place: Place, limits: UndoSettings, id: str) -> None:
 def collect(home: Home, place: Place, limits: UndoSettings, spare: str = "") -> Collected:
     """Remove the oldest stages first. One that is held goes only by age: it may be the only copy."""
     rows = actions.select(home.store, "kept IS NOT NULL ORDER BY COALESCE(landed, created), serial")
+    rows = [row for row in rows if not home.is_elsewhere(row.id)]
     oldest = actions.now_ms() - limits.max_days * _DAY_MS
     total = sum(row.kept or 0 for row in rows if row.state != "held")
     limit = limits.max_megabytes << 20
@@ -98,8 +99,7 @@ def _remove(home: Home, place: Place, rows: list[Row]) -> list[Row]:
 
 def _sweep(home: Home, oldest_ms: int) -> None:
     """Remove what crashes left behind."""
-    for job in background_control.jobs(home):
-        job.ask("alive?", 0.001)
+    background_control.live_jobs(home)
     kept = {id for (id,) in home.store.query("SELECT id FROM actions WHERE kept IS NOT NULL", ())}
     for item in list_folder(f"{home.path}/stages"):
         # A stage is claimed a moment after its folder is made.

@@ -40,6 +40,8 @@ def catch_up(home: Home, workspace: str | None = None, superseded: set[str] | No
     where = ("workspace = ? AND", actions.key(workspace)) if workspace else ("",)
     condition = f"{where[0]} call IS NOT NULL AND kept IS NOT NULL"
     for row in sorted(actions.select(home.store, condition, *where[1:]), key=lambda row: row.serial):
+        if home.is_elsewhere(row.id):
+            continue
         stage = home.stage(row.id)
         with suppress(RecoveryError), exclusive(home, row.workspace):
             if row != actions.get(home.store, row.id):

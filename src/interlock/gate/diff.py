@@ -133,14 +133,15 @@ def diff(home: Home, row: Row, *, reveal: bool = False) -> Iterator[str]:
     """As text that `patch` takes, without what can be rebuilt and git's own files."""
     if row.kept is None:
         return
+    home.require_here(row.id)
     sides = Sides(home.stage(row.id), row.workspace, landed=row.landing is not None)
     changes = (each for each in sides.manifest.changes if is_worth_a_diff(each, sides.owners.get(each.path)))
     # What is lost matters most, and a long diff is cut short.
     for change in sorted(changes, key=lambda change: change.before is None):
-        yield from map(conceal, _unified(sides.compare(change, reveal=reveal)))
+        yield from map(conceal, unified(sides.compare(change, reveal=reveal)))
 
 
-def _unified(file: FileDiff) -> Iterator[str]:
+def unified(file: FileDiff) -> Iterator[str]:
     yield f"diff {file.path}"
     yield from file.notes
     if file.content == "text":

@@ -16,7 +16,9 @@ _SCHEMA = (
     """CREATE TABLE gateways (host TEXT NOT NULL, port BIGINT NOT NULL, tls BIGINT NOT NULL,
         origin TEXT NOT NULL, on_demand BIGINT NOT NULL, lasting BIGINT NOT NULL,
         secret BYTEA PRIMARY KEY, started BIGINT NOT NULL)""",
+    "ALTER TABLE gateways ADD COLUMN machine TEXT NOT NULL DEFAULT ''",
 )
+_HERE = "(machine = ? OR ? = 1)"
 
 
 class Listing(Struct, frozen=True):
@@ -47,25 +49,43 @@ def _table(home: Home) -> Store:
     return home.store
 
 
+def _machine() -> str:
+    import socket
+
+    return ascii(socket.gethostname())
+
+
+def _here(home: Home) -> tuple[str, bool]:
+    """The values for `_HERE`. A machine's name can change, so it counts only where there may be several."""
+    return _machine(), not home.store.is_shared
+
+
 def listed(home: Home) -> list[Listing]:
-    """Newest first."""
-    query = "SELECT host, port, tls, origin, on_demand, lasting, secret FROM gateways ORDER BY started DESC"
+    """Those on this machine, newest first."""
+    columns = "host, port, tls, origin, on_demand, lasting, secret"
+    query = f"SELECT {columns} FROM gateways WHERE {_HERE} ORDER BY started DESC"
     return [
         Listing(host, port, bool(tls), origin, bool(on_demand), bool(lasting), bytes(secret))
-        for host, port, tls, origin, on_demand, lasting, secret in _table(home).query(query)
+        for host, port, tls, origin, on_demand, lasting, secret in _table(home).query(query, _here(home))
     ]
 
 
 def origin(home: Home) -> str | None:
     """For a link to the dashboard."""
-    return next((each.origin for each in listed(home)), None)
+    query = f"SELECT origin FROM gateways WHERE {_HERE} OR origin LIKE 'https:%' ORDER BY started DESC"
+    return next((origin for (origin,) in _table(home).query(query, _here(home))), None)
 
 
 def add(home: Home, new: Listing) -> None:
     def insert(tx: Transaction) -> None:
-        tx.execute("DELETE FROM gateways WHERE host = ? AND port = ?", (new.host, new.port))
+        tx.execute(
+            f"DELETE FROM gateways WHERE host = ? AND port = ? AND {_HERE}",
+            (new.host, new.port, *_here(home)),
+        )
         where = (new.host, new.port, int(new.tls), new.origin)
-        tx.insert("gateways", [(*where, int(new.on_demand), int(new.lasting), new.secret, now_ms())])
+        tx.insert(
+            "gateways", [(*where, int(new.on_demand), int(new.lasting), new.secret, now_ms(), _machine())]
+        )
 
     _table(home).write(insert)
 

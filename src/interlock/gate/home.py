@@ -16,13 +16,16 @@ from interlock.ledger import Ledger
 from interlock.model.errors import InterlockError, UnknownActionError
 from interlock.sandbox.stage.stage import Stage
 from interlock.store import Store
+from interlock.store.address import CURRENT
+from interlock.store.database import FILE
 
 _opened: "dict[str, tuple[object, Home]]" = {}
 
 
 def _signature(path: str) -> object:
     try:
-        folder, database, switches = (os.stat(f"{path}/{name}") for name in ("", "interlock.db", "switches"))
+        kept_in = CURRENT if os.access(f"{path}/{CURRENT}", os.F_OK) else FILE
+        folder, database, switches = (os.stat(f"{path}/{name}") for name in ("", kept_in, "switches"))
         # The key is made with the first record.
         key = os.stat(key_path) if os.path.lexists(key_path := f"{path}/ledger.key") else None
     except OSError:
@@ -42,18 +45,22 @@ class Home:
         self.store = Store(Path(path))
         self.store.ensure("gate", actions.SCHEMA)
         self.ledger = Ledger(self.store)
-        self.switches = Switches(path)
+        self.switches = Switches(self.store)
         self.secrets_folder = f"{path}/secrets"
         self._learnt: list[bytes] = []
 
-    @classmethod
-    def of(cls, place: Place) -> "Home":
+    @staticmethod
+    def require_reach(place: Place) -> None:
         if place.environment.get("INTERLOCK_SANDBOX") and not os.access(place.state, os.W_OK):
             raise InterlockError(
                 "Interlock's home is out of reach inside its own sandbox",
                 hint="A person must run this command in their own terminal. In Claude Code's shell, `ps`, "
                 "`output` and `stop` work for this workspace as a whole command, with no pipe or `&&`.",
             )
+
+    @classmethod
+    def of(cls, place: Place) -> "Home":
+        cls.require_reach(place)
         # A warm process keeps its connection and key only while the files are the ones that it opened.
         signature = _signature(place.state)
         known, home = _opened.get(place.state, (None, None))
@@ -76,6 +83,17 @@ class Home:
 
     def stage(self, id: str) -> Stage:
         return Stage(self.path, id)
+
+    def is_elsewhere(self, id: str) -> bool:
+        """For an action with a stage: whether that is in another home folder with the same database."""
+        return self.store.is_shared and not os.path.isdir(self.stage(id).folder)
+
+    def require_here(self, id: str) -> None:
+        if self.is_elsewhere(id):
+            raise InterlockError(
+                f"the files of {id[:12]} are in another gateway's home folder",
+                hint="Do this on the machine where it ran, or in that machine's dashboard.",
+            )
 
     def folder_for(self, purpose: str, workspace: str) -> str:
         return f"{self.path}/{purpose}/{hashlib.sha256(actions.key(workspace)).hexdigest()[:24]}"

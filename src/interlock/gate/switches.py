@@ -4,10 +4,11 @@ import mmap
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from interlock.model.errors import LedgerError
+from interlock.store import Store
 from interlock.store.database import UNWRITABLE_HINT
 
 Value = TypeVar("Value")
@@ -15,12 +16,19 @@ Value = TypeVar("Value")
 _STAMP_BYTES = 8
 _LONGEST_SECONDS = 1.0
 """For a process that dies between its change and the new stamp. Records check in their own transaction."""
+_LEASE_SECONDS = 0.02
+_SCHEMA = ("CREATE TABLE switches (stamp BIGINT NOT NULL)", "INSERT INTO switches VALUES (0)")
 
 
 class Switches:
-    """A file that all processes map holds a stamp, which whoever changes that state renews."""
+    """A file that all processes map holds a stamp, which whoever changes that state renews.
 
-    def __init__(self, home: str) -> None:
+    Other machines cannot map it, so a shared database holds a second stamp. A look at that one is trusted for
+    a short lease, and whoever renews it waits the lease out. So a change holds everywhere once it returns.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store, home = store, store.home
         try:
             descriptor = os.open(os.path.join(home, "switches"), os.O_RDWR | os.O_CREAT, 0o600)
             try:
@@ -32,14 +40,24 @@ class Switches:
                 os.close(descriptor)
         except OSError as error:
             raise LedgerError(f"cannot use {home}: {error}", hint=UNWRITABLE_HINT) from error
-        self._known: tuple[bytes, float, dict[object, Any]] = (b"", 0, {})
+        self.forget()
 
     def known(self) -> dict[object, Any]:
         """What has been remembered. It is another dictionary after each change."""
-        stamp, until, values = self._known
-        if stamp != self._shared[:] or until < time.monotonic():
-            self._known = self._shared[:], time.monotonic() + _LONGEST_SECONDS, (values := {})
+        stamp, until, values, seen, expires = self._known
+        if stamp == self._shared[:] and time.monotonic() <= until:
+            return values
+        local, now, shared, seconds = self._shared[:], time.monotonic(), -1, _LONGEST_SECONDS
+        if self._store.is_shared:
+            shared, seconds = self._table().query("SELECT stamp FROM switches")[0][0], _LEASE_SECONDS
+        if (local, shared) != (stamp, seen) or now > expires:
+            values, expires = {}, now + _LONGEST_SECONDS
+        self._known = local, now + seconds, values, shared, expires
         return values
+
+    def _table(self) -> Store:
+        self._store.ensure("switches", _SCHEMA)
+        return self._store
 
     def remember(self, name: object, read: Callable[[], Value]) -> Value:
         """What `read` gives. It may depend only on what is changed under `changing`."""
@@ -50,7 +68,7 @@ class Switches:
         return value
 
     def forget(self) -> None:
-        self._known = (b"", 0, {})
+        self._known: tuple[bytes, float, dict[object, Any], int, float] = (b"", 0, {}, -1, 0)
 
     @contextmanager
     def changing(self) -> Iterator[None]:
@@ -62,3 +80,7 @@ class Switches:
 
     def renew(self) -> None:
         self._shared[:] = os.urandom(_STAMP_BYTES)
+        if self._store.is_shared:
+            with suppress(LedgerError):  # the change stands, and is seen within `_LONGEST_SECONDS`
+                self._table().write(lambda tx: tx.execute("UPDATE switches SET stamp = stamp + 1"))
+            time.sleep(_LEASE_SECONDS)

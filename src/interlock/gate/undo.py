@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from interlock.effects.observe import plain_effects
 from interlock.gate import actions, collect
 from interlock.gate.actions import Row
+from interlock.gate.approvals.yes import Yes
 from interlock.gate.background_control import land_recent_writes
 from interlock.gate.history import story
 from interlock.gate.home import Home
@@ -15,7 +16,7 @@ from interlock.gate.judge import is_worth_a_diff, summarise
 from interlock.gate.landing import exclusive, land
 from interlock.gate.place import Place
 from interlock.gate.records import Also, digest, operator_action, record_operator_action, record_outcome
-from interlock.gate.review import explain_conflicts, leaving_out, resolve_excepted
+from interlock.gate.review import Counted, copy_of, explain_conflicts, leaving_out, pass_on, resolve_excepted
 from interlock.model.errors import InterlockError, RecoveryError, StageError
 from interlock.model.report import Report
 from interlock.sandbox.git.layout import owners_among
@@ -94,6 +95,15 @@ def since(home: Home, workspace: str, start: Row | int) -> list[Row]:
     return list(live.values())
 
 
+def on_node(home: Home, place: Place, row: Row, excepted: Sequence[str], yes: Yes) -> Counted | None:
+    """Ask the node on which the action has landed, which treats that as an approval. None if it is no node's."""
+    if (copy := copy_of(home, row)) is None:
+        return None
+    if row.state not in ("committed", "partly-undone"):
+        named(home, row.id)  # which says why not
+    return pass_on(home, place, row, copy, "undo", excepted, yes)
+
+
 def undo(
     home: Home, place: Place, rows: Sequence[Row], excepted: Sequence[str] = (), *, by: str | None = None
 ) -> Report:
@@ -110,6 +120,7 @@ def undo(
                     f"what {row.id[:12]} replaced is no longer in the undo store",
                     hint="To keep more, raise max_days or max_megabytes under [undo] in the policy.",
                 )
+            home.require_here(row.id)
         try:
             return _Undo(home, replace(place, workspace=workspace), rows, excepted, by).go()
         except ConflictError as error:

@@ -4,7 +4,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +86,14 @@ class _Reads(Snapshot):
         ):
             found.setdefault(table, []).append(statement.replace("INTEGER PRIMARY KEY", "BIGINT PRIMARY KEY"))
         return found
+
+
+def tables_after(statements: Sequence[str]) -> dict[str, list[str]]:
+    """What `Snapshot.tables` gives for a database that these definitions made."""
+    with closing(sqlite3.connect(":memory:")) as connection:
+        for statement in statements:
+            connection.execute(statement)
+        return _Reads(connection, Path(":memory:")).tables()
 
 
 class SqliteTransaction(_Reads, Transaction):

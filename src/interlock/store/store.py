@@ -25,7 +25,7 @@ def _connect(home: Path, timeout: float) -> Connection:
                 raise
     from interlock.store.postgres.connection import PostgresConnection
 
-    return PostgresConnection(home, where, timeout)
+    return PostgresConnection(lambda: address.read(home) or where, timeout)
 
 
 class _Slot:
