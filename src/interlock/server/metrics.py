@@ -10,6 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from starlette.responses import Response
 
+from interlock.fleet import roster
 from interlock.gate import actions, agents, listing
 from interlock.model.decision import Verdict
 from interlock.server.call import Call, Gateway
@@ -45,6 +46,23 @@ class _Collector(Collector):
         ):
             yield GaugeMetricFamily(f"interlock_{name}", meaning, value)
         yield from _requests(self._gateway.journal)
+        yield from _fleet(self._gateway)
+
+
+def _fleet(gateway: Gateway) -> Iterator[Metric]:
+    hub, states = gateway.hub, Counter(node.state for node in roster.listing(gateway.home))
+    if hub or states:
+        nodes = GaugeMetricFamily("interlock_nodes", "Nodes on the roster.", labels=["state"])
+        for state in get_args(roster.State):
+            nodes.add_metric([state], states[state])
+        yield nodes
+    if hub:
+        yield GaugeMetricFamily("interlock_node_links", "Links that this gateway holds.", len(hub.links))
+        yield GaugeMetricFamily("interlock_node_strangers", "Peers not yet admitted.", len(hub.strangers))
+        results = CounterMetricFamily("interlock_node_connections", "Connections taken.", labels=["result"])
+        for result, count in hub.counts.items():
+            results.add_metric([result], count)
+        yield results
 
 
 def _requests(journal: Journal) -> Iterator[Metric]:

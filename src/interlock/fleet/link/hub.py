@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
+import math
 import os
 import resource
 import socket
-from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, asynccontextmanager, suppress
@@ -21,7 +21,7 @@ from interlock.fleet import roster_presence as presence
 from interlock.fleet.link import greetings, strangers
 from interlock.fleet.link.end import End
 from interlock.fleet.link.greetings import Application, Certified, Challenge, Hello, Welcome
-from interlock.fleet.link.link import MOST_BYTES, Handlers, Link, LinkLostError
+from interlock.fleet.link.link import Handlers, Link, LinkLostError
 from interlock.fleet.roster import Profile
 from interlock.gate.actions import now_ms
 from interlock.gate.place import Place
@@ -64,7 +64,7 @@ class Hub(End):
         self.id = os.urandom(8).hex()
         self.links: dict[str, Link] = {}
         """Those that this process holds, by the name of the node."""
-        self.counts: Counter[str] = Counter()
+        self.counts = dict.fromkeys(("admitted", "certified", "refused", "failed", "dropped"), 0)
         """Connections, by what came of them."""
         self.strangers = strangers.Strangers(min(strangers.MOST, raise_descriptor_limit() // 4))
         self._listeners, self._addresses, self._note = listeners, addresses, note
@@ -144,7 +144,7 @@ class Hub(End):
 
         def made() -> None:
             if link.certificate:
-                link.most_bytes = _HELLO_BYTES
+                link.allowance = _HELLO_BYTES
                 link.handlers.on(Hello, lambda _, message: greeted(message))
             else:
                 link.handlers.on(Challenge, lambda *_: challenge)
@@ -232,7 +232,7 @@ class Hub(End):
         if earlier := self.links.get(name):
             earlier.close(LinkLostError(f"another connection has come as {name}"))
             self._lower(earlier)
-        link.node, link.handlers, link.most_bytes = name, self.handlers, MOST_BYTES
+        link.node, link.handlers, link.allowance = name, self.handlers, math.inf
         self.links[name], self._ids[link] = link, id
         self.counts["admitted"] += 1
         link.post(Welcome())

@@ -6,6 +6,7 @@ A frame is a header, the name of the message's class, and the message in Message
 import asyncio
 import inspect
 import logging
+import math
 import struct
 from collections.abc import Awaitable, Callable
 from enum import IntEnum
@@ -90,8 +91,9 @@ class Handlers(dict[bytes, tuple[msgpack.Decoder[Any], Callable[["Link", Any], A
 class Link(asyncio.Protocol):
     """Use it only on its loop's thread. Text in a message must be free of lone surrogates."""
 
-    def __init__(self, handlers: Handlers, most_bytes: int = MOST_BYTES) -> None:
-        self.handlers, self.most_bytes = handlers, most_bytes
+    def __init__(self, handlers: Handlers, allowance: float = math.inf) -> None:
+        """`allowance` is how many bytes the peer may still send in all."""
+        self.handlers, self.allowance = handlers, allowance
         self.node = ""
         """The node's name, once the gateway has admitted it."""
         self.certificate: bytes | None = None
@@ -182,6 +184,9 @@ class Link(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._silent_beats = 0
+        self.allowance -= len(data)
+        if self.allowance < 0:
+            self.close(LimitError("too much was sent before admission", hint=_SAME_VERSION))
         if self.is_up:
             self._received += data
             self._take_frames()
@@ -239,8 +244,8 @@ class Link(asyncio.Protocol):
         received = self._received
         while len(received) >= _HEADER.size:
             kind, name_size, number, size = _HEADER.unpack_from(received)
-            if size > self.most_bytes:
-                return self.close(LimitError(f"a message was over the limit of {self.most_bytes} bytes"))
+            if size > MOST_BYTES:
+                return self.close(LimitError(f"a message was over the limit of {MOST_BYTES >> 20} MiB"))
             if len(received) < (end := (start := _HEADER.size + name_size) + size):
                 break
             if kind == _Kind.TELL and self._is_full():

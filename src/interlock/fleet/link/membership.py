@@ -1,7 +1,7 @@
 """What a node keeps of its enrolment. It is one file, so a crash cannot part a key from its certificate."""
 
-import fcntl
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -70,6 +70,10 @@ def save(home: Home, membership: Membership, file: str = FILE) -> None:
 @contextmanager
 def sole_process(home: Home) -> Iterator[None]:
     """A POSIX lock, which no forked worker inherits, so one that outlives a crash blocks no restart."""
+    if sys.platform == "win32":
+        raise InterlockError("a node needs a sandbox, and Windows has none", hint="Run it under WSL 2.")
+    import fcntl
+
     descriptor = os.open(f"{home.path}/node.lock", os.O_RDWR | os.O_CREAT, 0o600)
     try:
         try:
