@@ -1,7 +1,7 @@
 """Replaces personal data in text: e-mail addresses, and phone, card, account and social security numbers."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from interlock.formats.hints import Hints
 from interlock.formats.secrets import REDACTED
@@ -14,6 +14,12 @@ _ADDRESS = (
     r"(?<![\w.%+/@-])(?!git@)[\w.%+-]{1,64}"
     r"(?=@(?!\d+x\.|v?\d+\.[\dx])(?:[\w-]{1,63}\.){1,8}([A-Za-z]{2,24})(?![\w/@-]|[.:][\w/~]))"
 )
+_WHOLE_ADDRESS = (
+    r"(?<![\w.%+@-])(?!git@)(?!(?<=\\)[nrt])[\w.%+-]{1,64}@(?!\d+x\.|v?\d+\.[\dx])"
+    r"(?:[\w-]{1,63}\.){1,8}[A-Za-z]{2,24}(?![A-Za-z0-9@])"
+    r"|(?<=\\[nrt])[\w.%+-]{1,64}@(?:[\w-]{1,63}\.){1,8}[A-Za-z]{2,24}(?![A-Za-z0-9@])"
+)
+_ALGORITHMS = ("@openssh.com", "@libssh.org")
 _NOT_DOMAINS = frozenset(
     "service socket timer target png jpg jpeg svg webp gif js mjs ts css json yaml yml toml txt log "
     "html patch tgz gz lock conf rb".split()
@@ -24,9 +30,35 @@ _NUMBER = (
     r"|(?P<card>(?:4\d|5[1-5]|2[2-7]|35|6[025])\d\d(?:[ -]?\d{4}){3}|3[47]\d\d[ -]?\d{6}[ -]?\d{5})"
     r"|(?<!-[cns] )(?P<phone>\+[1-9](?:[ -]?\(?\d\)?){9,14})"
     r"|(?:\([2-9]\d\d\) ?|[2-9]\d\d-)[2-9]\d\d-\d{4}"
-    r"|(?!000|666|9)\d{3}-(?!00)\d\d-(?!0000)\d{4}"
+    r"|(?P<ssn>(?!000|666|9)\d{3}-(?!00)\d\d-(?!0000)\d{4})"
     r")(?![\w/-]|\.\w)"
 )
+ADDRESS_HINT = r"@[^\s@.]+\.[^\s@]*[A-Za-z]{2}"
+NUMBER_HINT = (
+    r"\+[1-9][ ()-]*(?:\d[ ()-]*){9}|\b[2-6]\d{14,15}\b|\d{3}\)?[ -]?\d{3}-\d{4}\b|\d{3}-\d\d-\d{4}\b"
+    r"|\b[2-6]\d{3}[ -]?\d{4,6}[ -]?\d{4,5}[ -]\d{4}|\b[2-6]\d{3,7}[ -]\d{4,6}[ -]?\d{4}"
+    r"|\b3\d{9}[ -]\d{5}|\b[A-Z][A-Z]\d\d ?[A-Z\d]{4}"
+)
+"""RE2 patterns, one of which a line of output holds if `addresses` or `numbers` finds something in it."""
+
+
+def addresses(line: str) -> Iterator[tuple[int, int]]:
+    """Whole ones, in paths too: in output, a domain can name a person and no rule goes by it."""
+    for found in re.finditer(_WHOLE_ADDRESS, line):
+        address, begin = found[0], found.start()
+        stem, _, ending = address.rpartition(".")
+        if ending in _NOT_DOMAINS or ending in ("csv", "pdf"):
+            address = stem
+        is_login = re.search(r"://[^\s/]*\Z", line[max(0, begin - 200) : begin])
+        if "." in address.partition("@")[2] and not is_login and not address.endswith(_ALGORITHMS):
+            yield begin, begin + len(address)
+
+
+def numbers(line: str) -> Iterator[tuple[int, int, str]]:
+    """Each with its kind."""
+    for found in re.finditer(_NUMBER, line):
+        if _is_real(found):
+            yield *found.span(), found.lastgroup or "phone"
 
 
 def may_hold_personal(text: str) -> bool:

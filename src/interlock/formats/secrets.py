@@ -62,6 +62,13 @@ _PEM_BODY = (
     r"(?<!\\)[A-Za-z0-9+/=]{40,}(?:(?:\s|\\[rn])+[A-Za-z0-9+/=]{40,})*"
     r"|(?<![A-Za-z0-9+/=])[A-Za-z0-9+/=]{4,39}(?=(?:[\s\"'+,]|\\[rn])*\Z)"
 )
+# What `tail` shows of a key.
+_PEM_END = (
+    r"(?m)^((?:[A-Za-z0-9+/]{40,80}\r?\n){1,200}+(?:[A-Za-z0-9+/=]{1,80}\r?\n)?)"
+    r"-----END [A-Z0-9 ]*PRIVATE KEY"
+)
+_SETTING = r"^[+-]?(?:export +)?([A-Z][A-Z0-9_]*)=(?:\"(.+)\"|'(.+)'|([^\s\"']\S*))\s*$"
+_REFERENCE = r"\$\{.*\}|\$\(.*\)|\$[A-Z_][A-Z0-9_]*|\{\{.*|\[.*\]|<.*>|\*+|%s"
 _ASSIGNMENT = r"(?<![\w.-])([\w.-]+)(?:\\?[\"']\]?)?([ \t]*(?::=|=>|=(?![=~])|:(?![:/]))[ \t]*)"
 _OPTION = r"(?:(?<![\w-])--(?=\w)|\bset[ \t]+(?://\S{1,200}:)?)([\w.-]+)[ \t]+(?!-)"
 # Values end before a substitution, so that scrubbing does not hide a command from whoever reads the text.
@@ -139,9 +146,23 @@ def _program_options(text: str) -> Iterator[_Span]:
                     yield command.start() + begin, command.start() + end
 
 
-def _private_keys(text: str) -> Iterator[_Span]:
+def private_keys(text: str) -> Iterator[_Span]:
     for begin, end in _groups(_PEM, text):
         yield from (found.span() for found in _compiled(_PEM_BODY).finditer(text, begin, end))
+
+
+def ends_of_keys(text: str) -> Iterator[_Span]:
+    for found in _compiled(_PEM_END).finditer(text):
+        yield found.start(), found.start() + len(found[1].rstrip())
+
+
+def _setting(line: str) -> Iterator[_Span]:
+    """As `env` prints it. No shell reads this line, so its operators are part of the value."""
+    if (found := _compiled(_SETTING).match(line)) and found.lastindex:
+        value = found[found.lastindex]
+        is_one_value = found.lastindex == 4 or line[found.start(found.lastindex) - 1] not in value
+        if is_one_value and is_secret_entry(found[1], value) and not _compiled(_REFERENCE).fullmatch(value):
+            yield found.span(found.lastindex)
 
 
 def _shape(pattern: str) -> Callable[[str], Iterator[_Span]]:
@@ -160,25 +181,43 @@ _FINDERS: tuple[tuple[tuple[str, ...], Callable[[str], Iterator[_Span]]], ...] =
     (("@",), _shape(_URL)),
     (("hooks.slack.", "/webhooks/"), _shape(_WEBHOOK)),
     (("sig=", "signature=", "key="), _shape(_SIGNED_URL)),
-    (("private key",), _private_keys),
+    (("private key",), private_keys),
     (NAME_HINTS, _assignments),
     (NAME_HINTS, _options),
     (tuple(_PROGRAMS), _program_options),
 )
 
 
+def line_finders() -> list[tuple[str, Callable[[str], Iterator[_Span]]]]:
+    """For output: each finder that needs one line only, after an RE2 pattern that such a line holds."""
+    name = rf"(?i:{'|'.join(NAME_HINTS)})[\w.-]*"
+    # Logs are full of these finders' hints, so they get closer ones.
+    closer = {
+        _assignments: rf"{name}(?:\\?[\"']\]?)?[ \t]*[:=]",
+        _options: rf"(?:--|set[ \t]+)\S*{name}[ \t]",
+        _program_options: rf"(?:{'|'.join(_PROGRAMS)})[^\n]*[ \t](?:-|pass:)",
+    }
+    plain = (
+        ("://[^\\s/]*@" if hints == ("@",) else f"(?i:{'|'.join(map(re.escape, hints))})", find)
+        for hints, find in _FINDERS
+        if find not in (*closer, private_keys)
+    )
+    return [*plain, *((hint, find) for find, hint in closer.items()), (f"{name}=", _setting)]
+
+
 _HINTS = Hints(lambda: (re.escape(hint) for hints, _ in _FINDERS for hint in hints))
 _known: dict[str, frozenset[str]] = {}
 
 
-def learn(source: str, values: Sequence[bytes]) -> None:
+def learn(source: str, values: Sequence[bytes], *, as_given: bool = False) -> None:
     """From now on, scrub these values too, in place of those that `source` gave before."""
     if not values:
         _known.pop(source, None)
         return
     from interlock.formats.secret_forms import forms_of
 
-    _known[source] = frozenset(os.fsdecode(form) for value in values for form in forms_of(value))
+    forms = values if as_given else (form for value in values for form in forms_of(value))
+    _known[source] = frozenset(map(os.fsdecode, forms))
 
 
 def _known_spans(text: str) -> Iterator[_Span]:

@@ -1,0 +1,129 @@
+"""Finds the values in a block of output. RE2 picks the few lines that the detectors have to read."""
+
+import os
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, lru_cache
+from typing import Any
+
+import re2
+
+from interlock.fleet.vault.values import PLACEHOLDER
+from interlock.formats import personal, secrets
+
+Span = tuple[int, int, str]
+"""With the kind of its value."""
+_Finder = Callable[[str], Iterable[Span]]
+
+SECRET = "SECRET"  # noqa: S105
+COLOUR = re.compile(rb"\x1b\[[0-9;]{0,40}[mK]")
+_SHORTEST_IN_BINARY = 12
+_WORD = re.compile(PLACEHOLDER.pattern.encode())
+
+
+def _options() -> Any:
+    options = re2.Options()
+    options.encoding, options.longest_match, options.max_mem = re2.Options.Encoding.LATIN1, True, 256 << 20
+    return options
+
+
+def _of_kind(kind: str, find: Callable[[str], Iterable[tuple[int, int]]]) -> _Finder:
+    return lambda text: ((begin, end, kind) for begin, end in find(text))
+
+
+def _addresses(line: str) -> Iterator[Span]:
+    for begin, end in personal.addresses(line):
+        # Compressed data spells a short address by chance, and would be spoilt.
+        if end - begin >= _SHORTEST_IN_BINARY or not re.search("[\0-\x08\x0e-\x1a]", line):
+            yield begin, end, "EMAIL"
+
+
+def _numbers(line: str) -> Iterator[Span]:
+    return ((begin, end, kind.upper()) for begin, end, kind in personal.numbers(line))
+
+
+@cache
+def _sieve() -> tuple[Any, list[tuple[Any, _Finder]]]:
+    finders = [(hint, _of_kind(SECRET, find)) for hint, find in secrets.line_finders()]
+    finders += (personal.ADDRESS_HINT, _addresses), (personal.NUMBER_HINT, _numbers)
+    hints = re2.Set.SearchSet(_options())
+    for hint in (*(hint for hint, _ in finders), "^"):
+        hints.Add(hint.encode())
+    hints.Compile()
+    return hints, [(re2.compile(f"(?:{hint})[^\\n]*".encode(), _options()), find) for hint, find in finders]
+
+
+def _in_bytes(data: bytes, start: int, end: int, find: _Finder) -> Iterator[Span]:
+    text = data[start:end].decode(errors="surrogateescape")
+    place, offset = 0, start
+    for begin, stop, kind in find(text):
+        if len(text) == end - start:
+            yield start + begin, start + stop, kind
+            continue
+        if begin < place:
+            place, offset = 0, start
+        place, offset = begin, offset + len(os.fsencode(text[place:begin]))
+        yield offset, offset + len(os.fsencode(text[begin:stop])), kind
+
+
+def _keys(text: str) -> Iterator[Span]:
+    """A key's short last line belongs to the lines before it."""
+    spans: list[Span] = []
+    for begin, end in secrets.private_keys(text):
+        if spans and not text[spans[-1][1] : begin].replace("\\n", "").strip():
+            begin = spans.pop()[0]
+        spans.append((begin, end, SECRET))
+    yield from spans
+    yield from _of_kind(SECRET, secrets.ends_of_keys)(text)
+
+
+def by_shape(data: bytes) -> list[Span]:
+    hints, finders = _sieve()
+    hit = hints.Match(data) or ()
+    spans: list[Span] = []
+    for number, (lines, find) in enumerate(finders):
+        # A search that runs out of memory finds nothing, not even the last hint.
+        if number in hit or len(finders) not in hit:
+            for found in lines.finditer(data):
+                begin, end = found.span()
+                spans += _in_bytes(data, data.rfind(b"\n", 0, begin) + 1, end, find)
+    if b"PRIVATE KEY" in data:
+        spans += _in_bytes(data, 0, len(data), _keys)
+    return [span for span in spans if not _WORD.fullmatch(data, span[0], span[1])]
+
+
+@lru_cache(maxsize=8)
+def literals(values: frozenset[bytes]) -> Any:
+    escaped = ("".join(f"\\x{byte:02x}" for byte in value) for value in sorted(values))
+    return re2.compile("|".join(escaped).encode(), _options())
+
+
+def merged(spans: Iterable[Span]) -> list[Span]:
+    """In order. Those that overlap become one."""
+    result: list[Span] = []
+    for begin, end, kind in sorted(spans, key=lambda span: (span[0], -span[1], span[2] == SECRET)):
+        if not result or begin >= result[-1][1]:
+            result.append((begin, end, kind))
+        elif end > result[-1][1]:
+            result[-1] = (result[-1][0], end, SECRET)
+    return result
+
+
+def through_colour(data: bytes, find: Callable[[bytes], list[Span]]) -> list[Span]:
+    """`grep --color` puts its codes in the middle of a value, and `jq` right before it."""
+    if b"\x1b[" not in data:
+        return find(data)
+    spans = find(COLOUR.sub(b"", data))
+    starts, shifts = [0], [0]
+    for code in COLOUR.finditer(data) if spans else ():
+        starts.append(code.start() - shifts[-1])
+        shifts.append(shifts[-1] + len(code[0]))
+    return [
+        (
+            begin + shifts[bisect_right(starts, begin) - 1],
+            end + shifts[bisect_right(starts, end - 1) - 1],
+            kind,
+        )
+        for begin, end, kind in spans
+    ]
