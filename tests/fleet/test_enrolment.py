@@ -140,7 +140,8 @@ def test_a_node_joins_serves_and_is_revoked(fleet, new):
     operator.interlock("node", "revoke", new.name)
     assert new.process.wait(30) == 1
     assert "has revoked" in new.log()
-    fleet.gateway.home.ledger.verify()
+    for side in (operator, new.project):
+        side.interlock("ledger", "verify")
 
 
 def test_an_invitation_works_once_and_only_for_its_name(fleet, new):

@@ -113,7 +113,7 @@ async def join(
                 raise
     authority = certificates.read(member.authority).key.hex()
     home.ledger.append(
-        "enrolment", "", {"node": member.name, "authority": authority, "gateway_key": member.gateway_key}
+        "join", "", {"node": member.name, "authority": authority, "gateway_key": member.gateway_key}
     )
     membership.save(home, member)
     os.unlink(f"{home.path}/{membership.JOINING}")
