@@ -1,65 +1,78 @@
-"""An export: the records, their checkpoint and the verifier key, as three files in a folder."""
+"""An export: the records, their checkpoint and the verifier key, as files in a folder."""
 
 import codecs
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from interlock.formats import merkle, note
-from interlock.ledger import tree
+from interlock.formats import note
+from interlock.formats.succession import Succession
+from interlock.ledger import attestations, tree
 from interlock.ledger.record import MAX_RECORD_BYTES, bad_record
-from interlock.ledger.verify import Audit, Verified, open_checkpoint, open_key
+from interlock.ledger.verify import Audit, Verified, follow_checkpoint, open_key
 from interlock.model.errors import LedgerError, VerificationError
 from interlock.store import Snapshot
 from interlock.store.database import sync_folder
 
-_RECORDS, _CHECKPOINT, _VKEY = "records.jsonl", "checkpoint", "vkey"
+if TYPE_CHECKING:
+    from cryptography.x509 import Certificate
+
+_RECORDS, CHECKPOINT, VKEY, ATTESTATIONS = "records.jsonl", "checkpoint", "vkey", "attestations.jsonl"
+RECORD_FILES = "records"
+"""A mirror has this folder in place of the one file."""
 _BLOCK_BYTES = 2**18
 
 
 def write_export(snapshot: Snapshot, folder: Path) -> int:
     head = tree.require_head(snapshot)
     verifier = open_key(head.vkey, "the ledger's key")
-    size = open_checkpoint(head.checkpoint, verifier, "the ledger's checkpoint").size
+    signed, keys = follow_checkpoint(head.checkpoint, verifier, "the ledger's checkpoint")
+    is_attested = any(attestations.lines(snapshot)) or os.path.lexists(folder / ATTESTATIONS)
     leaves = snapshot.stream("SELECT record FROM ledger_records ORDER BY idx")
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        _check_replaceable(folder, snapshot, verifier)
+        _check_replaceable(folder, snapshot, keys)
         _write_files(
             folder,
             {
                 # The key goes first: it marks the folder as this ledger's, should the rest be interrupted.
-                _VKEY: [f"{verifier.vkey}\n".encode()],
+                VKEY: [f"{verifier.vkey}\n".encode()],
                 _RECORDS: (tree.as_bytes(leaf) + b"\n" for (leaf,) in leaves),
-                _CHECKPOINT: [head.checkpoint],
+                CHECKPOINT: [head.checkpoint],
+                **({ATTESTATIONS: attestations.lines(snapshot)} if is_attested else {}),
             },
         )
     except OSError as error:
         raise LedgerError(
             f"cannot export to {folder}: {error}", hint="name a writable folder on a disk with space"
         ) from error
-    return size
+    return signed.size
 
 
-def _check_replaceable(folder: Path, snapshot: Snapshot, verifier: note.Verifier) -> None:
-    taken = [folder / name for name in (_RECORDS, _CHECKPOINT, _VKEY) if os.path.lexists(folder / name)]
+def _check_replaceable(folder: Path, snapshot: Snapshot, keys: Succession) -> None:
+    taken = [
+        folder / name for name in (_RECORDS, CHECKPOINT, VKEY, ATTESTATIONS) if os.path.lexists(folder / name)
+    ]
     if not taken:
         return
     ours = False
     if all(path.is_file() and not path.is_symlink() for path in taken):
         with suppress(FileNotFoundError, VerificationError):
-            ours = open_key(_read_small(folder / _VKEY)).vkey == verifier.vkey
+            ours = open_key(_read_small(folder / VKEY)).vkey in keys.vkeys
     if not ours:
         raise LedgerError(
             f"{taken[0]} exists and is not part of an export of this ledger", hint="export to another folder"
         )
     try:
-        earlier = open_checkpoint(_read_small(folder / _CHECKPOINT), verifier, _CHECKPOINT)
+        # By its own signer, since a retired key's fork is evidence too.
+        earlier = follow_checkpoint(_read_small(folder / CHECKPOINT), open_key(keys.vkeys[0]), CHECKPOINT)[0]
     except (FileNotFoundError, VerificationError):
         return
     # That export may be the only evidence of a rollback, and the only copy of the records that were lost.
-    if merkle.range_root(0, earlier.size, tree.subtrees(snapshot)) != earlier.root:
+    if not tree.extends(snapshot, earlier):
         raise VerificationError(
             f"the ledger does not extend its earlier export in {folder}",
             hint="keep that export as evidence, and export to another folder",
@@ -88,9 +101,14 @@ def _read_small(path: Path) -> bytes:
         return file.read(note.MAX_BYTES + 1)
 
 
-def _chunks(path: Path) -> Iterator[list[bytes]]:
+def _lines(path: Path) -> Iterator[bytes]:
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        yield from iter(partial(file.readline, note.MAX_BYTES), b"")
+
+
+def _chunks(path: Path, count: int) -> Iterator[list[bytes]]:
     """The file's lines, exactly as they are: these are the bytes that were hashed."""
-    count, rest = 0, b""
+    rest = b""
     with path.open("rb") as file:
         while block := file.read(_BLOCK_BYTES):
             *lines, rest = (rest + block).split(b"\n")
@@ -113,17 +131,25 @@ def _check_not_converted(path: Path, line: bytes) -> None:
         )
 
 
-def verify_export(folder: Path, key: str | None = None, since: bytes | None = None) -> Verified:
-    """Verify an export. `key` is a verifier key and `since` an earlier checkpoint, both kept elsewhere."""
+def verify_export(
+    folder: Path,
+    key: str | None = None,
+    since: bytes | None = None,
+    witnesses: Sequence[str] = (),
+    roots: "Sequence[Certificate] | None" = None,
+) -> Verified:
+    """Verify an export or a mirror. The other arguments are those of `Ledger.verify`."""
     try:
-        verifier = (
-            open_key(_read_small(folder / _VKEY), str(folder / _VKEY)) if key is None else open_key(key)
-        )
-        audit = Audit(_read_small(folder / _CHECKPOINT), verifier, pinned_key=key is not None, since=since)
-        for leaves in _chunks(folder / _RECORDS):
-            audit.add(leaves)
+        verifier = open_key(_read_small(folder / VKEY), str(folder / VKEY)) if key is None else open_key(key)
+        audit = Audit(_read_small(folder / CHECKPOINT), verifier, pinned_key=key is not None, since=since)
+        attestations.demand(audit, _lines(folder / ATTESTATIONS), witnesses, roots)
+        is_mirror = not (folder / _RECORDS).exists() and (folder / ATTESTATIONS).exists()
+        for path in sorted((folder / RECORD_FILES).glob("*.jsonl")) if is_mirror else [folder / _RECORDS]:
+            for leaves in _chunks(path, audit.frontier.size):
+                audit.add(leaves)
     except OSError as error:
         raise VerificationError(
-            f"cannot read the export: {error}", hint="name a folder that `interlock ledger export` wrote"
+            f"cannot read the export: {error}",
+            hint="name a folder that `interlock ledger export` or `mirror` wrote",
         ) from error
     return audit.finish()

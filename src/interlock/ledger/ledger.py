@@ -3,19 +3,22 @@
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from interlock.formats import merkle, succession
 from interlock.formats.note import COSIGNATURE_HEADER, to_base64
-from interlock.ledger import rows, tree
+from interlock.ledger import attestations, rows, tree
 from interlock.ledger.export import write_export
 from interlock.ledger.record import Entry, Record, Then, is_name, prepare
-from interlock.ledger.verify import Audit, Verified, open_key, verify_receipt
+from interlock.ledger.verify import Audit, Stamped, Verified, open_key, verify_receipt
 from interlock.ledger.writer import Latest, Writer
 from interlock.model.errors import LedgerError, VerificationError
 from interlock.model.receipt import Receipt
 from interlock.store import Store, Transaction
 from interlock.store.group import Group
+
+if TYPE_CHECKING:
+    from cryptography.x509 import Certificate
 
 _PAGE = 256
 _PAST_EVERY_INDEX = 2**63 - 1
@@ -135,8 +138,29 @@ class Ledger:
         with self._store.snapshot() as snapshot:
             return write_export(snapshot, folder)
 
-    def verify(self, key: str | None = None, since: bytes | None = None) -> Verified:
-        """Verify all that is stored. `key` is a verifier key and `since` an earlier checkpoint."""
+    def stamp(self, url: str, roots: "Sequence[Certificate]") -> Stamped:
+        """Have an RFC 3161 authority stamp the latest checkpoint, and keep its reply."""
+        from interlock.ledger import stamping
+
+        _, note, signed, _ = self.latest()
+        vouched = stamping.stamp(note, url, roots)
+        stamp = attestations.Stamp(note.decode(), vouched.reply, vouched.root)
+        name = f"{signed.size:020} {vouched.time:020} {vouched.authority}"
+        attestations.tables(self._store).write(lambda tx: attestations.keep(tx, name, stamp))
+        return Stamped(vouched.authority, signed.size, vouched.time, pinned=True)
+
+    def verify(
+        self,
+        key: str | None = None,
+        since: bytes | None = None,
+        witnesses: Sequence[str] = (),
+        roots: "Sequence[Certificate] | None" = None,
+    ) -> Verified:
+        """Verify all that is stored, also against what was kept elsewhere.
+
+        That is a verifier key, an earlier checkpoint, the keys of witnesses that must have cosigned, and
+        the roots under which it must have been stamped.
+        """
         self._writer.start()
         # The key file, not the database, says which key is ours: whoever edits one may not have the other.
         verifier = self.latest().signer.verifier if key is None else open_key(key)
@@ -145,6 +169,7 @@ class Ledger:
             audit = Audit(head.checkpoint, verifier, pinned_key=key is not None, since=since)
             if head.vkey != audit.succession.current.vkey:
                 raise tree.stored_hashes_changed()
+            attestations.demand(audit, attestations.lines(snapshot), witnesses, roots)
             return rows.verify(snapshot, head, audit)
 
     def _select(self, columns: str, where: str, *params: Any) -> list[Any]:

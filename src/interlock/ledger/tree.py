@@ -131,3 +131,7 @@ def subtrees(reader: Store | Snapshot) -> merkle.Subtree:
         return merkle.root([merkle.leaf_hash(as_bytes(leaf)) for (leaf,) in rows])
 
     return subtree
+
+
+def extends(reader: Store | Snapshot, earlier: Checkpoint) -> bool:
+    return merkle.range_root(0, earlier.size, subtrees(reader)) == earlier.root

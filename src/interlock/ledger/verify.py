@@ -33,6 +33,28 @@ class Signed(Struct, frozen=True):
     approvals: int
 
 
+class Witnessed(Struct, frozen=True):
+    """A witness has cosigned the first `size` records."""
+
+    witness: str
+    key: str
+    size: int
+    time: int
+    """Seconds since the epoch, by its clock."""
+    pinned: bool
+    """Whether the caller supplied its key."""
+
+
+class Stamped(Struct, frozen=True):
+    """An authority says that the first `size` records existed at `time`, in seconds since the epoch."""
+
+    authority: str
+    size: int
+    time: int
+    pinned: bool
+    """Whether the caller supplied its root."""
+
+
 class Verified(Struct, frozen=True):
     size: int
     root: str
@@ -49,6 +71,8 @@ class Verified(Struct, frozen=True):
     """Those for which there is only the ledger's word."""
     keys: tuple[str, ...] = ()
     """Each verifier key that the ledger has had, oldest first."""
+    cosignatures: tuple[Witnessed, ...] = ()
+    stamps: tuple[Stamped, ...] = ()
 
 
 def _as_written(saved: bytes, what: str) -> str:
@@ -126,6 +150,8 @@ class Audit:
 
         self.signed, self.succession = follow_checkpoint(note, verifier, "the ledger's checkpoint")
         self.frontier = merkle.Frontier()
+        self.witnessed: list[Witnessed] = []
+        self.stamped: list[Stamped] = []
         self._pinned_key = pinned_key
         self._is_key_retired = verifier.vkey != self.succession.current.vkey
         self._has_since = since is not None
@@ -194,6 +220,10 @@ class Audit:
                 "The given key is retired, and whoever still has it could sign another ledger. "
                 f"Pin its successor: {self.succession.current.vkey}",
             )
+        if self.witnessed and not any(each.pinned for each in self.witnessed):
+            notes += ("The witnesses' keys came with the ledger. Insist on one with --witness.",)
+        if self.stamped and not self.stamped[-1].pinned:
+            notes += ("The authority's root came with the ledger. Insist on yours with --ca.",)
         if not self._has_since:
             notes += (
                 "No earlier checkpoint was given, so an older copy, or a rewrite by the key's holder, "
@@ -203,7 +233,16 @@ class Audit:
         signed = tuple(Signed(key.owner, key.kind, key.id, count) for key, count in approvals.signed())
         keys = tuple(self.succession.vkeys)
         return Verified(
-            size, root, self._pinned_key, self._has_since, notes, signed, approvals.unsigned, keys
+            size,
+            root,
+            self._pinned_key,
+            self._has_since,
+            notes,
+            signed,
+            approvals.unsigned,
+            keys,
+            tuple(self.witnessed),
+            tuple(self.stamped),
         )
 
 

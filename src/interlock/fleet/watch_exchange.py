@@ -1,0 +1,120 @@
+"""A node and its gateway cosign each other's checkpoints. The node begins, so the gateway needs no timer."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec import Struct
+
+from interlock.fleet import roster, watch
+from interlock.fleet.link.dialler import Dialler
+from interlock.fleet.link.end import End
+from interlock.fleet.link.link import Link, LinkLostError
+from interlock.fleet.watch import GATEWAY, Note, Seen, Shown
+from interlock.model.errors import InterlockError
+
+BUSY_SECONDS = 3.0
+"""Between exchanges while the node's ledger grows, or the two disagree."""
+IDLE_SECONDS = 120.0
+_PATIENCE_SECONDS = 30.0
+
+
+class Compare(Struct, frozen=True):
+    seen: Seen
+
+
+class Compared(Struct, frozen=True):
+    shown: Shown
+    seen: Seen
+
+
+class Cosign(Struct, frozen=True):
+    shown: Shown
+    seen: Seen
+    cosigned: Note
+
+
+class Cosigned(Struct, frozen=True):
+    seen: Seen
+    cosigned: Note
+
+
+def serve(hub: End) -> None:
+    """The gateway's part."""
+    home = hub.home
+
+    def compare(name: str, message: Compare) -> Compared:
+        enrolled = roster.find(home, name).ledger_key or ""
+        return Compared(watch.show(home, message.seen), watch.known(home, name, enrolled).seen)
+
+    def cosign(name: str, message: Cosign) -> Cosigned:
+        enrolled = roster.find(home, name).ledger_key or ""
+        cosigned = watch.witness(home, name, enrolled, message.shown)
+        watch.hear(home, hub.place, name, enrolled, message.seen, message.cosigned)
+        return Cosigned(watch.known(home, name, enrolled).seen, cosigned)
+
+    hub.handlers.on(Compare, lambda link, message: asyncio.to_thread(compare, link.node, message))
+    hub.handlers.on(Cosign, lambda link, message: asyncio.to_thread(cosign, link.node, message))
+
+
+class Watcher:
+    """The node's part."""
+
+    def __init__(self, dialler: Dialler, say: Callable[..., None]) -> None:
+        self._dialler, self._say = dialler, say
+        self._turn = asyncio.Lock()
+        self._agreed_on: Link | None = None
+        self._shown, self._due, self._said = "", 0.0, ""
+        dialler.on_up.append(self._keep_comparing)
+
+    async def agreed(self, link: Link) -> None:
+        """Raises unless the latest exchange on this link found both ledgers sound. Await it before work."""
+        if self._agreed_on is not link:
+            async with self._turn:
+                if self._agreed_on is not link:
+                    await self._exchange(link)
+
+    async def _keep_comparing(self, link: Link) -> None:
+        while link.is_up:
+            with suppress(InterlockError):
+                async with self._turn:
+                    note = (await asyncio.to_thread(self._dialler.home.ledger.latest)).note.decode()
+                    if self._agreed_on is not link or note != self._shown or time.monotonic() > self._due:
+                        await self._exchange(link)
+            await asyncio.wait([link.ended], timeout=BUSY_SECONDS * random.uniform(0.5, 1))
+
+    async def _exchange(self, link: Link) -> None:
+        try:
+            await self._compare(link)
+        except InterlockError as error:
+            self._agreed_on = None
+            if str(error) != self._said and not isinstance(error, LinkLostError):
+                self._said = str(error)
+                self._say(f"work has stopped: {error}", error.hint)
+            raise
+        if self._said:
+            self._say("the ledgers agree again")
+        self._agreed_on, self._said = link, ""
+        self._due = time.monotonic() + IDLE_SECONDS * random.uniform(0.5, 1)
+
+    async def _compare(self, link: Link) -> None:
+        home, place = self._dialler.home, self._dialler.place
+        gateway = GATEWAY, self._dialler.membership.gateway_key
+
+        def answer(theirs: Compared) -> Cosign:
+            cosigned = watch.witness(home, *gateway, theirs.shown)
+            return Cosign(watch.show(home, theirs.seen), watch.known(home, *gateway).seen, cosigned)
+
+        def conclude(theirs: Cosigned) -> None:
+            watch.hear(home, place, *gateway, theirs.seen, theirs.cosigned)
+            watch.check(home, *gateway)
+
+        known = await asyncio.to_thread(watch.known, home, *gateway)
+        compared = await link.ask(Compare(known.seen), Compared, _PATIENCE_SECONDS)
+        ours = await asyncio.to_thread(answer, compared)
+        if ours.seen.is_alarmed:  # at once, or the gateway could get more work done by withholding its reply
+            self._agreed_on = None
+        await asyncio.to_thread(conclude, await link.ask(ours, Cosigned, _PATIENCE_SECONDS))
+        self._shown = ours.shown.note
