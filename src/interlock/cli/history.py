@@ -18,6 +18,7 @@ from interlock.gate.explain import describe_changes, describe_matches, list_chan
 from interlock.gate.history import Story, stories, story
 from interlock.gate.home import Home
 from interlock.gate.network import Connection, connections
+from interlock.gate.on_node import copies
 from interlock.gate.place import Place
 from interlock.gate.records import pack_effects
 from interlock.ledger import Record
@@ -90,8 +91,18 @@ def log(limit: int | None, here: bool, as_json: bool) -> None:
 def show(id: str, everything: bool, reveal: bool, as_json: bool) -> None:
     """Show one action: its decision, the reasons and the diff."""
     home, place = open_home()
-    each = story(home, home.find(id))
-    lines = diff(home, each.row, reveal=reveal)
+    each = story(home, copies.find(home, id))
+    lines, waiting = diff(home, each.row, reveal=reveal), []
+    if copy := copies.of(home, each.row):
+        from interlock.gate.inbox.picture import Picture, stored
+        from interlock.gate.on_node.answers import describe
+
+        picture = stored(home, each.row) or Picture()
+        lines, waiting = picture.lines(), list(describe(home, copy))
+        if reveal or not picture.is_whole:
+            waiting.append(
+                f"The whole diff stays on {copy.node}: run `interlock show {copy.theirs[:12]}` there."
+            )
     if as_json:
         reasons = [
             {
@@ -113,6 +124,8 @@ def show(id: str, everything: bool, reveal: bool, as_json: bool) -> None:
         click.echo("\n" * header + paint(visible(line, keep="\t"), _DIFF_COLOURS.get(line[:1]), bold=header))
     if next(lines, None) is not None:
         click.echo(f"\nThe diff goes on. To see all of it: interlock show {each.row.id[:12]} --all")
+    for line in waiting:
+        click.echo(f"\n{visible(line)}")
     if each.row.is_pending:
         for line in _next_steps(each.row.id[:12], approvals.state_of(home, each.row, place=place)):
             click.echo(line)
@@ -133,8 +146,8 @@ def _describe_connection(connection: Connection) -> str:
 
 
 def _describe_answer(record: Record) -> str:
-    text = f"{record.kind} by {record.fields['by']} at {_local_time(record.time)}"
-    if evidence := record.fields.get("evidence"):
+    text = f"{record.fields.get('verb', record.kind)} by {record.fields['by']} at {_local_time(record.time)}"
+    if evidence := record.fields.get("evidence") or record.fields.get("signed"):
         text += f", with a {evidence['kind']}"
     return f"{text}: {note}" if (note := (record.details or {}).get("note")) else text
 
@@ -166,7 +179,7 @@ def _describe(each: Story, most: int) -> Iterator[str]:
     }
     answers = []
     for record in each.records:
-        if record.kind in ("vote", "approval", "rejection"):
+        if record.kind in ("vote", "approval", "rejection", "answer"):
             answers.append(visible(_describe_answer(record)))
             facts["Answer"] = "\n         ".join(answers)
         elif other := record.fields.get("same_as") or record.fields.get("approval"):

@@ -14,10 +14,13 @@ from interlock.cli.terminal import json_option, print_json_array, visible
 from interlock.gate import approvals, compensate, hosts, pins, review
 from interlock.gate import undo as undoing
 from interlock.gate.actions import Row
+from interlock.gate.approvals.yes import Yes
 from interlock.gate.explain import count, describe_changes, describe_reached, list_changes
 from interlock.gate.history import Story, story
 from interlock.gate.home import Home
 from interlock.gate.network import reached
+from interlock.gate.on_node import copies
+from interlock.gate.place import Place
 from interlock.gate.records import operator
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -101,14 +104,19 @@ def approve(
     )
     short = row.id[:12]
     if not counted.complete:
-        click.echo(f"Your yes to {short} is recorded. Nothing happens until the others have given theirs.")
-        for line in approvals.describe(counted.ballot):
-            click.echo(f"  {visible(line)}")
+        _tell_incomplete(short, counted)
     elif counted.report is None:
         click.echo(f"Approved {short}. {_meaning(story(home, row), remember=remember)}")
     else:
         changes = describe_changes(counted.report.changes)
         click.echo(f"Landed {short}: {changes}. To take it back: interlock undo {short}")
+
+
+def _tell_incomplete(id: str, counted: review.Counted) -> None:
+    rest = " ".join(counted.notes) or "Nothing happens until the others have given theirs."
+    click.echo(f"Your yes to {id} is recorded. {visible(rest)}")
+    for line in approvals.describe(counted.ballot) if counted.ballot.demands else ():
+        click.echo(f"  {visible(line)}")
 
 
 def _meaning(asked: Story, *, remember: bool) -> str:
@@ -129,7 +137,11 @@ def _meaning(asked: Story, *, remember: bool) -> str:
 def reject(id: str, note: str) -> None:
     """Discard a held stage, or refuse a command that was asked about."""
     home, _ = open_home()
-    click.echo(f"Rejected {review.reject(home, id, note).id[:12]}. Nothing was changed.")
+    row = review.reject(home, id, note)
+    if row.node and home.find(row.id).state == row.state:
+        click.echo(f"Your no to {row.id[:12]} is recorded. {row.node} gets it as soon as it is online.")
+    else:
+        click.echo(f"Rejected {row.id[:12]}. Nothing was changed.")
 
 
 @click.command()
@@ -156,12 +168,22 @@ def network(forget: tuple[str, ...], everywhere: bool, as_json: bool) -> None:
 @click.option("--since", metavar="ID|TIME", help="Take back everything from this action or time on.")
 @_except_option
 @click.option("--again", is_flag=True, help="Give another turn to a tool's compensation that did not finish.")
-def undo(id: str | None, since: str | None, excepted: tuple[str, ...], again: bool) -> None:
+@as_option
+@key_option
+def undo(
+    id: str | None,
+    since: str | None,
+    excepted: tuple[str, ...],
+    again: bool,
+    name: str | None,
+    key_file: str | None,
+) -> None:
     """Take back the last thing that landed here, or the action named.
 
     \b
       interlock undo                  again and again, to walk back further
       interlock undo 9f2c             this action; the id of an undo redoes
+      interlock undo 9f2c --key FILE  what has landed on a node that trusts this key
       interlock undo --since 9f2c     this action and all after it
       interlock undo --since 30m      also 90s, 2h, 1d or 2027-01-02T09:30
 
@@ -170,7 +192,13 @@ def undo(id: str | None, since: str | None, excepted: tuple[str, ...], again: bo
     """
     if id is not None and since is not None:
         raise click.UsageError("Give either an ID or --since.")
+    check_signer(name, key_file)
     home, place = open_home()
+    if id is not None and (row := copies.find(home, id)).node and copies.of(home, row):
+        _undo_on_node(home, place, row, excepted, name, key_file)
+        return
+    if key_file is not None:
+        raise click.UsageError("--key is for the ID of an action that has landed on a node.")
     if id is not None and compensate.state_of(home, (row := home.find(id)).id):
         if excepted:
             raise click.UsageError("A tool call has no paths to leave out. Drop --except.")
@@ -203,6 +231,24 @@ def undo(id: str | None, since: str | None, excepted: tuple[str, ...], again: bo
         ids = " ".join(each[:12] for each in calls[:10]) + " …" * (len(calls) > 10)
         click.echo(f"Tool calls are left as they are. Undo each by its id: {ids}")
     click.echo(f"To redo: interlock undo {report.id[:12]}")
+
+
+def _undo_on_node(
+    home: Home, place: Place, row: Row, excepted: tuple[str, ...], name: str | None, key_file: str | None
+) -> None:
+    from interlock.gate import keys
+
+    by, evidence, short = operator(), None, row.id[:12]
+    if key_file is not None and (subject := approvals.subject_of(home, row, excepted, place=place)):
+        by = keys.owner(evidence := keys.sign_here(home, row.id, subject, key_file, name))
+    counted = undoing.on_node(home, place, row, excepted, Yes(by, None, None, evidence))
+    assert counted is not None
+    if counted.report is None:
+        _tell_incomplete(f"undoing {short}", counted)
+        return
+    click.echo(f"Took back {short}: {visible(story(home, row).command[:100])}")
+    for line in list_changes(counted.report.changes, 10):
+        click.echo(f"  {visible(line)}")
 
 
 def _start(home: Home, text: str) -> Row | int:

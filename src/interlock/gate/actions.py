@@ -59,6 +59,11 @@ class Row(Struct, frozen=True):
         return self.workspace_bytes.decode(errors="surrogateescape")
 
     @property
+    def node(self) -> str | None:
+        """On a gateway, the node that an order is for."""
+        return self.call[5:] if self.call and self.call.startswith("node ") else None
+
+    @property
     def is_pending(self) -> bool:
         return self.state == "held" or (self.state == "asked" and self.expires > now_ms())
 

@@ -38,8 +38,11 @@ class Story(Struct, frozen=True):
     @property
     def command(self) -> str:
         action = self.action
-        if action is None:
-            return "(details erased)"
+        return (
+            f"(on {action.node}) " * bool(action.node) + self._text(action) if action else "(details erased)"
+        )
+
+    def _text(self, action: Action) -> str:
         if action.skill is not None:
             # A gateway knows only the names.
             given = (item for item in (action.args or {}).items() if item[0].isidentifier())

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -35,6 +36,10 @@ from interlock.sandbox.stage.stage import Manifest, Stage, digest_changes
 from interlock.sandbox.stage.veil import upwards
 from interlock.store import Store, Transaction
 
+if TYPE_CHECKING:
+    from interlock.gate.on_node.answers import Verb
+    from interlock.gate.on_node.copies import Copy
+
 _WHY_NOT_PENDING = {
     "approved": "is approved already, and waits for the command to be run again",
     "used": "was approved, and that approval has been used",
@@ -50,6 +55,8 @@ class Counted(Struct, frozen=True):
     ballot: Ballot
     report: Report | None = None
     """Of the stage that it has landed."""
+    notes: tuple[str, ...] = ()
+    """Why a node has not had it yet."""
 
     @property
     def complete(self) -> bool:
@@ -59,7 +66,24 @@ class Counted(Struct, frozen=True):
 def pending(home: Home) -> list[Row]:
     """Oldest first."""
     condition = "state = 'held' OR (state = 'asked' AND expires > ?) ORDER BY serial"
-    return actions.select(home.store, condition, actions.now_ms())
+    rows = actions.select(home.store, condition, actions.now_ms())
+    if any(row.state == "held" and row.node for row in rows):
+        from interlock.gate.on_node import copies
+
+        # A yes to a node's stage also answers what the gateway asks about it.
+        held = copies.select(copies.tables(home), "id IN (SELECT id FROM actions WHERE state = 'held')")
+        covered = {copy.question for copy in held}
+        rows = [row for row in rows if row.id not in covered]
+    return rows
+
+
+def copy_of(home: Home, row: Row) -> "Copy | None":
+    """If the action is a node's."""
+    if not row.node:
+        return None
+    from interlock.gate.on_node import copies
+
+    return copies.of(home, row)
 
 
 def _awaiting(home: Home, prefix: str, *also: str) -> Row:
@@ -75,7 +99,7 @@ def _awaiting(home: Home, prefix: str, *also: str) -> Row:
 
 
 def _has_asked(home: Home, name: str, row: Row) -> bool:
-    if agents.likeness(name) == agents.likeness(row.agent):
+    if agents.likeness(name) == agents.likeness(row.agent.removeprefix("gateway:")):
         return True
     # A question about a host is the workspace's, so other agents can repeat it. Any other is one agent's.
     return "connection_of" in story(home, row).records[0].fields and any(
@@ -95,6 +119,10 @@ def _answerer(home: Home, row: Row, by: str | None) -> str:
             f"{by} has asked for {row.id[:12]}, so it cannot answer it", hint="Ask another approver."
         )
     return by
+
+
+def check_may_answer(home: Home, row: Row, by: str) -> None:
+    _answerer(home, row, by)
 
 
 def _check_answerer(source: Store | Transaction, by: str) -> None:
@@ -126,11 +154,13 @@ def approve(
     confirm: str | None = None,
     subject: str | None = None,
     evidence: Evidence | None = None,
+    released: bool = False,
 ) -> Counted:
     """Say yes. The yes that meets all demands lands a held stage, or lets a question's action run once.
 
     With `remember`, the answer to a question about a host stands for its workspace. `by` names a
     registered approver, whose role the caller has checked. `subject` is what the approver was shown.
+    On a node, `released` says that the gateway no longer holds the stage.
     """
     row = _awaiting(home, prefix, *["approved"] * remember)
     asked = story(home, row)
@@ -146,13 +176,23 @@ def approve(
         by = keys.owner(evidence)
     yes = Yes(_answerer(home, row, by), confirm, subject, evidence)
     _check_approvable(home.store, row)
-    if row.state == "held":
-        with exclusive(home, row.workspace):
-            return _land_held(home, place, _awaiting(home, row.id), excepted, yes)
-    if excepted:
+    if excepted and row.state != "held":
         raise InterlockError(
             f"{row.id[:12]} has not run, so it has no paths to leave out", hint="Drop --except."
         )
+    if copy := copy_of(home, row):
+        return pass_on(home, place, row, copy, "approve", excepted, yes)
+    if row.state == "held":
+        with exclusive(home, row.workspace):
+            return _land_held(home, place, _awaiting(home, row.id), excepted, yes, released=released)
+    return approve_question(home, place, asked, yes, host)
+
+
+def approve_question(
+    home: Home, place: Place, asked: Story, yes: Yes, host: str | None = None, also: Also | None = None
+) -> Counted:
+    """With a `host`, that is remembered."""
+    row, remember = asked.row, host is not None
     motion = motion_of(asked, policy_over(home, place, row), remember=remember)
 
     def settle(tx: Transaction) -> None:
@@ -162,9 +202,34 @@ def approve(
         else:
             hosts.remember(tx, row, host)
 
+    def check(tx: Transaction) -> None:
+        _check_open(row, yes.by, tx)
+        if also is not None:
+            also(tx)
+
     details = {"fingerprint": row.fingerprint}
     of = "host" if remember else "action"
-    return Counted(yes.cast(home, asked, motion, of, details, partial(_check_open, row, yes.by), settle))
+    return Counted(yes.cast(home, asked, motion, of, details, check, settle))
+
+
+def pass_on(
+    home: Home, place: Place, row: Row, copy: "Copy", verb: "Verb", excepted: Sequence[str], yes: Yes
+) -> Counted:
+    """Send a yes to the node whose action it is, and wait for its reply if it is online."""
+    from interlock.gate.on_node import answers as travelling
+
+    check = partial(_check_open, row, yes.by) if verb == "approve" else partial(_check_answerer, by=yes.by)
+    reply = travelling.send_yes(home, place, row, copy, verb, excepted, yes, check)
+    copy = copy_of(home, row) or copy
+    ballot = travelling.ballot_for(home, place, copy, excepted)
+    if reply is None:
+        return Counted(replace(ballot, needed=1), None, tuple(travelling.describe(home, copy))[-1:])
+    if reply.changes is not None:
+        return Counted(
+            replace(ballot, needed=0), Report(id=row.id, outcome="committed", changes=reply.changes)
+        )
+    is_open = verb == "undo" or copy.known().state in ("asked", "held")
+    return Counted(replace(ballot, needed=max(ballot.needed, 1) if is_open else 0))
 
 
 def _check_open(row: Row, by: str, tx: Transaction) -> None:
@@ -190,18 +255,22 @@ def _check_not_denied(policy: Policy, held: Story, excepted: Sequence[str]) -> N
         )
 
 
-def _land_held(home: Home, place: Place, row: Row, excepted: Sequence[str], yes: Yes) -> Counted:
+def _land_held(
+    home: Home, place: Place, row: Row, excepted: Sequence[str], yes: Yes, *, released: bool
+) -> Counted:
+    home.require_here(row.id)
     stage = home.stage(row.id)
     manifest = stage.manifest()
     digest = digest_changes(manifest.changes)
     held = story(home, row)
-    if held.outcome is not None and (gateway := (details := held.outcome.details or {}).get("gateway")):
+    details = (held.outcome and held.outcome.details) or {}
+    if (gateway := details.get("gateway")) and not released:
         raise InterlockError(
             f"{row.id[:12]} awaits an answer on the gateway {gateway}",
             hint=f"An approver there must approve {details.get('question', '')[:12] or 'it'}. "
             "Then run the same command again.",
         )
-    if held.outcome is None or (held.outcome.details or {}).get("stage") != digest:
+    if details.get("referred" if gateway else "stage") != digest:
         raise StageError(
             f"the stage of {row.id[:12]} is not the one that the ledger recorded",
             hint=f"Run `interlock reject {row.id[:12]}`, then run the command again.",
@@ -297,6 +366,11 @@ def reject(home: Home, prefix: str, note: str = "", *, by: str | None = None) ->
     """Discard a held stage, refuse a question, or withdraw an approval that has not been used."""
     row = _awaiting(home, prefix, "approved")
     by = _answerer(home, row, by)
+    if copy := copy_of(home, row):
+        from interlock.gate.on_node.answers import send_no
+
+        send_no(home, row, copy, by, note)
+        return row
     votes.tables(home.store)
 
     def refuse(tx: Transaction) -> None:

@@ -96,7 +96,7 @@ def since(home: Home, workspace: str, start: Row | int) -> list[Row]:
 
 
 def on_node(home: Home, place: Place, row: Row, excepted: Sequence[str], yes: Yes) -> Counted | None:
-    """Ask the node on which the action has landed, which treats that as an approval. None if it is no node's."""
+    """Ask the action's node, which wants as much for that as for an approval. None if it has no node."""
     if (copy := copy_of(home, row)) is None:
         return None
     if row.state not in ("committed", "partly-undone"):

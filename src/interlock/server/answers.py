@@ -9,8 +9,10 @@ from msgspec import Struct
 from interlock.gate import compensate, keys, review
 from interlock.gate import undo as undoing
 from interlock.gate.actions import Row
+from interlock.gate.approvals.yes import Yes
 from interlock.gate.judge import relative
 from interlock.gate.network import reached
+from interlock.gate.records import operator
 from interlock.model.errors import StageError
 from interlock.model.proposal import Status
 from interlock.model.report import Changes
@@ -43,14 +45,20 @@ class Rejection(Struct, forbid_unknown_fields=True):
 
 
 class Undo(Struct, forbid_unknown_fields=True, rename={"excepted": "except"}):
-    """`except` leaves paths as they are. `again` gives another turn to a compensation that did not finish."""
+    """`except` leaves paths as they are. `again` gives another turn to a compensation that did not finish.
+
+    A node takes an undo as it takes an approval: the rest is for the item's `undo_ballot`.
+    """
 
     excepted: tuple[Name, ...] = ()
     again: bool = False
+    subject: Name | None = None
+    assertion: keys.Assertion | None = None
+    signature: keys.Signature | None = None
 
 
 class Undone(Struct):
-    """`id` is the undo's own. `requested` means that a tool's compensation is still to run.
+    """`id` is the undo's own. `requested` means that a tool's compensation, or a node, has yet to act.
 
     What was sent to the hosts in `reached` is not taken back.
     """
@@ -115,6 +123,12 @@ def undo(call: Call, id: str, body: Undo) -> Undone:
             raise RequestError(400, "a tool call has no paths to leave out", hint="Drop `except`.")
         compensate.request(home, row, call.who.name, again=body.again)
         return Undone(row.id, "requested", Changes(), [])
+    proof = body.assertion or body.signature
+    evidence = keys.verify(home, row.id, proof) if proof else None
+    yes = Yes(by or (keys.owner(evidence) if evidence else operator()), None, body.subject, evidence)
+    if counted := undoing.on_node(home, call.place_of(row), row, body.excepted, yes):
+        changes = counted.report.changes if counted.report else Changes()
+        return Undone(row.id, "undone" if counted.report else "requested", changes, reached(home, row.id))
     rows = undoing.named(home, row.id)
     with _listing_conflicts(row):
         report = undoing.undo(home, call.place_of(row), rows, body.excepted, by=by)

@@ -18,6 +18,7 @@ from interlock.gate.agents import Principal
 from interlock.gate.door import AlsoAnswer, Door
 from interlock.gate.gateways import Listing
 from interlock.gate.home import Home
+from interlock.gate.on_node import copies
 from interlock.gate.place import Place
 from interlock.gate.policies import unseen_variables
 from interlock.gate.sessions import Session
@@ -119,7 +120,7 @@ class Call(Struct):
         return replace(self.gateway.place, cwd=row.workspace, workspace=row.workspace)
 
     def find(self, id: str) -> Row:
-        return self.home.find(id, agent=self.confined_to)
+        return copies.find(self.home, id, agent=self.confined_to)
 
     async def on_thread(
         self, work: Callable[Arguments, Result], /, *args: Arguments.args, **kwargs: Arguments.kwargs

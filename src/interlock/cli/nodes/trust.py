@@ -5,7 +5,7 @@ import click
 from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, print_json, visible
 from interlock.fleet.node import trust as trusted
-from interlock.fleet.node.trust import BARE_WORD, Entry
+from interlock.fleet.node.trust import BARE_WORD, ONLY_SIGNED, Entry
 from interlock.formats.note import to_base64
 from interlock.gate.keys import files
 from interlock.model.errors import InterlockError
@@ -14,6 +14,8 @@ from interlock.model.errors import InterlockError
 def _describe(entry: Entry) -> str:
     if entry == BARE_WORD:
         return "the gateway's bare word"
+    if entry == ONLY_SIGNED:
+        return "only orders that an agent has signed"
     return visible(f"the {entry.kind} {entry.name}  {entry.fingerprint}  {entry.origin}".rstrip())
 
 
@@ -41,6 +43,7 @@ def _read_list(path: str) -> list[Entry]:
 @click.option(
     "--from", "source", metavar="LIST", type=click.Path(), help="Trust all in this file. - is stdin."
 )
+@click.option("--require-signed", is_flag=True, help="Refuse orders that no trusted agent has signed.")
 @click.option("--export", is_flag=True, help="Print this home's list, for --from.")
 @json_option
 def trust(
@@ -48,6 +51,7 @@ def trust(
     file: str | None,
     agent: bool,
     gateway: bool,
+    require_signed: bool,
     source: str | None,
     export: bool,
     as_json: bool,
@@ -63,7 +67,7 @@ def trust(
     """
     if (name is None) != (file is None) or (agent and name is None):
         raise click.UsageError("Give a NAME and the FILE with their public key.")
-    entries = [BARE_WORD] * gateway + (_read_list(source) if source else [])
+    entries = [BARE_WORD] * gateway + [ONLY_SIGNED] * require_signed + (_read_list(source) if source else [])
     if name is not None and file is not None:
         entries.append(Entry("agent" if agent else "approver", name, to_base64(files.read_public(file)[0])))
     home, place = open_home()
@@ -82,18 +86,21 @@ def trust(
 @click.command()
 @click.argument("who", required=False)
 @click.option("--gateway", is_flag=True, help="No longer take a yes with no signature.")
-def distrust(who: str | None, gateway: bool) -> None:
+@click.option("--allow-unsigned", is_flag=True, help="Take back --require-signed.")
+def distrust(who: str | None, gateway: bool, allow_unsigned: bool) -> None:
     """On a node: stop trusting all keys of a name, or the key with a fingerprint.
 
     An approver's key is revoked for good, with its votes and unused approvals.
     """
-    if not who and not gateway:
+    if not (who or gateway or allow_unsigned):
         raise click.UsageError("Give a name, a fingerprint or --gateway.")
     home, place = open_home()
     known = trusted.listed(home)
     named = [each for each in known if who and (who.lower() == each.name.lower() or who == each.fingerprint)]
     if who and not named:
         raise InterlockError(f"{who!r} is not trusted here", hint="`interlock node trust` lists who is.")
-    for entry in named + [BARE_WORD] * gateway:
+    for entry in named + [BARE_WORD] * gateway + [ONLY_SIGNED] * allow_unsigned:
         trusted.remove(home, place, entry)
-        click.echo(f"No longer trusts {_describe(entry)}")
+        click.echo(
+            "Takes unsigned orders" if entry == ONLY_SIGNED else f"No longer trusts {_describe(entry)}"
+        )

@@ -25,9 +25,9 @@ _SCHEMA = (
 
 
 class Entry(Struct, frozen=True):
-    """An approver's key, an agent's key, or the gateway's bare word."""
+    """An approver's key, an agent's key, or one of the two switches."""
 
-    kind: Literal["approver", "agent", "gateway"]
+    kind: Literal["approver", "agent", "gateway", "require-signed"]
     name: str = ""
     public_key: str = ""
     """In base64."""
@@ -43,7 +43,7 @@ class Entry(Struct, frozen=True):
         return key_id(blob) if self.origin else sshsig.fingerprint(blob)
 
 
-BARE_WORD = Entry("gateway")
+BARE_WORD, ONLY_SIGNED = Entry("gateway"), Entry("require-signed")
 
 
 def _tables(home: Home) -> Store:
@@ -55,12 +55,14 @@ def takes_bare_word(home: Home) -> bool:
     return bool(_tables(home).query("SELECT 1 FROM node_trust WHERE kind = 'gateway'"))
 
 
-def agent_keys(home: Home) -> dict[str, list[bytes]]:
-    """By agent, in SSH's form."""
-    found: dict[str, list[bytes]] = {}
-    for name, key in _tables(home).query("SELECT name, public_key FROM node_trust WHERE kind = 'agent'"):
-        found.setdefault(name, []).append(from_base64(key))
-    return found
+def requires_signatures(home: Home) -> bool:
+    return bool(_tables(home).query("SELECT 1 FROM node_trust WHERE kind = 'require-signed'"))
+
+
+def agent_keys(home: Home, name: str) -> list[bytes]:
+    """In SSH's form."""
+    query = "SELECT public_key FROM node_trust WHERE kind = 'agent' AND name = ?"
+    return [from_base64(key) for (key,) in _tables(home).query(query, (name,))]
 
 
 def listed(home: Home) -> list[Entry]:
@@ -78,14 +80,15 @@ def add(home: Home, place: Place, entries: list[Entry]) -> list[Entry]:
     new = [entry for entry in dict.fromkeys(entries) if entry not in known]
     owners = {entry.public_key: entry for entry in known}
     for entry in new:
-        if (owner := owners.setdefault(entry.public_key, entry)) != entry:
+        if entry.public_key and (owner := owners.setdefault(entry.public_key, entry)) != entry:
             raise InterlockError(
                 f"the key {entry.fingerprint} is given for the {entry.kind} {entry.name} "
                 f"and for the {owner.kind} {owner.name}",
                 hint="Each needs a key of their own.",
             )
-        if entry.kind == "approver":
+        if entry.public_key:
             agents.check_name(entry.name)
+        if entry.kind == "approver":
             ring.check_new(ring.tables(home), _enrolment(entry))
     for entry in new:
         if entry.kind == "approver":
@@ -119,8 +122,8 @@ def _change(home: Home, place: Place, verb: str, entry: Entry, statement: str) -
 
 def line_of(entry: Entry) -> str:
     """As `read_line` takes it."""
-    if entry.kind == "gateway":
-        return "gateway"
+    if not entry.public_key:
+        return entry.kind
     key = f"passkey {entry.public_key} {entry.origin} {entry.credential}"
     return f"{entry.kind} {entry.name} {key if entry.origin else f'ssh-ed25519 {entry.public_key}'}"
 
@@ -131,6 +134,8 @@ def read_line(line: str) -> Entry:
     match [kind.lower(), *rest]:
         case ["gateway"]:
             return BARE_WORD
+        case ["require-signed"]:
+            return ONLY_SIGNED
         case ["approver", name, "passkey", key, origin, credential]:
             return Entry("approver", name, to_base64(from_base64(key)), origin, credential)
         case ["approver" | "agent" as kind, name, "ssh-ed25519", key, *_]:

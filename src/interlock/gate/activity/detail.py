@@ -9,6 +9,7 @@ from interlock.gate.actions import Row
 from interlock.gate.activity.search import Entry, entry_of
 from interlock.gate.history import story
 from interlock.gate.home import Home
+from interlock.gate.inbox.lines import has_landed
 
 _MOST_STEPS = 200
 
@@ -42,12 +43,11 @@ def detail(home: Home, row: Row) -> Detail:
         details = record.details or {}
         note = details.get("note") or details.get("host") or " ".join(details.get("notes", ()))
         steps.append(Step(record.index, record.time, record.kind, record.fields, note))
-    has_files = row.state in ("committed", "partly-undone") and row.landing is not None
     return Detail(
         entry_of(told),
         row.workspace,
         steps,
         len(told.records) - len(shown),
-        (has_files and row.kept is not None) or compensate.state_of(home, row.id) == "offered",
+        has_landed(home, row) or compensate.state_of(home, row.id) == "offered",
         row.undone_by,
     )

@@ -63,6 +63,11 @@ def state_of(
     if place is None:
         user_home = os.path.realpath(os.path.expanduser("~"))
         place = Place(row.workspace, row.workspace, user_home, home.path, os.environ)
+    if row.node:
+        from interlock.gate.on_node import answers, copies
+
+        if copy := copies.of(home, row):
+            return answers.ballot_for(home, place, copy, excepted)
     try:
         policy = policy_over(home, place, row)
     except PolicyError:
@@ -131,7 +136,7 @@ def _name_to_type(asked: Story, *, is_demanded: bool) -> str:
 def describe(ballot: Ballot) -> list[str]:
     """Nothing, where any one yes will do."""
     if not ballot.demands:
-        return []
+        return ["Its node takes only a yes that is signed with a key that it trusts."] * bool(ballot.needs)
     lines = [f"{rule} demands {describe_demand(demand)}." for rule, demand in ballot.demands.items()]
     if ballot.approved_by:
         lines.append(f"Approved so far by {', '.join(ballot.approved_by)}.")

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from interlock.gate.actions import MovedOnError, now_ms
@@ -38,6 +39,8 @@ class Yes(Struct, frozen=True):
     confirm: str | None
     subject: str | None
     evidence: Evidence | None
+    carried: Evidence | None = None
+    """In place of `evidence`: one for a gateway's question, which the caller checks and spends."""
 
     def cast(
         self,
@@ -56,6 +59,9 @@ class Yes(Struct, frozen=True):
             from interlock.gate import keys
 
             fields |= keys.fields(evidence)
+        if self.carried is not None:
+            fields["carried"] = msgspec.to_builtins(self.carried)
+        proof = evidence or self.carried
 
         def record(vote: Vote, is_last: bool, tx: Transaction) -> None:
             check(tx)
@@ -63,16 +69,16 @@ class Yes(Struct, frozen=True):
                 keys.spend(tx, evidence, id, self.by, motion.salted)
             if (not motion.count(tx, vote.time, vote).needed) != is_last:
                 raise _RecountError
-            votes.cast(tx, id, vote, evidence.key if evidence else None)
+            votes.cast(tx, id, vote, proof.key if proof else None)
             if is_last and settle is not None:
                 settle(tx)
 
         while True:
-            vote = Vote(self.by, motion.subject, now_ms(), evidence.kind if evidence else None)
+            vote = Vote(self.by, motion.subject, now_ms(), proof.kind if proof else None)
             tally = motion.count(store, vote.time, vote)
             ballot = ballot_of(asked, motion, tally)
             self._check(id[:12], ballot, vote)
-            fields |= {"needs": ballot.needs} if ballot.needs else {}
+            fields |= {"needs": ballot.needs} if ballot.needs and not self.carried else {}
             kind = "vote" if tally.needed else "approval"
             with suppress(_RecountError):
                 also = partial(record, vote, not tally.needed)

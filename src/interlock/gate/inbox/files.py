@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 from urllib.parse import quote, unquote_to_bytes
 
 from msgspec import Struct
@@ -18,6 +18,9 @@ from interlock.gate.home import Home
 from interlock.gate.judge import is_worth_a_diff, relative
 from interlock.model.change import Change, EntryKind, is_folder, name_of, parent_of
 from interlock.model.errors import UnknownActionError
+
+if TYPE_CHECKING:
+    from interlock.gate.inbox.picture import Picture
 
 Verb = Literal["created", "modified", "deleted"]
 _MOST_OF_GIT = 200
@@ -217,6 +220,8 @@ _index = lru_cache(maxsize=4)(_Index)
 
 def tree(home: Home, row: Row, folder: str = _TOP, offset: int = 0, limit: int = 200) -> Tree:
     """The entries of the folder with this key, lost work first."""
+    if picture := picture_of(home, row):
+        return picture.tree(folder, offset, limit)
     if not has_files(story(home, row)):
         return Tree([], 0, None, Counts())
     index = _index(home, row)
@@ -227,6 +232,8 @@ def tree(home: Home, row: Row, folder: str = _TOP, offset: int = 0, limit: int =
 
 def all_files(home: Home, row: Row, offset: int = 0, limit: int = 200) -> Tree:
     """Every file at any depth, lost work first."""
+    if picture := picture_of(home, row):
+        return picture.tree(None, offset, limit)
     if not has_files(story(home, row)):
         return Tree([], 0, None, Counts())
     index = _index(home, row)
@@ -245,22 +252,41 @@ def _page(index: _Index, folder: _Place, places: list[_Place], offset: int, limi
 
 def file_diff(home: Home, row: Row, key: str, offset: int = 0, limit: int | None = None) -> DiffPage:
     """Of the file with this key. `offset` and `limit` count the lines of its hunks."""
+    if picture := picture_of(home, row):
+        page = picture.diff(key)
+        hunks, more = _cut(page.hunks, offset, limit)
+        return replace(page, hunks=hunks, next=more)
     if not has_files(story(home, row)):
         raise UnknownActionError(f"no files of {row.id[:12]} are kept", hint="See `interlock show`.")
     index = _index(home, row)
     whole = index.sides.compare(index.find(key).change)
     signs = [line.sign for hunk in whole.hunks for line in hunk.lines]
-    end = len(signs) if limit is None else offset + limit
-    hunks, start = [], 0
-    for hunk in whole.hunks:
-        if lines := hunk.lines[max(offset - start, 0) : max(end - start, 0)]:
-            hunks.append(Hunk(hunk.header, lines))
-        start += len(hunk.lines)
+    hunks, more = _cut(whole.hunks, offset, limit)
     masked = f"What looks like a secret is masked. `interlock show {row.id[:12]} --reveal` has the text."
     return DiffPage(
         **asdict(replace(whole, hunks=hunks, notes=whole.notes + [masked] * whole.masked)),
         added=signs.count("+"),
         removed=signs.count("-"),
         total=len(signs),
-        next=end if end < len(signs) else None,
+        next=more,
     )
+
+
+def _cut(whole: list[Hunk], offset: int, limit: int | None) -> tuple[list[Hunk], int | None]:
+    total = sum(len(hunk.lines) for hunk in whole)
+    end = total if limit is None else offset + limit
+    hunks, start = [], 0
+    for hunk in whole:
+        if lines := hunk.lines[max(offset - start, 0) : max(end - start, 0)]:
+            hunks.append(Hunk(hunk.header, lines))
+        start += len(hunk.lines)
+    return hunks, end if end < total else None
+
+
+def picture_of(home: Home, row: Row) -> "Picture | None":
+    """In place of the files, if they are on a node."""
+    if not row.node:
+        return None
+    from interlock.gate.inbox.picture import stored
+
+    return stored(home, row)

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from interlock.gate import compensate, hosts, review
+from interlock.gate.actions import Row
 from interlock.gate.history import Story, story
 from interlock.gate.home import Home
 from interlock.gate.inbox.files import Counts
@@ -27,6 +28,7 @@ class Line(Struct, frozen=True, kw_only=True):
     state: State
     kind: Literal["command", "call", "host", "stage"]
     agent: str
+    node: str | None = None
     workspace: str
     time: int
     headline: str
@@ -88,6 +90,7 @@ def line_of(home: Home, each: Story) -> Line:
         state=each.status.state,
         kind="stage" if is_stage else "host" if host else "call" if is_call else "command",
         agent=row.agent,
+        node=action.node if action else row.node,
         workspace=row.workspace,
         time=row.created,
         headline=text if len(text) <= _HEADLINE else text[: _HEADLINE - 1] + "…",
@@ -98,6 +101,15 @@ def line_of(home: Home, each: Story) -> Line:
     )
 
 
+def has_landed(home: Home, row: Row) -> bool:
+    """Whether it has changed files, here or on a node, and what they replaced is still kept."""
+    if row.state not in ("committed", "partly-undone"):
+        return False
+    if copy := review.copy_of(home, row):
+        return bool(copy.standing and copy.standing.ballot)
+    return bool(row.landing) and row.kept is not None
+
+
 def undo_of(home: Home, each: Story) -> tuple[Undo, str]:
     """Whether it can be taken back, or could once it has gone ahead, and the same as a sentence."""
     row, action = each.row, each.action
@@ -105,9 +117,7 @@ def undo_of(home: Home, each: Story) -> tuple[Undo, str]:
     lasts = any(not effect.reversible and "confined" not in effect.traits for effect in foreseen)
     if row.state == "held" and "too-large-to-undo" in each.rules:
         return "no", "The files that it replaces are too large to keep."
-    if row.state == "held" or (
-        row.state in ("committed", "partly-undone") and row.landing and row.kept is not None
-    ):
+    if row.state == "held" or has_landed(home, row):
         if lasts or sent_to(each):
             return "partly", "Undo restores the files, but not what it has done elsewhere."
         return "yes", "Undo restores the files."

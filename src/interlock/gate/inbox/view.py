@@ -4,10 +4,10 @@ import json
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct, convert
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from interlock.formats.secrets import REDACTED
 from interlock.gate import approvals, hosts
@@ -17,14 +17,18 @@ from interlock.gate.approvals import Ballot
 from interlock.gate.explain import describe_effect
 from interlock.gate.history import Story, story
 from interlock.gate.home import Home
-from interlock.gate.inbox.files import has_files
-from interlock.gate.inbox.lines import Line, line_of, sent_to, undo_of
+from interlock.gate.inbox.files import has_files, picture_of
+from interlock.gate.inbox.lines import Line, has_landed, line_of, sent_to, undo_of
 from interlock.gate.place import Place
 from interlock.gate.records import unpack_effects, unpack_skill
+from interlock.gate.review import copy_of
 from interlock.model.decision import Verdict
 from interlock.model.effect import Effect
 from interlock.model.report import SkillResult
 from interlock.policy import RISKS, Risk, risk_of
+
+if TYPE_CHECKING:
+    from interlock.gate.on_node.copies import Copy
 
 ESCAPED_BYTE = re.compile(r"\\ud[c-f][0-9a-f]{2}")
 """How the ledger keeps a byte that is not UTF-8."""
@@ -90,6 +94,8 @@ class Item(Line, frozen=True, kw_only=True):
     blocked: str | None
     has_files: bool
     skill: SkillResult | None
+    undo_ballot: Ballot | None = None
+    """What a node needs in order to undo it."""
 
 
 def _skill_of(each: Story) -> SkillResult | None:
@@ -113,7 +119,7 @@ def item(home: Home, place: Place, row: Row) -> Item:
     pending = row.is_pending
     ballot = approvals.state_of(home, row, place=place) if pending else None
     ran = outcome.fields if outcome else {}
-    return Item(
+    shown = Item(
         **asdict(line_of(home, each)),
         pending=pending,
         verdict=each.verdict,
@@ -145,13 +151,37 @@ def item(home: Home, place: Place, row: Row) -> Item:
         has_files=has_files(each),
         skill=unpack_skill(outcome) if outcome and "skill" in ran else _skill_of(each),
     )
+    copy = copy_of(home, row)
+    return _on_node(home, place, row, copy, shown) if copy else shown
+
+
+def _on_node(home: Home, place: Place, row: Row, copy: "Copy", shown: Item) -> Item:
+    from interlock.gate.on_node.answers import describe
+
+    picture, standing = picture_of(home, row), copy.standing
+    caveats = [f"All but the command is as {copy.node} has reported it, with its private data scrubbed."]
+    if picture and not picture.is_whole:
+        caveats.append(f"Not all changes are shown. `interlock show {copy.theirs[:12]}` on the node has all.")
+    workspace = standing.workspace if standing else shown.workspace
+    return replace(
+        shown,
+        workspace=workspace,
+        cwd=workspace + shown.cwd.removeprefix(shown.workspace),
+        notes=[*shown.notes, *describe(home, copy)],
+        caveats=shown.caveats + caveats,
+        has_files=bool(picture and picture.trees),
+        blocked=shown.blocked
+        or (None if standing or not shown.pending else f"{copy.node} has yet to describe this."),
+        undo_ballot=approvals.state_of(home, row, place=place) if has_landed(home, row) else None,
+    )
 
 
 def terms(
     home: Home, place: Place, row: Row, shown: str, excepted: Sequence[str] = (), *, remember: bool = False
 ) -> Ballot:
     """For a yes with paths left out or a host remembered, on the item whose subject was `shown`."""
-    if not row.is_pending or approvals.subject_of(home, row, place=place) != shown:
+    is_open = row.is_pending or (row.node and has_landed(home, row))
+    if not is_open or approvals.subject_of(home, row, place=place) != shown:
         raise MovedOnError(f"{row.id[:12]} is no longer as it was shown", hint="Look at it again.")
     return approvals.state_of(home, row, excepted, remember, place=place)
 

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from interlock.formats import canonical, passkey, sshsig
-from interlock.gate import agents
+from interlock.gate import actions, agents
 from interlock.gate.actions import now_ms
 from interlock.gate.home import Home
 from interlock.gate.keys import ring
@@ -20,6 +20,8 @@ from interlock.model.evidence import Evidence
 from interlock.store import Transaction
 
 LIFETIME_MS = 5 * 60 * 1000
+NODE_LIFETIME_MS = 24 * 3600 * 1000
+"""Of a statement for a node, which may be away for a while."""
 _Text = Annotated[str, Meta(max_length=16_384)]
 _Encoded = Annotated[str, Meta(max_length=16_384, pattern="^[A-Za-z0-9_=-]+$")]
 
@@ -65,10 +67,21 @@ def refusing(what: str) -> Iterator[None]:
         ) from error
 
 
+def _aim(home: Home, action: str) -> tuple[str, str, int]:
+    """The ledger in which a yes to this action counts, the action's id there, and how long it may travel."""
+    if (row := actions.get(home.store, action)) and row.node:
+        from interlock.gate.on_node import copies
+
+        if copy := copies.of(home, row):
+            return copy.ledger, copy.theirs, NODE_LIFETIME_MS
+    return home.ledger.vkey(), action, LIFETIME_MS
+
+
 def statement(home: Home, action: str, approver: str, subject: str) -> str:
     """Nothing is stored: a statement is worth something only once it is signed."""
-    nonce, expires = os.urandom(16).hex(), now_ms() + LIFETIME_MS
-    made = Statement("interlock-approval-v1", home.ledger.vkey(), action, subject, approver, nonce, expires)
+    ledger, action, lifetime = _aim(home, action)
+    nonce, expires = os.urandom(16).hex(), now_ms() + lifetime
+    made = Statement("interlock-approval-v1", ledger, action, subject, approver, nonce, expires)
     return canonical.encode(made).decode()
 
 
@@ -84,7 +97,7 @@ def usable_key(home: Home, column: str, value: str) -> Key:
 def verify(home: Home, action: str, proof: Assertion | Signature) -> Evidence:
     """That the statement's approver has signed it, for this action. The rest is for `spend` to check."""
     with refusing("passkey" if isinstance(proof, Assertion) else "signature"):
-        said = read_statement(proof.statement)
+        read_statement(proof.statement)
         if isinstance(proof, Assertion):
             key = usable_key(home, "credential", proof.credential.id)
             signed = msgspec.structs.asdict(proof.credential.response)
@@ -93,12 +106,21 @@ def verify(home: Home, action: str, proof: Assertion | Signature) -> Evidence:
             signature = sshsig.unarmour(proof.signature)
             key = usable_key(home, "id", key_id(sshsig.signer_of(signature)))
             evidence = Evidence("signature", key.id, proof.statement, {"signature": sshsig.armour(signature)})
-        check_signed(evidence, key.enrolment)
-        ledger, now = home.ledger.vkey(), now_ms()
-        check_covers(said, ledger=ledger, action=action, subject=said.subject, approver=key.owner, time=now)
-        if said.expires > now + LIFETIME_MS:
-            raise ValueError("its statement would last longer than five minutes")
+    check(home, action, evidence)
     return evidence
+
+
+def check(home: Home, action: str, evidence: Evidence, *, longest: int = 0) -> None:
+    """As `verify`. A node gives the `longest` that a statement may last on its way from the gateway."""
+    with refusing(evidence.kind):
+        said, key = read_statement(evidence.statement), usable_key(home, "id", evidence.key)
+        check_signed(evidence, key.enrolment)
+        (ledger, action, lifetime), now = _aim(home, action), now_ms()
+        lifetime = max(lifetime, longest + LIFETIME_MS)  # The other machine's clock may be ahead.
+        check_covers(said, ledger=ledger, action=action, subject=said.subject, approver=key.owner, time=now)
+        if said.expires > now + lifetime:
+            most = "five minutes" if lifetime == LIFETIME_MS else "a day"
+            raise ValueError(f"its statement would last longer than {most}")
 
 
 def sign_here(home: Home, action: str, subject: str, key_file: str, name: str | None = None) -> Evidence:

@@ -52,6 +52,8 @@ def draft(home: Home, place: Place, row: Row, *, any_arguments: bool = False) ->
     try:
         asked = story(home, row)
         action, policy = _action(asked), policy_for(home, place)
+        if "order" in asked.records[0].fields:
+            raise NoRuleError("It is the node's policy that asks, so the rule must be written on the node.")
         _check_liftable(home, place, asked, policy)
         shapes = rules.shapes_of(asked.matches)
         _check_variables(asked, action, shapes)

@@ -1,0 +1,1 @@
+"""A gateway's end of what its nodes ask about, hold and can undo."""

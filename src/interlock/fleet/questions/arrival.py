@@ -1,0 +1,169 @@
+"""Gives what a node asks about or holds a row on the gateway, under the node's id, and keeps it current."""
+
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from interlock.fleet import roster, watch
+from interlock.fleet.messages import Outcome
+from interlock.gate import actions
+from interlock.gate.actions import MovedOnError, Row, State
+from interlock.gate.history import Story, story
+from interlock.gate.home import Home
+from interlock.gate.inbox.picture import Picture
+from interlock.gate.on_node import copies
+from interlock.gate.on_node.copies import Copy, Standing
+from interlock.gate.outbox.waking import wake
+from interlock.gate.place import Place
+from interlock.gate.records import decision_entry, record_outcome, unpack_effects
+from interlock.gate.remote.wire import Frame
+from interlock.model.decision import Decision, Match
+from interlock.model.report import Report
+from interlock.store import Transaction
+
+_UNDONE: tuple[State, ...] = ("partly-undone", "undone")
+_LATER: tuple[State, ...] = ("approved", "used", "committed", "rejected", "withdrawn", "expired", "failed")
+
+
+def arrived(home: Home, place: Place, node: str, outcome: Outcome) -> None:
+    """Call this before the outcome is recorded, so that the agent hears no unknown id. It can repeat."""
+    ending, id = outcome.result.outcome, outcome.id
+    if ending not in ("asked", "held") and not (ending == "committed" and outcome.changes):
+        return
+    store, run = copies.tables(home), story(home, home.find(outcome.run))
+    if ending == "asked":
+        _give_back_approval(home, run)
+    known = copies.select(store, "theirs = ?", id)
+    if len(id) != 64 or id.strip("0123456789abcdef") or (not known and actions.get(store, id)):
+        return
+    frame, result = Frame(place.workspace, place.user_home), outcome.result
+    matches = frame.matches(result.reasons)
+    if not known and ending == "committed":
+        store.write(lambda tx: _insert(tx, run.row.id, id, node, None))
+    elif not known:
+        _open(home, node, run, id, matches, is_held=ending == "held")
+    if ending == "held" and (row := actions.get(store, id)) and (row.node, row.state) == (node, "allowed"):
+
+        def hold(tx: Transaction) -> None:
+            actions.advance(tx, id, "allowed", "held")
+            tx.signal(copies.TOPIC, node)
+
+        judged = [record.details or {} for record in run.records if record.kind == "changes"]
+        effects = frame.unpack(result.effects) or unpack_effects(
+            judged[-1].get("effects", ()) if judged else ()
+        )
+        report = Report(
+            id=id,
+            outcome="held",
+            exit_code=result.exit_code,
+            isolation=result.isolation,
+            matches=matches,
+            changes=outcome.changes,
+            reached=outcome.hosts,
+            skill=outcome.skill,
+        )
+        record_outcome(home, id, report, also=hold, effects=effects)
+
+
+def _insert(tx: Transaction, id: str, theirs: str, node: str, question: str | None) -> None:
+    tx.execute(
+        "INSERT INTO node_actions VALUES (?, ?, ?, ?, '', NULL, NULL, 1) ON CONFLICT DO NOTHING",
+        (id, theirs, node, question),
+    )
+    tx.signal(copies.TOPIC, node)
+
+
+def _open(home: Home, node: str, run: Story, id: str, matches: tuple[Match, ...], *, is_held: bool) -> None:
+    """The command and the agent are from the gateway's own record, so a node cannot misname them."""
+    if (action := run.action) is None:
+        return
+    state: State = "allowed" if is_held else "asked"
+    judged = [record.fields for record in run.records if record.kind == "changes"]
+    question = judged[-1].get("question") if judged and judged[-1]["verdict"] == "ask" else None
+
+    def also(tx: Transaction) -> None:
+        actions.advance(tx, id, state, state, call=f"node {node}")
+        _insert(tx, id, id, node, question)
+
+    # Without its seal, it cannot pass for a run.
+    marks = ("--seal",) if action.skill else tuple(action.args or ())
+    args = {name: value for name, value in (action.args or {}).items() if name not in marks}
+    decision = Decision("allow", (), "") if is_held else Decision("ask", matches, "")
+    foreseen = [effect for match in decision.matches for effect in match.effects]
+    action = replace(action, args=args or None)
+    home.ledger.write(decision_entry(id, action, foreseen, decision, state, also=also, order=run.row.id))
+
+
+def _give_back_approval(home: Home, run: Story) -> None:
+    """Nothing has run, so the gateway's own approval serves the try after the node has had its answer."""
+    id = run.records[0].fields.get("approval")
+    if not id or any(record.kind == "unused" for record in run.records):
+        return
+    said = (each.details or {} for each in home.ledger.of_action(id) if each.kind == "approval")
+    if (mark := next(said, {}).get("fingerprint")) is None:
+        return
+
+    def give_back(tx: Transaction) -> None:
+        if actions.open_question(tx, mark) is not None:
+            raise MovedOnError("asked anew meanwhile")
+        actions.advance(tx, id, "used", "approved", fingerprint=mark)
+
+    with suppress(MovedOnError):
+        home.ledger.append("unused", run.row.id, {"approval": id}, also=give_back)
+
+
+def update(home: Home, node: str, standing: Standing, picture: Picture | None = None) -> bool:
+    """Whether the gateway follows that action. A node's word counts only for its own."""
+    ledger = watch.pinned(home, node, roster.find(home, node).ledger_key or "")
+    while found := copies.select(copies.tables(home), "theirs = ? AND node = ?", standing.id, node):
+        with suppress(MovedOnError):
+            _update(home, home.find(found[0].id), found[0], ledger, standing, picture)
+            return True
+    return False
+
+
+def _update(
+    home: Home, row: Row, copy: Copy, ledger: str, standing: Standing, picture: Picture | None
+) -> None:
+    if copy.standing is not None and copy.standing.serial > standing.serial:
+        standing = copy.standing
+    can_become = _UNDONE + _LATER * (copy.id == copy.theirs)
+    state = standing.state if standing.state in can_become else row.state
+    if standing.state == "asked" and row.state == "withdrawn":
+        state = "asked"
+
+    def keep(tx: Transaction) -> None:
+        if copies.select(tx, "id = ?", copy.id) != [copy]:
+            raise MovedOnError("reported meanwhile")
+        expires = standing.expires if copy.id == copy.theirs else row.expires
+        actions.advance(tx, row.id, row.state, state, expires=expires)
+        change = "UPDATE node_actions SET {} WHERE id = ?".format
+        tx.execute(change("ledger = ?, standing = ?"), (ledger, msgspec.json.encode(standing), row.id))
+        if standing.ballot is None:
+            tx.execute(change("files = NULL, stale = 0"), (row.id,))
+        elif picture is not None:
+            tx.execute(change("files = ?, stale = 0"), (msgspec.json.encode(picture), row.id))
+        elif state != row.state:
+            tx.execute(change("stale = 1"), (row.id,))
+            tx.signal(copies.TOPIC, copy.node)
+        if state != row.state:
+            tx.execute("DELETE FROM node_answers WHERE action = ? AND state = 'kept'", (row.id,))
+        if state != row.state == "held" and copy.question:
+            tx.execute(
+                "UPDATE actions SET state = ?, fingerprint = NULL "
+                "WHERE id = ? AND state IN ('asked', 'approved')",
+                ("used" if state == "committed" else "withdrawn", copy.question),
+            )
+
+    if state == row.state:
+        home.store.write(keep)
+    elif (row.state, state) == ("held", "committed"):
+        held = story(home, row)
+        note = f"It has landed on {copy.node}, approved by {standing.by or 'someone'}."
+        report = replace(held.report, outcome="committed", notes=(note,))
+        record_outcome(home, row.id, report, also=keep, effects=held.effects)
+    else:
+        kind = "rejection" if state == "rejected" else "standing"
+        fields = {"by": f"node {copy.node}", "state": state}
+        home.ledger.append(kind, row.id, fields, {"note": standing.note}, also=keep, then=wake)

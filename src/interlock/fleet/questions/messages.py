@@ -1,0 +1,27 @@
+"""Besides these, a gateway asks with a `NodeAnswer`, and a node with each new `Standing`."""
+
+from msgspec import Struct
+
+from interlock.fleet.envelope import Digest
+from interlock.gate.approvals.motion import Opening
+from interlock.gate.inbox.picture import Picture
+from interlock.gate.on_node.copies import Standing
+from interlock.model.evidence import Evidence
+
+
+class Look(Struct, frozen=True, forbid_unknown_fields=True):
+    """From the gateway. The reply is a `Sight`, and the node reports each change from then on."""
+
+    id: Digest
+
+
+class Sight(Struct, frozen=True, forbid_unknown_fields=True):
+    standing: Standing
+    picture: Picture
+
+
+class Carried(Struct, frozen=True, forbid_unknown_fields=True):
+    """In an envelope: a signed yes to the gateway's own question about the same order."""
+
+    evidence: Evidence
+    opening: Opening

@@ -1,0 +1,1 @@
+"""On a gateway: actions whose question, stage or undo is a node's. Only the database is used here."""
