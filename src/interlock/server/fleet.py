@@ -24,8 +24,10 @@ async def running(gateway: Gateway) -> AsyncIterator[None]:
     """Parts plug into the hub before it serves. A gateway without one may still share another's nodes."""
     async with AsyncExitStack() as stack:
         if hub := gateway.hub:
+            from interlock.fleet import watch_exchange
             from interlock.fleet.questions.courier import Courier
 
             Courier(hub)
+            watch_exchange.serve(hub)
             await stack.enter_async_context(hub.serving())
         yield

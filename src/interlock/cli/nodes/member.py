@@ -17,6 +17,7 @@ from interlock.fleet.link import dialling, membership
 from interlock.fleet.link.dialler import Dialler
 from interlock.fleet.link.profile import describer
 from interlock.fleet.roster import Profile
+from interlock.fleet.watch_exchange import Watcher
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 
@@ -39,6 +40,7 @@ _gateway_option: Callable[[Any], Any] = click.option(
 
 def _plug_in(dialler: Dialler) -> None:
     """The parts that work over the link."""
+    Watcher(dialler, _say)
 
 
 def _say(*lines: str) -> None:
