@@ -1,5 +1,5 @@
 BIN := .venv/bin
-TEST_TOOLS := strace:strace patch:patch setpriv:util-linux ps:procps curl:curl ssh:openssh-client gpg:gnupg cc:gcc openssl:openssl spin:spin chromium:chromium
+TEST_TOOLS := strace:strace patch:patch setpriv:util-linux ps:procps curl:curl ssh:openssh-client gpg:gnupg cc:gcc openssl:openssl spin:spin chromium:chromium pg_lsclusters:postgresql
 
 .PHONY: demo test test-full lint fix lock bench setup
 
@@ -14,7 +14,8 @@ test-full: lint
 	scripts/setup.sh $(TEST_TOOLS) notify-send:libnotify-bin dbus-daemon:dbus-daemon
 	conformance=$$(scripts/conformance.sh) || echo "No MCP conformance suite, so its tests will skip." >&2; \
 		hosts=$$(scripts/hosts.sh) && \
-		INTERLOCK_TEST_HOSTS=$$hosts INTERLOCK_CONFORMANCE=$$conformance scripts/test.sh "slow or not slow" $(ARGS)
+		INTERLOCK_TEST_COLD=1 INTERLOCK_TEST_HOSTS=$$hosts INTERLOCK_CONFORMANCE=$$conformance \
+		scripts/test.sh "slow or not slow" $(ARGS)
 
 lint: setup
 	$(BIN)/ruff format --check .

@@ -4,11 +4,19 @@ import pytest
 from harness import Project, make_removable
 
 from interlock.daemon import control
+from interlock.store import close_all
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("root") and os.geteuid() != 0:
         pytest.skip("needs root")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _closed_stores():
+    """One process opens a thousand homes here, and would run out of descriptors."""
+    yield
+    close_all()
 
 
 @pytest.fixture

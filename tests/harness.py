@@ -9,6 +9,8 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import preloaded
+
 BIN = Path(sys.executable).parent
 GIT_CONFIG = "[user]\nname = Test\nemail = test@example.com\n[advice]\ndetachedHead = false\n"
 
@@ -49,10 +51,13 @@ class Project:
         return self.path / name
 
     def call(self, *argv, env=None, cwd=None, input=""):
+        argv, env = [str(word) for word in argv], self.env | (env or {})
+        if preloaded.suits(argv, env, self.env):
+            return preloaded.run(argv, env, cwd or self.path, input)
         return subprocess.run(
-            [str(word) for word in argv],
+            argv,
             cwd=cwd or self.path,
-            env=self.env | (env or {}),
+            env=env,
             input=input,
             capture_output=True,
             text=True,

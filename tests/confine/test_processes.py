@@ -4,11 +4,11 @@ import errno
 import fcntl
 import os
 import platform
-import select
 import shlex
 import signal
 import subprocess
 import termios
+from multiprocessing.connection import wait
 
 import pytest
 from confine.box import eventually, python, write
@@ -46,7 +46,7 @@ class Terminal:
 
     def expect(self, text):
         while text not in self.seen:
-            assert select.select([self.master], [], [], 10)[0], self.seen
+            assert wait([self.master], 10), self.seen
             try:
                 self.seen += os.read(self.master, 4096).decode()
             except OSError:

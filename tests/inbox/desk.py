@@ -3,11 +3,11 @@
 import fcntl
 import os
 import re
-import select
 import struct
 import subprocess
 import termios
 import time
+from multiprocessing.connection import wait
 
 from interlock.cli.inbox_console import SETTLE_SECONDS
 from interlock.gate import inbox, remember
@@ -89,7 +89,7 @@ class Terminal:
     def idle(self, seconds):
         end = time.monotonic() + seconds
         while (left := end - time.monotonic()) > 0:
-            if select.select([self.outer], [], [], left)[0]:
+            if wait([self.outer], left):
                 self.output += os.read(self.outer, 1 << 16)
 
     @property
