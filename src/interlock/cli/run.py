@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Any, NoReturn
 
 import click
 import msgspec
+from click.core import ParameterSource
 from msgspec.structs import replace
 
 from interlock.cli.terminal import complain, say, visible
@@ -24,6 +26,19 @@ from interlock.model.report import Report
 
 AWAITING_APPROVAL, DENIED, OWN_FAILURE = 75, 77, 125
 _EXIT_CODES = {"held": AWAITING_APPROVAL, "asked": AWAITING_APPROVAL, "denied": DENIED, "failed": OWN_FAILURE}
+_FOR_FOLLOWING = {"follow", "agent", "url", "token_file", "ca_file", "report_path", "patience"}
+_ROUTING = ("on", "any_one", "parallel", "keep_going", "sign_with", "expects", "patience")
+
+
+def _expected(ctx: click.Context, parameter: click.Parameter, words: tuple[str, ...]) -> dict[str, str]:
+    expects: dict[str, str] = {}
+    for word in words:
+        path, _, state = word.rpartition("=")
+        if not path or not re.fullmatch("[0-9a-f]{64}|absent", state := state.strip().lower()):
+            raise click.BadParameter("write PATH=SHA256 or PATH=absent.")
+        if expects.setdefault(path, state) != state:
+            raise click.BadParameter(f"{path[:100]!r} is given two states.")
+    return expects
 
 
 _OPTIONS = (
@@ -42,6 +57,28 @@ _OPTIONS = (
         "--wait", type=click.FloatRange(min=0), default=0, metavar="SECONDS", help="Wait for an approval."
     ),
     click.option("--dry-run", is_flag=True, help="Show what would change, and land nothing."),
+    click.option("--on", multiple=True, metavar="NODES", help="Run on these nodes: names, labels or `all`."),
+    click.option("--any", "any_one", is_flag=True, help="Run on just one of them that is able to."),
+    click.option(
+        "--parallel", type=click.IntRange(1, 256), default=4, metavar="N", help="Nodes at once.  [default: 4]"
+    ),
+    click.option("--keep-going", is_flag=True, help="Start the other nodes after one has failed."),
+    click.option("--sign-with", type=click.Path(), metavar="KEY", help="Sign orders with the agent's key."),
+    click.option(
+        "--expect",
+        "expects",
+        multiple=True,
+        callback=_expected,
+        metavar="PATH=SHA256",
+        help="Run only if the node's file is so, or `absent`.",
+    ),
+    click.option(
+        "--patience",
+        type=click.FloatRange(min=0),
+        default=60,
+        metavar="SECONDS",
+        help="Wait for a lost node or gateway.  [default: 60]",
+    ),
 )
 
 
@@ -66,10 +103,28 @@ class RunCommand(click.Command):
         return rest
 
 
+def _refuse(ctx: click.Context, names: set[str], why: str) -> None:
+    for each in ctx.command.params:
+        if (
+            each.name in names
+            and ctx.get_parameter_source(each.name) == ParameterSource.COMMANDLINE
+            and ctx.params[each.name] != ()
+        ):
+            raise click.UsageError(
+                f"{each.opts[0] if isinstance(each, click.Option) else 'A command'} {why}.", ctx
+            )
+
+
 def _check_usage(ctx: click.Context) -> None:
     given = ctx.params
-    if "script" in given and (given["script"] is None) == (not given["argv"]):
+    if given.get("follow") is not None:
+        _refuse(ctx, set(given) - _FOR_FOLLOWING, "does not go with --follow")
+    elif "script" in given and (given["script"] is None) == (not given["argv"]):
         raise click.UsageError("Give either -c SCRIPT or -- COMMAND.", ctx)
+    elif not given["on"]:
+        _refuse(ctx, {*_ROUTING, "cwd"}, "needs --on")
+    if given["url"] is None:
+        _refuse(ctx, {"on", "follow"}, "needs the gateway's --url and --token-file")
     if (given["url"] is None) != (given["token_file"] is None):
         raise click.UsageError("Give --url and --token-file together.", ctx)
     if given["dry_run"] and given.get("unconfined"):
@@ -80,8 +135,10 @@ def _check_usage(ctx: click.Context) -> None:
 @click.option("-c", "script", metavar="SCRIPT", help="Run this with bash.")
 @run_options
 @click.option("--unconfined", is_flag=True, help="Run outside the sandbox, this once. Always asks first.")
+@click.option("--cwd", default=".", metavar="FOLDER", help="Start here, within the node's workspace.")
+@click.option("--follow", metavar="ID", help="Run nothing, but pick up an order that was given earlier.")
 @click.argument("argv", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
-def run(**options: Any) -> None:
+def run(cwd: str, follow: str | None, **options: Any) -> None:
     """Run a command on a stage, then land or hold its changes.
 
     \b
@@ -92,7 +149,15 @@ def run(**options: Any) -> None:
     Exits with the command's own status when its changes have landed. Otherwise with 75 (awaits a
     person), 77 (denied) or 125 (Interlock's own failure).
     """
+    if options["on"] or follow is not None:
+        send_to_nodes(cwd=cwd, follow=follow, **options)
     carry_out(gate.run, **options)
+
+
+def send_to_nodes(**options: Any) -> NoReturn:
+    from interlock.cli import run_on
+
+    run_on.carry_out(run_on.Routing(**{name: options.pop(name) for name in _ROUTING}), **options)
 
 
 def carry_out(
@@ -107,11 +172,12 @@ def carry_out(
     **options: Any,
 ) -> NoReturn:
     """Call `start` as `gate.run` is called, say how it went, and exit."""
+    options = {name: value for name, value in options.items() if name not in _ROUTING}
     report = Report(id="", outcome="failed")
     report_file = gateway = None
     stack = ExitStack()
     try:
-        report_file = report_path and _ReportFile(report_path)
+        report_file = report_path and ReportFile(report_path)
         place = Place.here()
         if url is not None and token_file is not None:
             from interlock.cli.run_remote import gateway_at
@@ -150,7 +216,7 @@ def carry_out(
     finally:
         stack.close()
     if report_file:
-        report_file.write(report)
+        report_file.write(report_as_json(report))
     raise SystemExit(exit_status(report))
 
 
@@ -190,7 +256,7 @@ def _skill_as_json(report: Report) -> dict[str, Any]:
     return {"skill": told.pop("name"), "passed": report.passed, **told}
 
 
-class _ReportFile:
+class ReportFile:
     """Found before the command runs, because the command could leave a link in its place."""
 
     def __init__(self, path: str) -> None:
@@ -212,7 +278,7 @@ class _ReportFile:
                 f"cannot write the report to {path}: {error.strerror}", hint="Give --report another path."
             ) from error
 
-    def write(self, report: Report) -> None:
+    def write(self, report: dict[str, Any]) -> None:
         try:
             descriptor = self._descriptor
             if not self._stream:
@@ -222,6 +288,6 @@ class _ReportFile:
                     self._name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=descriptor
                 )
             with open(descriptor, "w") as file:
-                file.write(conceal(json.dumps(report_as_json(report))) + "\n")
+                file.write(conceal(json.dumps(report)) + "\n")
         except OSError as error:
             say(visible(f"cannot write the report to {self._path}: {error.strerror}"))

@@ -11,9 +11,13 @@ from interlock.sdk.remote import Remote
 _MOST_BYTES = 4096
 
 
+def line_to(url: str, token_file: str, ca_file: str | None) -> Remote:
+    return Remote(url, _read_token(token_file), ca_file=ca_file)
+
+
 @contextmanager
 def gateway_at(url: str, token_file: str, ca_file: str | None) -> Iterator[Gateway]:
-    with closing(Remote(url, _read_token(token_file), ca_file=ca_file)) as remote:
+    with closing(line_to(url, token_file, ca_file)) as remote:
         yield Gateway(remote, os.path.realpath(token_file))
 
 

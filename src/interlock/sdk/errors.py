@@ -50,6 +50,9 @@ class CheckFailed(InterlockError):
 class GatewayError(InterlockError):
     """The gateway gave no usable answer."""
 
+    status: int | None = None
+    """Of HTTP, if it answered at all."""
+
 
 def no_decision(error: InterlockError) -> tuple[Match, ...]:
     """The reason for denying what the gate could not judge. Logged, as callers may read only the verdict."""

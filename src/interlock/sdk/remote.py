@@ -300,10 +300,12 @@ class Remote:
             )
         if 300 <= reply.status < 400:
             hint = "A token follows no redirect. Give the gateway's own address."
-        return GatewayError(
+        error = GatewayError(
             f"the gateway at {self.url} answered {reply.status}{f': {message}' * bool(message)}",
             hint=hint or _UNREACHABLE_HINT,
         )
+        error.status = reply.status
+        return error
 
     def _shown(self, text: str) -> str:
         return text.replace(self.token, "[token]")[:2000]

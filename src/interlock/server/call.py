@@ -30,6 +30,7 @@ from interlock.server.problems import RequestError
 from interlock.server.route import Route
 
 if TYPE_CHECKING:
+    from interlock.fleet.dispatch.dispatcher import Dispatcher
     from interlock.fleet.link.hub import Hub
 
 Arguments = ParamSpec("Arguments")
@@ -54,6 +55,7 @@ class Gateway:
         self.place = replace(place, environment=public)
         self.routes, self.journal = routes, journal
         self.closing = False
+        self.dispatcher: Dispatcher | None = None
         self.hub: Hub | None = None
         """With `--node-port`."""
         # Apart, so that busy agents cannot keep a person from halting them. The ledger has the loop's own.

@@ -4,6 +4,7 @@ import socket
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
+from interlock.fleet.dispatch.dispatcher import Dispatcher
 from interlock.fleet.invitation import join_address, split_address
 from interlock.server.call import Gateway
 
@@ -23,6 +24,8 @@ def open_hub(gateway: Gateway, listeners: Sequence[socket.socket], given: Sequen
 async def running(gateway: Gateway) -> AsyncIterator[None]:
     """Parts plug into the hub before it serves. A gateway without one may still share another's nodes."""
     async with AsyncExitStack() as stack:
+        gateway.dispatcher = Dispatcher(gateway.home, gateway.place, gateway.hub)
+        await stack.enter_async_context(gateway.dispatcher.serving())
         if hub := gateway.hub:
             from interlock.fleet import watch_exchange
             from interlock.fleet.questions.courier import Courier

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from interlock.cli.run import RunCommand, carry_out, run_options
+from interlock.cli.run import RunCommand, carry_out, run_options, send_to_nodes
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.model.report import Report
@@ -24,6 +24,14 @@ def _inputs(ctx: click.Context, parameter: click.Parameter, words: tuple[str, ..
     return inputs
 
 
+def own_hash(name: str) -> str | None:
+    """Of the skill that is pinned here. An agent that works only on nodes need not have it."""
+    try:
+        return library.find(Home.of(Place.here()), name).hash
+    except library.UnknownSkillError:
+        return None
+
+
 @click.command(cls=RunCommand)
 @click.argument("target", metavar="SKILL/PATHWAY")
 @click.option("--set", "inputs", multiple=True, callback=_inputs, metavar="KEY=VALUE", help="Give an input.")
@@ -39,6 +47,9 @@ def run(target: str, inputs: dict[str, str], **options: Any) -> None:
     or Interlock's own failure).
     """
     name, _, pathway = target.partition("/")
+    if options["on"]:
+        skill = {"skill": name, "pathway": pathway, "inputs": inputs}
+        send_to_nodes(skill=skill, **options)
 
     def start(home: Home, place: Place, agent: str, **how: Any) -> Report:
         pinned = library.find(home, name)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
 from interlock.effects.predict import Prediction, predict
@@ -23,6 +24,7 @@ from interlock.gate.judge import summarise
 from interlock.gate.place import Place
 from interlock.gate.policies import context_at, policy_for, unseen_variables
 from interlock.gate.records import (
+    Also,
     decision_entry,
     digest,
     new_action,
@@ -40,6 +42,7 @@ from interlock.model.decision import Decision, Match
 from interlock.model.effect import Effect
 from interlock.model.errors import ProposalError, StageError, UnknownActionError
 from interlock.model.proposal import Status
+from interlock.model.receipt import Receipt
 from interlock.model.report import Report, Usage
 from interlock.policy import Policy
 from interlock.sandbox.proxy.destination import Destination, ProxyError, address_of
@@ -71,6 +74,15 @@ class _NoFiles:
 
 class _UnresolvedError(Exception):
     """The name may be looked up, which is for the client to do."""
+
+
+class FromNode(Struct, frozen=True):
+    """What a node has said of a run, besides the result. Its receipt has been verified."""
+
+    report: Report
+    envelope: str
+    receipt: Receipt
+    also: Also
 
 
 class Umpire:
@@ -214,7 +226,7 @@ class Umpire:
             return Passage(refusal=str(refusal))
         return Passage(addresses=tuple(addresses), answered=answered)
 
-    def conclude(self, id: str, result: Result) -> Status:
+    def conclude(self, id: str, result: Result, from_node: FromNode | None = None) -> Status:
         run, action = self._run(id, None, "allowed", _UNLANDED, "committed")
         home, row = self._home, run.row
         effects = self._frame.unpack(result.effects)
@@ -238,6 +250,18 @@ class Umpire:
             reached=tuple(network.reached(home, row.id)),
             notes=("It ran on the agent's machine. The isolation and the changes are as that has reported.",),
         )
+        fields: dict[str, Any] = {"reported": True}
+        details: dict[str, Any] = {}
+        if from_node is not None:
+            told = from_node.report
+            notes = (f"It went to {self._node}, whose signed receipt says how it ended.", *told.notes)
+            report = replace(report, notes=notes, skill=told.skill, reached=report.reached or told.reached)
+            fields |= {
+                "node": self._node,
+                "envelope": from_node.envelope,
+                "receipt": to_builtins(from_node.receipt),
+            }
+            details["there"] = told.id
         state: State = _UNLANDED if report.outcome == "held" else report.outcome
 
         def conclude(tx: Transaction) -> None:
@@ -245,9 +269,11 @@ class Umpire:
             actions.advance(tx, row.id, row.state, "committed" if row.state == "committed" else state)
             if pay:
                 pay(tx)
+            if from_node is not None:
+                from_node.also(tx)
 
         home.ledger.write(
-            outcome_entry(row.id, report, also=conclude, effects=effects, fields={"reported": True})
+            outcome_entry(row.id, report, also=conclude, effects=effects, fields=fields, details=details)
         )
         return story(home, home.find(row.id)).status
 

@@ -1,0 +1,123 @@
+"""The gateway's decision on an order, which is queued in the same transaction."""
+
+import posixpath
+
+import msgspec
+
+from interlock.fleet import envelope, roster
+from interlock.fleet.dispatch import choosing, queue
+from interlock.fleet.dispatch.wire import Ending, Submission, essence
+from interlock.fleet.envelope import Order
+from interlock.gate.actions import now_ms
+from interlock.gate.home import Home
+from interlock.gate.place import Place
+from interlock.gate.policies import policy_for
+from interlock.gate.remote.blind import built_in_guards
+from interlock.gate.remote.umpire import AlsoRuling, Umpire
+from interlock.gate.remote.wire import Called, Frame, Intent, PathwayIntent, Ruling
+from interlock.model.change import is_within
+from interlock.model.decision import Match
+from interlock.model.errors import InterlockError, LimitError, ProposalError
+from interlock.model.report import Report
+from interlock.skills import library
+from interlock.skills.referred import outline_at
+from interlock.skills.run_effects import effects_of
+from interlock.store import Transaction
+
+
+class _SubmittedError(InterlockError):
+    """The same order has been queued meanwhile, so this decision is not recorded."""
+
+
+def submit(home: Home, place: Place, agent: str, submission: Submission) -> Ending | None:
+    """None once it is in the queue. Submitting it again changes nothing."""
+    order, id = submission.order, submission.order.id
+    if order.agent != agent:
+        raise ProposalError(f"the order names another agent than {agent}", hint="Name the token's agent.")
+    if queue.select(queue.tables(home), "id = ?", id):
+        return None
+    node = _check(home, order)
+    assert node.profile
+
+    def enqueue(tx: Transaction, ruling: Ruling) -> None:
+        if queue.select(tx, "id = ?", id):
+            raise _SubmittedError(id)
+        if ruling.verdict == "allow":
+            queue.add(tx, ruling.id, id, agent, node.name, msgspec.json.encode(submission))
+
+    refusal = choosing.barring(home, agent)(node)
+    # An approval is not spent on a node that cannot take the work.
+    if not refusal and (obstacle := choosing.obstacle(node)):
+        raise InterlockError(
+            obstacle, hint="On the gateway, `interlock node list` shows how each node stands."
+        )
+    try:
+        ruling = _decide(home, place, order, node.profile, enqueue, refusal)
+    except _SubmittedError:
+        return None
+    if ruling.verdict == "allow":
+        return None
+    matches = Frame(node.profile.workspace, node.profile.user_home).matches(ruling.reasons)
+    report = Report(id=ruling.id, outcome="asked" if ruling.verdict == "ask" else "denied", matches=matches)
+    return Ending(report, node.profile.workspace)
+
+
+def _check(home: Home, order: Order) -> roster.Node:
+    if not 0 < order.expires - now_ms() <= envelope.ORDER_MS + envelope.SKEW_MS:
+        raise ProposalError(
+            "the order has expired, or is dated in the future", hint="Compare your clock with the gateway's."
+        )
+    if len(order.signed_bytes()) > envelope.MOST_BYTES // 2:
+        raise LimitError(f"an order has at most {envelope.MOST_BYTES >> 11} KiB", hint="Send data on stdin.")
+    node = roster.find(home, order.node)
+    if node.name != order.node:
+        raise ProposalError(f"the order must spell its node {node.name}", hint="Use lower case.")
+    if node.profile is None:
+        raise InterlockError(choosing.obstacle(node), hint="Run `interlock node join` or `node start` there.")
+    return node
+
+
+def _decide(
+    home: Home, place: Place, order: Order, profile: roster.Profile, also: AlsoRuling, refusal: Match | None
+) -> Ruling:
+    umpire, seal = Umpire(home, place, order.agent, order.node), essence(order)
+    if (pathway := order.pathway) is None:
+        cwd = posixpath.normpath(posixpath.join(profile.workspace, order.cwd))
+        if not is_within(cwd, posixpath.normpath(profile.workspace)):
+            raise ProposalError(
+                f"{order.cwd!r} is outside the workspace of {order.node}", hint="Give a folder within it."
+            )
+        intent = Intent(
+            script=order.script,
+            argv=order.argv,
+            workspace=profile.workspace,
+            home=profile.user_home,
+            cwd=cwd,
+            isolation=profile.isolation,
+            seal=seal,
+            task=order.task,
+            user=order.user,
+            dry_run=order.dry_run,
+            unconfined=order.unconfined,
+        )
+        return umpire.admit(intent, also, refusal)
+    called = Called(
+        skill=pathway.skill, pathway=pathway.pathway, hash=pathway.hash, inputs=tuple(pathway.inputs)
+    )
+    outline, effects = refusal or outline_at(home, place, called), []
+    if not isinstance(outline, Match):
+        # Besides the outline, which stands for any values, so that the built-in rules see these.
+        known = library.find(home, pathway.skill).skill.pathways[pathway.pathway]
+        usual = {name: str(each.default) for name, each in known.inputs.items() if each.default is not None}
+        if (values := usual | pathway.inputs).keys() >= set(outline.inputs):
+            effects = effects_of(profile.workspace, f"{called.skill}/{called.pathway}", known, values)
+    asked = PathwayIntent(
+        called=called,
+        seal=seal,
+        effects=Frame(profile.workspace, profile.user_home).pack(each for each in effects if each.path),
+        guards={id: rule.verdict for id, rule in built_in_guards(policy_for(home, place)).items()},
+        task=order.task,
+        user=order.user,
+        dry_run=order.dry_run,
+    )
+    return umpire.admit_pathway(asked, outline, also, pathway.inputs)

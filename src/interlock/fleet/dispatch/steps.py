@@ -1,0 +1,159 @@
+"""Each change in an order's state, with the record that explains it. All raise MovedOnError if too late."""
+
+from functools import partial
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from interlock.fleet import roster, watch
+from interlock.fleet.dispatch import choosing, queue
+from interlock.fleet.dispatch.queue import Row
+from interlock.fleet.dispatch.wire import Ending, Submission
+from interlock.fleet.envelope import Sealed, Terms, new_envelope, seal
+from interlock.fleet.messages import Fate, Outcome, check_receipt
+from interlock.fleet.questions.arrival import arrived
+from interlock.fleet.questions.carrying import carried
+from interlock.gate import actions
+from interlock.gate.actions import MovedOnError, now_ms
+from interlock.gate.admit import stop_for
+from interlock.gate.home import Home
+from interlock.gate.place import Place
+from interlock.gate.records import outcome_entry
+from interlock.gate.remote.umpire import FromNode, Umpire
+from interlock.gate.remote.wire import Frame
+from interlock.model.decision import Match
+from interlock.model.errors import InterlockError, LedgerError, LimitError, PolicyError
+from interlock.model.report import Report, Usage
+from interlock.store import Transaction
+
+QUEUED_MS = 30_000
+"""Whoever gave an order does not expect it to start much later."""
+_MOST_RECEIPT_BYTES = 256 << 10
+"""It goes into a record for good."""
+
+
+def send(home: Home, place: Place, row: Row) -> Sealed | None:
+    """The envelope, once it is on record that it may have left. None if the order has been dropped."""
+    node = roster.find(home, row.node)
+    if bar := stop_for(home.store, row.agent) or choosing.barring(home, row.agent)(node):
+        return drop(home, row, match=bar)
+    data = queue.content(home.store, row.run, "submission")
+    if row.interruption or data is None or is_overdue(row):
+        return drop_unsent(home, row)
+    submission = msgspec.json.decode(data, type=Submission)
+    envelope = new_envelope(
+        submission.order,
+        row.run,
+        terms=Terms(**asdict(Umpire(home, place, row.agent, row.node).bounds(row.run))),
+        signature=submission.signature,
+        approvals=carried(home, place, row.run),
+    )
+    sealed = seal(envelope, home.ledger.sign)
+    _record(
+        home,
+        row,
+        "sent",
+        state="sent",
+        envelope=sealed.id,
+        issued=envelope.issued,
+        ledger_key=node.ledger_key,
+    )
+    return sealed
+
+
+def _record(home: Home, row: Row, event: str, **columns: object) -> None:
+    fields = {"node": row.node, "event": event, "envelope": columns.get("envelope") or row.envelope}
+    details = {"problem": columns["problem"]} if columns.get("problem") else None
+    home.ledger.append("dispatch", row.run, fields, details, also=lambda tx: queue.change(tx, row, **columns))
+
+
+def is_overdue(row: Row) -> bool:
+    return now_ms() > row.created + QUEUED_MS
+
+
+def drop_unsent(home: Home, row: Row) -> None:
+    why = "It was interrupted before it reached" if row.interruption else "It did not get through in time to"
+    drop(home, row, note=f"{why} {row.node}.")
+
+
+def drop(home: Home, row: Row, *, match: Match | None = None, note: str = "") -> None:
+    """For an order that is known to have run nothing."""
+    report = Report(
+        id=row.run,
+        outcome="denied" if match else "failed",
+        matches=(match,) if match else (),
+        notes=(note,) if note else (),
+    )
+
+    def end(tx: Transaction) -> None:
+        queue.end(tx, row, msgspec.json.encode(Ending(report, "/")))
+        actions.advance(tx, row.run, "allowed", "denied" if match else "failed")
+
+    home.ledger.write(outcome_entry(row.run, report, also=end, fields={"node": row.node}))
+
+
+def doubt(home: Home, row: Row, problem: str = "") -> None:
+    """Nobody knows what has become of it. Without a `problem`, the node will say once it is back."""
+    if not problem or problem != row.problem:
+        _record(home, row, "unknown", problem=problem or row.problem)
+
+
+def settle(home: Home, place: Place, row: Row, fate: Fate) -> None:
+    """Act on the node's word about an order that was sent."""
+    if roster.find(home, row.node).ledger_key != row.ledger_key:
+        doubt(home, row, f"It went to the machine that was {row.node} before the present one joined.")
+    elif fate.state == "ended" and fate.outcome and fate.outcome.run == row.run:
+        conclude(home, place, row, fate.outcome)
+    elif fate.state == "never":
+        _record(home, row, "returned", state="queued", problem="", envelope="")
+    elif fate.state == "refused":
+        reason = f"{row.node} refused the envelope: {fate.reason[:2000]}"
+        drop(home, row, match=Match(f"envelope-{fate.fault or 'refused'}", "deny", reason, ()))
+    elif fate.state != "running":
+        doubt(home, row, f"{row.node} cannot say either. {fate.reason[:2000]}".strip())
+
+
+def conclude(home: Home, place: Place, row: Row, outcome: Outcome) -> bool:
+    """Whether the outcome was sound, and is recorded."""
+    try:
+        if len(msgspec.json.encode(outcome.receipt)) > _MOST_RECEIPT_BYTES:
+            raise LimitError("its receipt is too large")
+        check_receipt(outcome, row.envelope, watch.pinned(home, row.node, row.ledger_key))
+    except InterlockError as error:
+        return _distrust(home, row, error)
+    profile, result = roster.find(home, row.node).profile, outcome.result
+    frame = Frame(profile.workspace, profile.user_home) if profile else Frame("/", "/")
+    try:
+        report = Report(
+            id=outcome.id,
+            outcome=result.outcome,
+            exit_code=result.exit_code,
+            isolation=result.isolation,
+            matches=frame.matches(result.reasons),
+            changes=outcome.changes,
+            interrupted=result.signal,
+            usage=result.usage and Usage(*result.usage),
+            reached=outcome.hosts,
+            notes=outcome.notes,
+            skill=outcome.skill,
+        )
+        waits = result.outcome in ("asked", "held")
+        told = replace(report, id=(waits and outcome.id) or row.run)
+        ending = msgspec.json.encode(
+            Ending(told, frame.workspace, outcome.id, outcome.receipt, outcome.chunks)
+        )
+        arrived(home, place, row.node, outcome)
+        end = partial(queue.end, row=row, ending=ending)
+        Umpire(home, place, row.agent, row.node).conclude(
+            row.run, result, FromNode(report, row.envelope, outcome.receipt, end)
+        )
+    except (LedgerError, PolicyError, MovedOnError):
+        raise
+    except InterlockError as error:
+        return _distrust(home, row, error)
+    return True
+
+
+def _distrust(home: Home, row: Row, error: InterlockError) -> bool:
+    doubt(home, row, f"What {row.node} has reported cannot be trusted: {error}.")
+    return False
