@@ -78,10 +78,10 @@ class Contender:
         fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
-    def load(self, seconds):
+    def load(self, seconds, connections=32):
         """Requests a second and a CPU-second, and the median and 99th percentile in milliseconds."""
         before = self.cpu_seconds()
-        argv = ["wrk", "-t1", "-c32", f"-d{seconds}s", "-s", self.script, self.url]
+        argv = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", self.script, self.url]
         last = subprocess.run(argv, check=True, capture_output=True, text=True).stdout.splitlines()[-1]
         requests, microseconds, errors, median, p99 = map(float, last.split())
         if errors:

@@ -16,7 +16,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import psycopg
@@ -36,8 +36,9 @@ def _programs():
 
 
 class Server:
-    def __init__(self):
-        self.folder = Path(tempfile.mkdtemp(prefix="interlock-pg-", dir="/tmp"))  # a socket's path is short
+    def __init__(self, within="/tmp"):
+        """The folder's path must be short enough for a socket."""
+        self.folder = Path(tempfile.mkdtemp(prefix="interlock-pg-", dir=within))
         self._as = {"cwd": self.folder, "stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
         if os.geteuid() == 0:  # which PostgreSQL refuses
             nobody = pwd.getpwnam("nobody")
@@ -119,6 +120,10 @@ def keeping(home):
     with database() as url:
         attach(home, url)
         yield url
+
+
+def of_kind(kind, home):
+    return keeping(home) if kind == "postgres" else nullcontext()
 
 
 def pytest_addoption(parser):

@@ -186,9 +186,13 @@ WRITER = """
 import os, pathlib, signal, sys
 from interlock.ledger import Ledger, prepare
 from interlock.store import Store
-from interlock.store.database import SqliteTransaction as Transaction
 
 home, name, count, die_before = sys.argv[1:]
+store = Store(pathlib.Path(home))
+if store.is_shared:
+    from interlock.store.postgres.statements import Writes as Transaction
+else:
+    from interlock.store.database import SqliteTransaction as Transaction
 statements, execute = [], Transaction.execute
 
 def counted(tx, sql, params=()):
@@ -198,7 +202,7 @@ def counted(tx, sql, params=()):
     return execute(tx, sql, params)
 
 Transaction.execute = counted
-ledger = Ledger(Store(pathlib.Path(home)))
+ledger = Ledger(store)
 for number in range(int(count)):
     ledger.append("step", f"{name}-{number}", {}, {"n": number})
     print(f"{name}-{number}", flush=True)

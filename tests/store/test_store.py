@@ -1,3 +1,4 @@
+import asyncio
 import os
 import sqlite3
 import subprocess
@@ -5,19 +6,25 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import aclosing, closing
 
+import postgres_lab
 import pytest
 
-from interlock.model.errors import LedgerError
-from interlock.store import Store
+from interlock.model.errors import LedgerError, LimitError
+from interlock.store import Store, bells, copying
+from interlock.store.signals import MISSED, listen
 
 TABLES = ["CREATE TABLE things (n BIGINT PRIMARY KEY, data BYTEA)"]
 
 
-@pytest.fixture
-def store(tmp_path):
-    with closing(Store(tmp_path / "state/home", timeout=0.2)) as store:
+sqlite_only = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(tmp_path, request):
+    home = tmp_path / "state/home"
+    with postgres_lab.of_kind(request.param, home), closing(Store(home, timeout=0.2)) as store:
         store.ensure("things", TABLES)
         yield store
 
@@ -51,6 +58,7 @@ def in_one_batch(store, works):
     return futures
 
 
+@sqlite_only
 def test_a_new_home_is_private_and_durable(store):
     assert store.write(add(1)) == 1
     assert store.home.stat().st_mode & 0o777 == 0o700
@@ -81,6 +89,7 @@ def test_an_interrupt_fails_its_batch_and_blocks_nothing(store):
     assert numbers(store) == [4]
 
 
+@sqlite_only
 def test_on_a_full_disk_exactly_the_acknowledged_writes_are_stored(store):
     store.write(lambda tx: tx.query("PRAGMA max_page_count = 20"))
     futures = in_one_batch(store, [add(1), add(2, bytes(2**20)), add(3)])
@@ -89,6 +98,7 @@ def test_on_a_full_disk_exactly_the_acknowledged_writes_are_stored(store):
     assert store.write(add(4)) == 1
 
 
+@sqlite_only
 def test_work_cannot_go_on_after_its_transaction_is_lost(store):
     def stubborn(tx):
         tx.query("PRAGMA max_page_count = 20")
@@ -122,6 +132,7 @@ def test_ensure_runs_only_new_statements_and_refuses_newer_tables(store):
         Store(store.home).ensure("things", TABLES)
 
 
+@sqlite_only
 def test_a_newer_format_is_refused(store):
     store.write(lambda tx: tx.execute("PRAGMA user_version = 2"))
     for use in (lambda: store.write(add(1)), lambda: numbers(Store(store.home))):
@@ -129,6 +140,7 @@ def test_a_newer_format_is_refused(store):
             use()
 
 
+@sqlite_only
 def test_a_lock_held_too_long(store):
     with closing(sqlite3.connect(store.home / "interlock.db")) as other:
         other.execute("BEGIN IMMEDIATE")
@@ -138,6 +150,7 @@ def test_a_lock_held_too_long(store):
     assert store.write(add(1)) == 1
 
 
+@sqlite_only
 def test_a_removed_database_takes_no_writes(store):
     (store.home / "interlock.db").unlink()
     with pytest.raises(LedgerError, match="removed"):
@@ -154,6 +167,7 @@ def test_a_damaged_database_is_reported_and_kept(tmp_path):
 
 @pytest.mark.skipif(os.geteuid() == 0, reason="root can write anywhere")
 @pytest.mark.parametrize(("locked", "home"), [(".", "."), (".", "new"), ("interlock.db", ".")])
+@sqlite_only
 def test_an_unwritable_home(store, locked, home):
     store.close()
     (store.home / locked).chmod(0o500)
@@ -191,3 +205,102 @@ for home in range(4):
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
     for home in tmp_path.iterdir():
         assert numbers(Store(home)) == list(range(17))
+
+
+def test_a_forked_child_and_its_parent_both_go_on_writing(store):
+    script = """
+import os, pathlib, sys
+from interlock.store import Store
+store = Store(pathlib.Path(sys.argv[1]))
+add = lambda n: store.write(lambda tx: tx.execute("INSERT INTO things VALUES (?, NULL)", (n,)))
+add(0)
+child = os.fork()
+for n in range(1 if child else 2, 41, 2):
+    add(n)
+    assert store.query("SELECT n FROM things WHERE n = ?", (n,)) == [(n,)]
+sys.exit(child and os.wait()[1] != 0)
+"""
+    subprocess.run([sys.executable, "-c", script, store.home], check=True)
+    assert numbers(store) == list(range(41))
+
+
+def test_writers_with_their_own_connections_take_turns(store):
+    def count(_):
+        with closing(Store(store.home)) as own:
+            for _ in range(15):
+                own.write(lambda tx: add(tx.query("SELECT COUNT(*) FROM things")[0][0])(tx))
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(count, range(3)))
+    assert numbers(store) == list(range(45))
+
+
+def test_values_keep_their_form_and_order(store):
+    store.ensure("words", ["CREATE TABLE words (word TEXT PRIMARY KEY, n INTEGER, flag BIGINT)"])
+    words = ["", "\0", "\0a", "\1", "\1\0", "\1\1", "\1\2", "\2", "%s", "'?", "B", "a", "é", "😀"]
+    store.write(lambda tx: tx.insert("words", [(word, 1 << 40, True) for word in reversed(words)]))
+    assert [word for (word,) in store.query("SELECT word FROM words ORDER BY word")] == words
+    query = "SELECT SUM(n), SUM(flag), ? * ? FROM words WHERE word != '?' AND word < ?"
+    assert repr(store.query(query, (30_000, 30_000, "\1"))) == repr([(3 << 40, 3, 900_000_000)])
+
+
+def test_a_reader_sees_a_column_that_another_process_adds(store):
+    store.write(add(1))
+    for _ in range(8):  # often enough to be prepared
+        assert store.query("SELECT * FROM things") == [(1, None)]
+    with closing(Store(store.home)) as newer:
+        newer.ensure("things", [*TABLES, "ALTER TABLE things ADD COLUMN more TEXT"])
+    assert store.query("SELECT * FROM things") == [(1, None, None)]
+
+
+def test_a_copy_has_the_rows_the_keys_and_the_parts(store, tmp_path):
+    store.write(lambda tx: tx.insert("things", [(n, b"%d" % n) for n in range(700)]))
+    with store.snapshot() as snapshot:
+        copying.to_sqlite(snapshot, tmp_path / "copy/interlock.db")
+    with closing(Store(tmp_path / "copy")) as copy:
+        copy.ensure("things", TABLES)
+        assert copy.query("SELECT * FROM things") == [(n, b"%d" % n) for n in range(700)]
+        with pytest.raises(LedgerError, match="UNIQUE"):
+            copy.write(add(1))
+
+
+def test_only_committed_signals_of_the_topic_arrive_in_order(store, monkeypatch):
+    monkeypatch.setattr("interlock.store.signals._LOOK_SECONDS", 600)
+
+    def regret(tx):
+        tx.signal("work", "taken back")
+        raise KeyError
+
+    def send(tx):
+        tx.signal("other")
+        tx.signal("work", "é\n1")
+        tx.attempt(regret)
+        tx.signal("work")
+
+    async def hear():
+        async with aclosing(listen(store, "work")) as signals:
+            assert await anext(signals) is MISSED
+            with closing(Store(store.home)) as other:
+                with pytest.raises(KeyError):
+                    other.write(regret)
+                other.write(send)
+            return [await anext(signals), await anext(signals)]
+
+    assert asyncio.run(asyncio.wait_for(hear(), 20)) == [("work", "é\n1"), ("work", "")]
+    with pytest.raises(LimitError):
+        store.write(lambda tx: tx.signal("work", "é" * 4000))
+
+
+@sqlite_only
+def test_a_listener_that_falls_behind_is_told(store, monkeypatch):
+    monkeypatch.setattr(bells, "KEPT", 2)
+
+    async def hear():
+        async with aclosing(listen(store, "work")) as signals:
+            await anext(signals)
+            os.mkfifo(store.home / "listeners/dead")
+            store.write(lambda tx: [tx.signal("work", str(n)) for n in range(5)])
+            return [await anext(signals) for _ in range(3)]
+
+    assert asyncio.run(hear()) == [MISSED, ("work", "3"), ("work", "4")]
+    assert not list((store.home / "listeners").iterdir())

@@ -124,8 +124,8 @@ def connect(settings: str, timeout: float) -> Session:
     return session
 
 
-def settle(url: str) -> str:
-    """The settings with which `url` works here, in full, since other processes have another environment."""
+def parse(url: str) -> dict[str, str]:
+    """With the PG variables, and with safe defaults for what neither says."""
     url = url.strip()
     scheme, _, rest = url.partition("://")
     try:
@@ -151,6 +151,12 @@ def settle(url: str) -> str:
     if not is_local and parts.setdefault("sslmode", "verify-full") == "verify-full":
         parts.setdefault("sslrootcert", "system")
     parts |= {key: os.path.abspath(parts[key]) for key in _FILES if parts.get(key, "system") != "system"}
+    return parts
+
+
+def settle(url: str) -> str:
+    """The settings with which `url` works here, in full, since other processes have another environment."""
+    parts = parse(url)
     try:
         with connect(make_conninfo(**parts), 5) as session:
             info = session.info

@@ -1,0 +1,92 @@
+"""Two gateways, each with a home folder of its own, on one database."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import postgres_lab
+import pytest
+from gateway_lab import Gateway
+from harness import Project, make_removable
+
+from interlock.gate import agents, gateways
+
+POLICY = '[[rule]]\nid = "searches"\nverdict = "allow"\ntool = "search"\n'
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    one, two = (Project(tmp_path_factory.mktemp(name)) for name in ("one", "two"))
+    for project in (one, two):
+        project.policy(POLICY)
+    with postgres_lab.database() as url, Gateway(one, "--database", url) as first:
+        shutil.copy(one.state / "ledger.key", two.state)
+        with Gateway(two, "--database", url) as second:
+            second._tokens = first._tokens
+            yield first, second
+    make_removable(one.root)
+
+
+def propose(gateway, agent="bot", tool="search", **options):
+    return gateway.client(agent).post("/v1/actions", json={"tool": tool}, **options)
+
+
+def test_both_write_one_ledger(pair):
+    assert [propose(each).status_code for each in pair] == [200, 200]
+    before = pair[0].home.ledger.verify().size
+    with ThreadPoolExecutor(8) as pool:
+        ids = {answer.json()["id"] for answer in pool.map(propose, pair * 20)}
+    assert (len(ids), pair[1].home.ledger.verify().size) == (40, before + 40)
+
+
+def test_an_approval_is_used_once_whichever_gateway_is_asked(pair):
+    asked = propose(pair[0], tool="refund").json()
+    approved = pair[1].client("ann", "approver").post(f"/v1/actions/{asked['id']}/approve", json={})
+    assert (asked["verdict"], approved.status_code) == ("ask", 200), approved.text
+    with ThreadPoolExecutor(6) as pool:
+        verdicts = list(pool.map(lambda each: propose(each, tool="refund").json()["verdict"], pair * 3))
+    assert sorted(verdicts) == ["allow"] + ["ask"] * 5
+
+
+def test_an_idempotency_key_holds_on_both(pair):
+    with ThreadPoolExecutor(4) as pool:
+        answers = pool.map(lambda each: propose(each, headers={"Idempotency-Key": "k"}), pair * 2)
+    assert len({answer.json()["id"] for answer in answers}) == 1
+
+
+def test_a_new_token_and_a_revocation_hold_on_the_other_at_once(pair):
+    first, second = pair
+    for name in ("x", "y", "z"):
+        first.token(name)
+        assert second.client(name).get("/v1/actions").status_code == 200
+        agents.revoke(first.home, first.place, name)
+        assert second.client(name).get("/v1/actions").status_code == 401
+
+
+def test_a_halt_holds_on_the_other_at_once(pair):
+    admin = pair[0].client("root", "admin")
+    for step, verdict in ("halt", "deny"), ("resume", "allow"):
+        assert admin.post(f"/v1/{step}").is_success
+        assert pair[1].client().post("/v1/checks", json={"tool": "search"}).json()["verdict"] == verdict
+        assert propose(pair[1]).json()["verdict"] == verdict
+
+
+def test_a_gateway_on_the_same_port_of_another_machine_stays_listed(pair, monkeypatch):
+    home = pair[0].home
+    before = gateways.listed(home)
+    with monkeypatch.context() as patch:
+        patch.setattr("socket.gethostname", lambda: "another")
+        gateways.add(
+            home, theirs := gateways.Listing(before[0].host, before[0].port, False, "", False, False, b"s")
+        )
+        assert gateways.listed(home) == [theirs]
+    assert gateways.listed(home) == before
+
+
+def test_a_stage_is_left_to_the_home_that_has_it(pair):
+    one, two = (each.project for each in pair)
+    with one.during("echo 1 > a") as landed:
+        two.interlock("gc")
+    assert landed.outcome == "committed"
+    assert "another gateway's home" in two.interlock("undo", landed.id, status=1).err
+    one.interlock("undo")
+    assert not (one / "a").exists()
