@@ -8,6 +8,9 @@ from msgspec.structs import astuple, replace
 
 from interlock.a2a.protocol import UNSPECIFIED, A2AError, Json, Listing, new_id, timestamp
 from interlock.gate.actions import now_ms
+from interlock.gate.erase_seam import Holder
+from interlock.gate.home import Home
+from interlock.model.errors import InterlockError
 from interlock.store import Store, Transaction
 
 _KEPT_MS = 30 * 24 * 3600 * 1000
@@ -124,6 +127,23 @@ class Delegations:
         if tx.execute(f"UPDATE a2a_tasks SET {assignments} WHERE {same}", values) != 1:
             raise OvertakenError
         return new
+
+
+def erasing(home: Home) -> Holder:
+    def blank(tx: Transaction, id: str) -> None:
+        if tx.query(
+            "SELECT 1 FROM a2a_tasks WHERE action = ? AND phase = 'sending' AND lease > ?", (id, now_ms())
+        ):
+            raise InterlockError(
+                f"the message of {id[:12]} is being sent", hint="Try again when it has been."
+            )
+        # With its proposal gone, a question could never be taken up again.
+        ending = "phase = 'ended', state = 'TASK_STATE_FAILED'"
+        tx.execute(f"UPDATE a2a_tasks SET {ending} WHERE action = ? AND phase = 'asking'", (id,))
+        tx.execute("UPDATE a2a_tasks SET said = NULL, held = NULL WHERE action = ?", (id,))
+
+    home.store.ensure("a2a", _SCHEMA)
+    return Holder(blank)
 
 
 def remember_message(tx: Transaction, digest: str, task: str) -> None:

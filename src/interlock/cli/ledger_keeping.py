@@ -26,10 +26,7 @@ from interlock.model.errors import InterlockError
 from interlock.store import Store
 from interlock.store.database import FILE
 
-_HOLDERS = (
-    "a2a.delegations",
-    "fleet.questions.erasing",
-)
+_HOLDERS = ("a2a.delegations", "fleet.dispatch.queue", "fleet.questions.erasing", "fleet.vault.retention")
 """Modules with `erasing(home) -> Holder`."""
 _SHORTEST_PASSPHRASE = 12
 

@@ -107,6 +107,12 @@ def jobs(home: Home, workspace: str | None = None) -> list[Job]:
     return [Job(id, folder, kind) for folder, id, kind in found if kind in _PATIENCE]
 
 
+def live_jobs(home: Home, workspace: str | None = None) -> list[Job]:
+    for job in jobs(home, workspace):
+        job.ask("alive?", 0.001)  # which clears away one that is dead
+    return jobs(home, workspace)
+
+
 def land_recent_writes(home: Home, workspace: str) -> None:
     """Bring the workspace and its running processes up to date with each other."""
     for job in jobs(home, workspace):

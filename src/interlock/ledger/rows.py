@@ -7,7 +7,7 @@ from typing import Any
 from interlock.ledger import details, tree
 from interlock.ledger.record import ERASE, Envelope, Record, bad_record, read_envelope
 from interlock.ledger.verify import Audit, Verified
-from interlock.store import Snapshot, Store
+from interlock.store import Snapshot, Store, Transaction
 
 _CHUNK = 512
 
@@ -36,6 +36,16 @@ def read(store: Store, indexes: list[tuple[int]]) -> Iterator[Record]:
             digest = None if sealed is None else details.digest(tree.as_bytes(sealed))
             _check_row(store, envelope, (index, kind, action, digest))
             yield envelope.record(None if sealed is None else details.unseal(tree.as_bytes(sealed)))
+
+
+def have_details(store: Store, action: str) -> bool:
+    return any(kept for (kept,) in tree.select_by_action(store, "details IS NOT NULL", action))
+
+
+def drop_details(tx: Transaction, action: str) -> None:
+    """Only in the transaction of an `erase` record, without which the ledger would not verify."""
+    for index in tree.select_by_action(tx, "idx", action):
+        tx.execute("UPDATE ledger_records SET details = NULL WHERE idx = ?", index)
 
 
 def verify(snapshot: Snapshot, head: tree.Head, audit: Audit) -> Verified:

@@ -1,0 +1,61 @@
+"""What a restore must not bring back to a fleet."""
+
+import os
+from collections.abc import Iterator
+
+from interlock.gate.backup_lapse import Restoring
+from interlock.gate.explain import count
+from interlock.store import Transaction
+
+
+def lapse(restoring: Restoring) -> Iterator[str]:
+    store = restoring.home.store
+    if restoring.has("orders"):
+        # It may have been sent since, so its node is asked what became of it.
+        store.write(lambda tx: tx.execute("UPDATE orders SET state = 'sent' WHERE state = 'queued'"))
+    if restoring.has("node_answers"):
+        waiting = "state IN ('kept', 'queued', 'sent')"
+        store.write(lambda tx: tx.execute(f"DELETE FROM node_answers WHERE {waiting}"))
+    # A witness that forgot what it has seen could cosign a second history.
+    for table in filter(restoring.has, ("carried_statements", "watched")):
+        restoring.carry(table)
+    if restoring.has("nodes"):
+        yield from _nodes(restoring)
+    if restoring.keep_vouched("node_trust", "kind", "name", "public_key"):
+        yield "Some of this node's trust has ended: see `interlock node trust`."
+    if restoring.has("nodes") or os.path.exists(f"{restoring.home.path}/node.json"):
+        yield (
+            "Peers that saw later records stop working with this one. On each, a person runs "
+            "`interlock ledger accept NAME` (`gateway` on a node)."
+        )
+    if restoring.has("authorities"):
+        known = store.query("SELECT generation FROM authorities")
+        if set(restoring.since("authorities", "generation")) - set(known):
+            yield "The nodes' authority was rotated after the backup, and the older one is back."
+
+
+def _nodes(restoring: Restoring) -> Iterator[str]:
+    members = set(restoring.since("nodes", "name, public_key"))
+
+    def shut_out(tx: Transaction) -> tuple[int, int]:
+        tx.execute("DELETE FROM node_gateways")
+        tx.execute("UPDATE nodes SET gateway = NULL, link = NULL")
+        rows = tx.query("SELECT name, public_key, standing FROM nodes WHERE standing != 'revoked'")
+        gone = [
+            name
+            for name, key, standing in rows
+            if standing == "invited" or (restoring.later is not None and (name, key) not in members)
+        ]
+        for name in gone:
+            tx.execute(
+                "UPDATE nodes SET standing = 'revoked', invitation = NULL, public_key = NULL, "
+                "certificate = NULL WHERE name = ?",
+                (name,),
+            )
+        return len(gone), len(rows) - len(gone)
+
+    gone, kept = restoring.home.store.write(shut_out)
+    if gone:
+        yield f"Revoked {count(gone, 'node')}, only invited at the time of the backup or revoked since."
+    if kept:
+        yield f"Kept {count(kept, 'node')}, with the backup's labels: see `interlock node list`."

@@ -1,0 +1,28 @@
+import os
+from pathlib import Path
+
+PASSPHRASE = "four words make this"
+
+
+def holding(top, word):
+    """Every file below `top` with the word in its name or among its bytes."""
+    found = []
+    for folder, folders, names in os.walk(top):
+        found += [f"{folder}/{name}" for name in (*folders, *names) if word in name]
+        for path in (Path(folder, name) for name in names):
+            if path.is_file() and word.encode() in path.read_bytes():
+                found.append(str(path))
+    return found
+
+
+def back_up(project, name="backup"):
+    (project.root / "passphrase").write_text(f"{PASSPHRASE}\n")
+    project.interlock(
+        "ledger", "backup", project.root / name, "--passphrase-file", project.root / "passphrase"
+    )
+    return project.root / name
+
+
+def restore(project, *flags, name="backup", **options):
+    words = ("ledger", "restore", project.root / name, "--passphrase-file", project.root / "passphrase")
+    return project.interlock(*words, *flags, **options)
