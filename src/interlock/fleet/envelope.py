@@ -15,10 +15,11 @@ from interlock.model.errors import InterlockError, LimitError, ProposalError
 ORDER_NAMESPACE = "interlock-order"
 """Of an agent's SSH signature over `Order.signed_bytes()`."""
 ORDER_MS = 3600 * 1000
-ENVELOPE_MS = 60 * 1000
+ENVELOPE_MS = 5 * 60 * 1000
 SKEW_MS = 5 * 60 * 1000
 """How far another machine's clock may be ahead of the node's."""
 MOST_BYTES = 768 << 10
+MOST_SIGNED_INPUT = 16 << 20
 ABSENT = "absent"
 _HEADING = "interlock-envelope-v1"
 
@@ -41,6 +42,7 @@ Fault = Literal[
     "approval",
     "stale-state",
     "outside-workspace",
+    "ledger",
     "busy",
 ]
 

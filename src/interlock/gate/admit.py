@@ -258,10 +258,11 @@ def admit(
     granted: Sequence[str] = (),
     question: Match | None = None,
     bound_by: Sequence[Match] = (),
+    also: Callable[[Transaction, Answer], None] | None = None,
 ) -> Decision | Report:
     """For a command: the decision that lets it run, or the report of why not."""
     id, decision = Admission(
-        home, policy, id, action, effects, files, state, granted, question, bound_by=bound_by
+        home, policy, id, action, effects, files, state, granted, question, also, bound_by=bound_by
     ).record()
     if decision.verdict == "allow":
         return decision

@@ -172,7 +172,9 @@ class Ending:
             from interlock.gate.leaks import find_leaks
 
             self._leaks = find_leaks(self._stage.tree, manifest.changes, self.secrets)
-        own = (match for match in self._own_reasons(manifest) if match not in stopping)
+        own = [match for match in self._own_reasons(manifest) if match not in stopping]
+        if own or self._leaks or self._undeclared:
+            self._for_later.pop("theirs", None)  # which would say that only the gateway's rules hold it
         stopping += (*own, *self._leaks)
         report = replace(self.report, outcome="committed")
 

@@ -7,8 +7,14 @@ counts against every agent with a task in that tree, while the tree lives, which
 from collections.abc import Collection
 
 from interlock.gate.actions import now_ms
+from interlock.model.action import RELAYED
 from interlock.policy import Policy
 from interlock.store import Store, Transaction
+
+
+def _bearer(agent: str) -> str:
+    """All that a gateway relays share one past, or it could shed one by giving another name."""
+    return RELAYED if agent.startswith(RELAYED) else agent
 
 
 def read(source: Store | Transaction, policy: Policy, agent: str) -> frozenset[str]:
@@ -22,14 +28,16 @@ def _counting(source: Store | Transaction, policy: Policy, agent: str) -> dict[s
         """SELECT mark, made, EXISTS (SELECT 1 FROM task_marks shared
             WHERE shared.agent = marks.agent AND shared.mark = marks.mark AND shared.expires > ?)
         FROM marks WHERE agent = ?""",
-        (now, agent),
+        (now, _bearer(agent)),
     )
     return {mark: made for mark, made, shared in rows if shared or made + 1000 * policy.within(mark) > now}
 
 
 def leave(tx: Transaction, agent: str, root: str | None, marks: Collection[str]) -> None:
     if marks:
-        _store(tx, [agent] if root is None else _agents(tx, root), root, dict.fromkeys(marks, now_ms()))
+        _store(
+            tx, [_bearer(agent)] if root is None else _agents(tx, root), root, dict.fromkeys(marks, now_ms())
+        )
 
 
 def hand_on(tx: Transaction, policy: Policy, root: str, giver: str | None, taker: str) -> None:

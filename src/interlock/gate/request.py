@@ -1,25 +1,27 @@
 """A command on its way through the pipeline."""
 
 import glob
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from interlock.effects.predict import Prediction
 from interlock.gate.actions import State
 from interlock.gate.admit import admit
 from interlock.gate.bounds import Bounds
+from interlock.gate.entrusted import NEEDS_STAGE, forms, with_sending
 from interlock.gate.home import Home
 from interlock.gate.job import Job, Outlook
 from interlock.gate.place import Place
 from interlock.model.action import Action
-from interlock.model.decision import Decision, Match
+from interlock.model.decision import Answer, Decision, Match
 from interlock.model.effect import Effect
 from interlock.model.report import Isolation, Report
 from interlock.model.settings import SandboxSettings
 from interlock.policy import Policy
+from interlock.store import Transaction
 
 if TYPE_CHECKING:
     from interlock.gate.remote.referral import Referral
@@ -47,6 +49,8 @@ class Request(Struct, frozen=True):
     """What runs in place of `argv`."""
     outlook: Outlook | None = None
     """The job's."""
+    entrusted: frozenset[bytes] = field(default_factory=forms.get)
+    """The forms of values in it that its proposer must not get."""
 
     @property
     def dry_run(self) -> bool:
@@ -65,10 +69,37 @@ class Request(Struct, frozen=True):
         question: Match | None = None,
     ) -> Decision | Report:
         """The decision that lets it run, or the report of why not."""
-        objections = self.outlook.objections if self.outlook else ()
-        question = question or next(iter(objections), None)
+        question = question or next(iter(self._objections), None)
+        if self.entrusted and isolation != "staged":
+            return admit(
+                self.home,
+                self.policy,
+                self.id,
+                self.action,
+                effects,
+                files=(),
+                state=state,
+                question=NEEDS_STAGE,
+            )
+        if self.entrusted and not self.dry_run:
+            effects = with_sending(effects)
         if self.referral is not None:
             return self.referral.admit(effects, isolation, state, granted, question)
+        return self.admit_here(effects, state, granted, question)
+
+    @property
+    def _objections(self) -> Sequence[Match]:
+        return self.outlook.objections if self.outlook else ()
+
+    def admit_here(
+        self,
+        effects: Sequence[Effect],
+        state: State,
+        granted: Sequence[str],
+        question: Match | None,
+        also: Callable[[Transaction, Answer], None] | None = None,
+    ) -> Decision | Report:
+        """By this machine's policy alone."""
         return admit(
             self.home,
             self.policy,
@@ -79,7 +110,8 @@ class Request(Struct, frozen=True):
             state=state,
             granted=granted,
             question=question,
-            bound_by=objections,
+            bound_by=self._objections,
+            also=also,
         )
 
     def bounds(self) -> Bounds:
@@ -89,6 +121,6 @@ class Request(Struct, frozen=True):
 
     def sandbox_settings(self) -> SandboxSettings:
         settings = self.policy.settings.sandbox
-        if self.referral is None:
+        if self.referral is None or not self.referral.gateway.token_file:
             return settings
         return replace(settings, hide=(*settings.hide, glob.escape(self.referral.gateway.token_file)))

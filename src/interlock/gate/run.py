@@ -76,6 +76,7 @@ def run(
     own_task = task and tasks.full_id(home, agent, task) if gateway is None else None
     if gateway is not None:
         agent, args[option_name("gateway", job)] = gateway.agent(agent), gateway.line.url
+        args |= {option_name(name, job): value for name, value in gateway.marks.items()}
     while True:
         if stuck := recover(home).get(place.workspace):
             raise stuck
@@ -83,6 +84,7 @@ def run(
         action = new_action(
             place, agent, script=script, argv=tuple(argv), args=args or None, task=own_task, user=user
         )
+        action = replace(action, node=gateway.node) if gateway else action
         policy, outlook = policy_for(home, place), None
         if job is not None:
             action = replace(action, tool=job.tool, skill=job.skill, args={**job.args, **args})
@@ -92,7 +94,7 @@ def run(
             home, place, policy, digest(action), action, prediction, carrier.argv, carrier.side_channel
         )
         request = replace(request, job=job, outlook=outlook)
-        if gateway is not None and not (outlook and outlook.is_refused):
+        if gateway is not None and (gateway.node or not (outlook and outlook.is_refused)):
             request = replace(request, referral=gateway.referral(request, task))
         if report := _awaited(request, _carry_out(request), wait, on_wait):
             return report
@@ -191,7 +193,7 @@ def _execute(request: Request, grant: grants.Grant, stage: Stage, start: Start, 
             before_start=start.period.wait_for_file_clock,
             when_lasting=None if request.job else attendant.accompany,
         )
-        ending.secrets = spec.loans.masks.keys()
+        ending.secrets = request.entrusted.union(spec.loans.masks)
         exit, result = request.job.execute(spec, stage.tree) if request.job else (confine.run(spec), None)
         exit = replace(exit, hint=bounds.explain(exit.status, exit.usage) or exit.hint)
         ending.hidden = None if spec.shown is None and not exit.hidden else exit.hidden
@@ -236,7 +238,7 @@ def _spec(request: Request, grant: grants.Grant, stage: Stage, roots: tuple[str,
         loans=grants.loans_for(request, grant),
         limits=settings.limits,
         # A credential must not outlast its command in /tmp, a cache or a background process.
-        apart=dry_run or grant.holds_credentials,
+        apart=dry_run or grant.holds_credentials or bool(request.entrusted),
         # Nor may it reach code that the agent has put in a cache, where npx and corepack find programs.
         pristine=grant.holds_credentials,
     )

@@ -4,6 +4,9 @@ from typing import Any
 
 from msgspec import Struct
 
+RELAYED = "gateway:"
+"""On a node, it starts the name of an agent or a user for which there is only the gateway's word."""
+
 
 class Action(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     """One proposal: a bash `script`, an `argv` to execute, or a `tool` with its `args`."""

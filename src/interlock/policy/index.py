@@ -7,7 +7,7 @@ from typing import Final
 from msgspec import Struct
 
 from interlock.formats.hosts import plain_host
-from interlock.model.action import Action
+from interlock.model.action import RELAYED, Action
 from interlock.model.effect import Effect
 from interlock.policy import commands
 from interlock.policy.globs import Glob, GlobTree
@@ -140,6 +140,8 @@ class RuleIndex:
             if name is not None:
                 for node in tree.step(name):
                     found += node.values
+                if matcher == "agent" and name.startswith(RELAYED):
+                    found += (rule for node in tree.step(name.removeprefix(RELAYED)) for rule in node.values)
         return found
 
 

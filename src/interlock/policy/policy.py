@@ -5,7 +5,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from interlock.model.action import Action
+from interlock.model.action import RELAYED, Action
 from interlock.model.decision import Decision, Match, Verdict
 from interlock.model.effect import KINDS, Effect
 from interlock.model.scope import Scope
@@ -210,7 +210,8 @@ class Policy:
 
     def profiles_of(self, agent: str) -> list[Profile]:
         """All of them apply."""
-        return [profile for profile in self.profiles if profile.agent and name_fits(profile.agent, agent)]
+        names = agent, agent.removeprefix(RELAYED)
+        return [each for each in self.profiles if each.agent and any(name_fits(each.agent, n) for n in names)]
 
     def matching(self, action: Action, effect: Effect, past: Collection[str]) -> list[Rule]:
         """The rules that have a say on an effect, those that a stricter one outweighs too."""

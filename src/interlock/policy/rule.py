@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from interlock.model.action import Action
+from interlock.model.action import RELAYED, Action
 from interlock.model.approval import Demand
 from interlock.model.decision import Verdict
 from interlock.model.effect import Effect
@@ -120,7 +120,7 @@ class Rule(Struct, frozen=True, eq=False, kw_only=True):
             or (self.effect and not name_fits(self.effect, subject.kind))
             or (self.tool and not name_fits(self.tool, subject.tool))
             or (self.host and not name_fits(self.host, subject.host))
-            or (self.agent and not name_fits(self.agent, agent))
+            or (self.agent and not self._names(self.agent, agent))
             or (self.server and not name_fits(self.server, server))
             or (self.target and not name_fits(self.target, subject.target))
             or (self.risk and subject.risk not in self.risk)
@@ -135,13 +135,22 @@ class Rule(Struct, frozen=True, eq=False, kw_only=True):
             fit = EXACT if subject.role == PROGRAM else NO
         return NO if self.verdict == "allow" and fit != EXACT else fit
 
+    def _names(self, patterns: Patterns[Glob], name: str) -> bool:
+        """A name that a gateway relays is a claim: it brings that name's limits, and none of its rights."""
+        if not name.startswith(RELAYED):
+            return bool(name_fits(patterns, name))
+        claimed = name.removeprefix(RELAYED)
+        if self.verdict != "allow" and not self.overrides:
+            return bool(name_fits(patterns, name) or name_fits(patterns, claimed))
+        return bool(name_fits(patterns, name)) and not any(each.fits(claimed) for each in patterns.exclude)
+
     @property
     def tests_call(self) -> bool:
         return bool(self.args or self.only_args or self.user or self.node or self.typed or self.cwd)
 
     def fit_call(self, action: Action) -> int:
         """By what differs between calls. Naming no end user is no way around `user = "!admin"`."""
-        if self.user and not name_fits(self.user, action.user or ""):
+        if self.user and not self._names(self.user, action.user or ""):
             return NO
         if self.node and not name_fits(self.node, action.node):
             return NO

@@ -60,7 +60,8 @@ def run(
             f"{pinned.name}/{pathway} has no steps", hint="Give it one, and add the skill again."
         )
     values = validate(chosen, inputs, place.workspace, place.cwd)
-    if gateway is not None:
+    # A node's values came from the gateway, so there are none to keep from it.
+    if gateway is not None and gateway.node is None:
         from interlock.skills.referred import referring
 
         gateway = referring(gateway, pinned, pathway, values)

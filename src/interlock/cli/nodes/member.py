@@ -16,6 +16,7 @@ from interlock.fleet.invitation import Invitation, join_address, split_address
 from interlock.fleet.link import dialling, membership
 from interlock.fleet.link.dialler import Dialler
 from interlock.fleet.link.profile import describer
+from interlock.fleet.node.serving import JOBS, Node
 from interlock.fleet.roster import Profile
 from interlock.fleet.watch_exchange import Watcher
 from interlock.gate.home import Home
@@ -38,8 +39,14 @@ _gateway_option: Callable[[Any], Any] = click.option(
 )
 
 
-def _plug_in(dialler: Dialler) -> None:
+_jobs_option: Callable[[Any], Any] = click.option(
+    "--jobs", type=click.IntRange(1, 64), default=JOBS, show_default=True, help="How many orders run at once."
+)
+
+
+def _plug_in(dialler: Dialler, jobs: int) -> None:
     """The parts that work over the link."""
+    Node(dialler, jobs)
     Watcher(dialler, _say)
 
 
@@ -48,9 +55,9 @@ def _say(*lines: str) -> None:
         say(*map(visible, lines))
 
 
-async def _serve(place: Place, describe: Callable[[], Profile]) -> None:
+async def _serve(place: Place, describe: Callable[[], Profile], jobs: int) -> None:
     dialler = Dialler(place, describe, _say)
-    _plug_in(dialler)
+    _plug_in(dialler, jobs)
     running = asyncio.ensure_future(dialler.run())
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, running.cancel)
@@ -58,7 +65,9 @@ async def _serve(place: Place, describe: Callable[[], Profile]) -> None:
         await running
 
 
-def _start(home: Home, place: Place, addresses: list[str], describe: Callable[[], Profile]) -> None:
+def _start(
+    home: Home, place: Place, addresses: list[str], describe: Callable[[], Profile], jobs: int
+) -> None:
     member = membership.load(home)
     if addresses:
         membership.save(home, replace(member, addresses=addresses))
@@ -67,15 +76,16 @@ def _start(home: Home, place: Place, addresses: list[str], describe: Callable[[]
         _say(f"that folder {why}, so nothing in it is writable.", "Start the node in a project's folder.")
     if describe().isolation == "none":
         _say("no sandbox can start here, so no command will run.", "`interlock doctor` says why.")
-    asyncio.run(_serve(place, describe))
+    asyncio.run(_serve(place, describe, jobs))
 
 
 @click.command()
 @click.argument("invitation")
 @_gateway_option
+@_jobs_option
 @click.option("--replace", "replacing", is_flag=True, help="Give up this home's earlier enrolment.")
 @click.option("--no-start", is_flag=True, help="Only enrol.")
-def join(invitation: str, addresses: list[str], replacing: bool, no_start: bool) -> None:
+def join(invitation: str, addresses: list[str], replacing: bool, no_start: bool, jobs: int) -> None:
     """Enrol with a gateway, then serve this workspace.
 
     With - for INVITATION, read it from stdin, where other users of this machine cannot see it.
@@ -90,14 +100,15 @@ def join(invitation: str, addresses: list[str], replacing: bool, no_start: bool)
         member = asyncio.run(dialling.join(home, parsed, addresses, replacing=replacing))
         _say(f"joined as {member.name}." + " `interlock node start` serves a workspace." * no_start)
         if describe:
-            _start(home, place, addresses, describe)
+            _start(home, place, addresses, describe, jobs)
 
 
 @click.command()
 @_gateway_option
-def start(addresses: list[str]) -> None:
+@_jobs_option
+def start(addresses: list[str], jobs: int) -> None:
     """Serve this workspace to the gateway that this home has joined."""
     home, place = open_home()
     membership.load(home)
     with membership.sole_process(home):
-        _start(home, place, addresses, describer(home, place))
+        _start(home, place, addresses, describer(home, place), jobs)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from interlock.gate.connect import Connections
 from interlock.gate.policies import policy_for
-from interlock.gate.remote.referral import Referral, deferred
+from interlock.gate.remote.referral import Referral
 from interlock.gate.request import Request
 from interlock.model.decision import Decision, Match
 from interlock.policy import Policy
@@ -40,4 +40,4 @@ class Referred(Connections):
         return passage.addresses
 
     def _decide(self, policy: Policy, host: str) -> Decision:
-        return deferred(super()._decide(policy, host), policy, self._answered.get(host, ()))
+        return self._referral.left_of(super()._decide(policy, host), policy, self._answered.get(host, ()))

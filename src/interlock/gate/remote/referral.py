@@ -45,6 +45,7 @@ from interlock.sandbox.stage.journal import landed_manifest
 
 _NO_DECISION = "no-decision"
 _SHORTEST_SECRET = 8
+NOT_RUN_AGAIN = "The command was not run again. These are the changes of its earlier run."
 
 
 class Line(Protocol):
@@ -63,6 +64,11 @@ class _Identity(Struct):
 
 
 class Gateway:
+    node: str | None = None
+    """This machine's name, if it is a node and the gateway has sent the work."""
+    marks: Mapping[str, str] = {}
+    """What else the action's `args` say, so that an approval fits nothing else."""
+
     def __init__(self, line: Line, token_file: str) -> None:
         self.line, self.token_file = line, token_file
         self.failure: InterlockError | None = None
@@ -208,7 +214,7 @@ class Referral:
                 notes |= self._open_there()
             return replace(own, verdict="ask", matches=(*asking, _no_decision(error, "ask"))), notes
         self._judged = True
-        own = deferred(own, self._request.policy, _asked(ruling))
+        own = self.left_of(own, self._request.policy, _asked(ruling))
         if ruling.verdict == "allow":
             return own, {}
         if ruling.verdict == "deny":
@@ -217,6 +223,10 @@ class Referral:
         asking = own.matches if own.verdict == "ask" else ()
         notes |= {"gateway": self._line.url, "question": ruling.id}
         return replace(own, verdict="ask", matches=(*theirs, *asking)), notes
+
+    def left_of(self, own: Decision, policy: Policy, asked_there: Collection[str]) -> Decision:
+        """What this machine still says, once the gateway has spoken."""
+        return deferred(own, policy, asked_there)
 
     def _open_there(self) -> dict[str, str]:
         """A stage on which the gateway has made a demand stays the gateway's while that is out of reach."""
@@ -240,20 +250,24 @@ class Referral:
 
     def take_up(self) -> Report | None:
         """Land the stage of an earlier try, if the gateway has approved it or has yet to judge it."""
-        home, action = self._home, self._request.action
         if self.gateway.failure is not None:
             return None
+        for id, notes in self._earlier_holds():
+            self._held, self._run = id, notes["run"]
+            report = self._follow_answer(notes.get("question", ""), 0)
+            if report is not None and "rejected" not in report.rules:
+                return replace(report, notes=(*report.notes, NOT_RUN_AGAIN))
+            self._held = self._run = ""
+        return None
+
+    def _earlier_holds(self) -> Iterator[tuple[str, dict[str, str]]]:
+        """The ids of this command's stages that wait for the gateway, with what each has noted."""
+        home, action = self._home, self._request.action
         condition = "state = 'held' AND workspace = ? AND agent = ? ORDER BY serial"
         for row in actions.select(home.store, condition, actions.key(action.workspace), action.agent):
             outcome = story(home, row).outcome
             if (notes := (outcome and outcome.details) or {}).get("seal") == self._seal:
-                self._held, self._run = row.id, notes["run"]
-                report = self._follow_answer(notes.get("question", ""), 0)
-                if report is not None and "rejected" not in report.rules:
-                    note = "The command was not run again. These are the changes of its earlier run."
-                    return replace(report, notes=(*report.notes, note))
-                self._held = self._run = ""
-        return None
+                yield row.id, notes
 
     def wait(self, report: Report, seconds: float) -> Report | None:
         """For the gateway's answer to `report`. None if the command may now be proposed again."""
@@ -312,21 +326,7 @@ class Referral:
         return ending.resume()
 
     def _result(self, report: Report) -> Result:
-        effects, written = [], 0
-        if not self._judged and report.changes and (row := actions.get(self._home.store, report.id)):
-            effects = story(self._home, row).effects
-            with suppress(StageError):
-                written = standing.bytes_written(landed_manifest(self._home.stage(row.id)))
-        return Result(
-            outcome=report.outcome,
-            isolation=report.isolation,
-            exit_code=report.exit_code,
-            signal=report.interrupted,
-            usage=astuple(report.usage) if report.usage else None,
-            reasons=self._frame.reasons(report.matches),
-            effects=self._frame.pack(effects),
-            written=written,
-        )
+        return result_of(self._home, self._frame, report, is_judged=self._judged)
 
     def _intent(self, effects: Sequence[Effect], isolation: Isolation) -> Intent | PathwayIntent:
         request, action = self._request, self._request.action
@@ -369,6 +369,25 @@ class Referral:
     def _sealed(self, value: str) -> str:
         """The gateway could test guesses at a secret against a plain digest."""
         return hmac.new(self._salt, value.encode(), "sha256").hexdigest()
+
+
+def result_of(home: Home, frame: Frame, report: Report, *, is_judged: bool) -> Result:
+    """Changes that the gateway has judged are not told again."""
+    effects, written = [], 0
+    if not is_judged and report.changes and (row := actions.get(home.store, report.id)):
+        effects = story(home, row).effects
+        with suppress(StageError):
+            written = standing.bytes_written(landed_manifest(home.stage(row.id)))
+    return Result(
+        outcome=report.outcome,
+        isolation=report.isolation,
+        exit_code=report.exit_code,
+        signal=report.interrupted,
+        usage=astuple(report.usage) if report.usage else None,
+        reasons=frame.reasons(report.matches),
+        effects=frame.pack(effects),
+        written=written,
+    )
 
 
 def _salt(home: Home) -> bytes:

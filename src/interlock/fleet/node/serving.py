@@ -1,0 +1,345 @@
+"""Takes orders from the link, has workers carry them out, and tells the gateway how each has ended."""
+
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from interlock.fleet import watch
+from interlock.fleet.envelope import SKEW_MS, Envelope, EnvelopeError, unseal
+from interlock.fleet.link.dialler import Dialler
+from interlock.fleet.link.link import Link, LinkLostError
+from interlock.fleet.messages import (
+    Cancel,
+    Deliver,
+    Enquire,
+    Fate,
+    Input,
+    Noted,
+    Outcome,
+    Received,
+    ReferChanges,
+    ReferDial,
+)
+from interlock.fleet.node import channel, intake, outcomes, register
+from interlock.fleet.node.pool import Pool, Worker
+from interlock.fleet.node.refusals import Refusals, match_for
+from interlock.fleet.node.register import Taken
+from interlock.fleet.node.streams import Feed, Outflow
+from interlock.fleet.node.worker import Done, Work, failure, refusal
+from interlock.gate.actions import now_ms
+from interlock.gate.home import Home
+from interlock.gate.remote.wire import Passage, Ruling
+from interlock.ledger import open_signed
+from interlock.model.errors import InterlockError, VerificationError
+
+JOBS = 8
+MOST_WAITING = 32
+RELINK_SECONDS = 30.0
+"""How long a connection or a stage waits for a lost link. Then the one is refused, and the other held."""
+_LOOK_SECONDS = 5.0
+_PARTING_SECONDS = 10
+
+_log = logging.getLogger(__name__)
+
+
+class _Flight:
+    """An order, from its arrival until its output is delivered."""
+
+    def __init__(self, envelope: Envelope, taken: Taken, home: Home, is_linked: Callable[[], bool]) -> None:
+        self.envelope, self.taken = envelope, taken
+        self.vault = cache(lambda: outcomes.vault_of(home, taken))
+        self.feed, self.outflow = Feed(envelope.order), Outflow(taken.run, self.vault, is_linked)
+        self.worker: Worker | None = None
+        self.waiting: asyncio.Timeout | None = None
+        """Until it has a worker."""
+        self.is_cancelled = False
+
+    def signal(self, number: int) -> None:
+        if self.worker is not None:
+            self.worker.signal(number)
+        elif self.waiting is not None and not self.waiting.expired():
+            self.waiting.reschedule(0)
+        self.is_cancelled = True
+
+
+class Node:
+    def __init__(self, dialler: Dialler, jobs: int = JOBS) -> None:
+        self._dialler, self._home, self._jobs = dialler, dialler.home, jobs
+        self._enrolled_key = dialler.membership.gateway_key
+        self._store = register.tables(self._home)
+        place = dialler.place
+        environment = {**place.environment, "INTERLOCK_WORKSPACE": place.workspace}
+        self._place = replace(place, environment=environment)
+        self._life = self._store.write(register.begin_life)
+        self._closed = register.mark(self._store, "closed")
+        self._pool, self._refusals = Pool(jobs), Refusals(self._home, place)
+        self._flights: dict[str, _Flight] = {}
+        self._at_work: set[asyncio.Future[Any]] = set()
+        self._told: list[str] = []
+        self._is_leaving = False
+        self._linked, self._settling = asyncio.Event(), asyncio.Lock()
+        dialler.handlers.on(Deliver, self._deliver)
+        dialler.handlers.on(Enquire, self._enquire)
+        dialler.handlers.on(Input, self._input)
+        dialler.handlers.on(Cancel, self._cancel)
+        dialler.on_up += [lambda link: self._linked.set(), self._catch_up]
+        dialler.alongside += [self._serve, self._refusals.keep_count]
+
+    async def _serve(self) -> None:
+        self._pool.keep_one_ready()
+        with channel.referral_address(self._home.path) as address:
+            server = await asyncio.start_unix_server(self._refer, address)
+        try:
+            while True:
+                with suppress(InterlockError):
+                    await self._catch_up(self._dialler.link)
+                await asyncio.sleep(_LOOK_SECONDS)
+        finally:
+            self._is_leaving = True
+            self._linked.set()
+            await self._stop_work()
+            self._pool.close()
+            server.close()
+            await self._note_told()
+
+    async def _stop_work(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            for flight in self._flights.values():
+                flight.signal(number)
+            if self._at_work:
+                await asyncio.wait(self._at_work, timeout=_PARTING_SECONDS)
+
+    def _open_note(self, note: bytes) -> str:
+        try:
+            return open_signed(note, watch.pinned(self._home, watch.GATEWAY, self._enrolled_key))[0]
+        except VerificationError as error:
+            raise ValueError(str(error)) from error
+
+    async def _deliver(self, link: Link, message: Deliver) -> Fate:
+        """Nothing is awaited between the checks and the taking, so no twin or enquiry comes between them."""
+        id = message.sealed.id
+        try:
+            envelope = unseal(message.sealed, self._open_note)
+            taken = Taken.of(envelope, id, self._check(envelope))
+        except EnvelopeError as error:
+            await self._refusals.record(error, id)
+            return Fate(state="refused", fault=error.fault, reason=match_for(error).reason)
+        flight = _Flight(envelope, taken, self._home, lambda: self._dialler.link is not None)
+        self._flights[taken.run] = flight
+        # Not among the dialler's tasks, so that it can record its outcome when those are cancelled.
+        self._at_work.add(work := asyncio.ensure_future(self._carry_out(flight)))
+        work.add_done_callback(self._at_work.discard)
+        self._dialler.spawn(self._report(flight, work))
+        return Fate(state="running")
+
+    def _check(self, envelope: Envelope) -> str:
+        nonces = (flight.taken.nonce for flight in self._flights.values())
+        if envelope.run in self._flights or envelope.order.nonce in nonces:
+            raise intake.replayed()
+        agent = intake.check(self._home, self._dialler.name, envelope)
+        try:
+            watch.check(self._home, watch.GATEWAY, self._enrolled_key)
+        except watch.DisagreementError as error:
+            raise EnvelopeError("ledger", str(error), hint=error.hint) from error
+        if envelope.issued <= self._closed:
+            raise EnvelopeError(
+                "closed", "the node has promised to take no envelope as old as this", hint="Order it again."
+            )
+        if self._is_leaving or len(self._flights) >= self._jobs + MOST_WAITING:
+            raise EnvelopeError(
+                "busy",
+                "the node is stopping"
+                if self._is_leaving
+                else f"the node runs {self._jobs} orders at once, and {MOST_WAITING} more are waiting",
+                hint="Try again later.",
+            )
+        return agent
+
+    async def _carry_out(self, flight: _Flight) -> Outcome | None:
+        """None if it is left for `_catch_up` to settle."""
+        home, taken, outflow = self._home, flight.taken, flight.outflow
+        pump = asyncio.ensure_future(outflow.pump())
+        # A command whose output cannot be scrubbed would otherwise go on unheard.
+        pump.add_done_callback(lambda _: flight.worker and flight.signal(signal.SIGTERM))
+        notes = []
+        try:
+            Home.of(self._place)  # which learns the secrets that have been stored since
+            done = await self._work(flight)
+        except (InterlockError, OSError) as error:
+            done = failure(f"The node cannot start the command: {error}.")
+        finally:
+            flight.feed.close()
+            for descriptor in (flight.feed.source, *outflow.sinks):
+                os.close(descriptor)
+            outflow.end()
+        try:
+            await pump
+        except (InterlockError, OSError) as error:
+            notes.append(f"The output is cut short, since the node could not scrub or keep it: {error}.")
+        if outflow.dropped:
+            notes.append(f"The last {outflow.dropped:,} bytes of output were not sent: the link was down.")
+        if done is None or not done.report.id:
+            # The ledger knows best how far a command got.
+            spent = outcomes.stored(home, taken)
+            if done is None or (spent and not done.refusal):
+                notes += done.report.notes if done else ()
+                done = await asyncio.to_thread(outcomes.recovered, home, spent or taken)
+        if done is None:
+            return None
+        if done.refusal:
+            why = EnvelopeError(done.refusal[0], done.refusal[1], hint=done.refusal[2])
+            await self._refusals.record(why, taken.envelope)
+            done = Done(replace(done.report, matches=(match_for(why),)))
+        return await asyncio.to_thread(
+            outcomes.record, home, self._place, taken, self._life, done, flight.vault(), notes, outflow.chunks
+        )
+
+    async def _work(self, flight: _Flight) -> Done | None:
+        """None if the worker has died."""
+        feed, envelope = flight.feed, flight.envelope
+        seconds = 0 if flight.is_cancelled else (envelope.order.expires - now_ms()) / 1000
+        try:
+            async with asyncio.timeout(seconds) as flight.waiting:
+                await feed.check()
+                async with self._pool.lend() as worker:
+                    if seconds <= 0 or flight.is_cancelled:
+                        raise TimeoutError
+                    flight.waiting.reschedule(None)
+                    flight.worker, pouring = worker, asyncio.ensure_future(feed.pour())
+                    work = Work(self._place, envelope, flight.taken, self._life, self._enrolled_key)
+                    try:
+                        return await worker.carry_out(work, [feed.source, *flight.outflow.sinks])
+                    finally:
+                        flight.worker = None
+                        pouring.cancel()
+        except EnvelopeError as error:
+            return refusal(error)
+        except TimeoutError:
+            if flight.is_cancelled:
+                return failure("The order was cancelled before the command began. It has not run.")
+            return refusal(EnvelopeError("expired", "the order expired while it waited for its turn"))
+        finally:
+            flight.waiting = None
+
+    async def _report(self, flight: _Flight, work: asyncio.Future[Outcome | None]) -> None:
+        try:
+            is_wanted = True
+            while output := await flight.outflow.next():
+                try:
+                    if is_wanted:
+                        await self._ask(output, Noted)
+                except InterlockError:
+                    is_wanted = False
+            if outcome := await asyncio.shield(work):
+                with suppress(InterlockError):
+                    await self._ask(outcome, Noted)
+                    self._told.append(outcome.run)
+        finally:
+            if not self._is_leaving:
+                del self._flights[flight.taken.run]
+
+    async def _ask(self, message: Struct, reply: type[Struct]) -> Any:
+        """Again over the next link, if this one is lost."""
+        while True:
+            if (link := self._dialler.link) is not None and link.is_up:
+                with suppress(LinkLostError):
+                    return await link.ask(message, reply)
+            elif self._is_leaving:
+                raise LinkLostError("the node is stopping")
+            else:
+                self._linked.clear()
+                await self._linked.wait()
+
+    async def _catch_up(self, link: Link | None) -> None:
+        """Settle what a crash has left, and offer each outcome that no gateway has taken."""
+        await self._note_told()
+        for taken in register.select(self._store, "told = 0 ORDER BY seen"):
+            if taken.run in self._flights or taken.run in self._told:
+                continue
+            try:
+                if (link or not taken.ended) and (outcome := await self._settled(taken)) and link:
+                    await link.ask(outcome, Noted, RELINK_SECONDS)
+                    self._told.append(taken.run)
+            except LinkLostError:
+                return
+            except InterlockError as error:
+                _log.info("the outcome of %s is kept: %s", taken.run[:12], error)
+
+    async def _note_told(self) -> None:
+        """Late and in one write, since an outcome that is told twice does no harm."""
+        if runs := self._told[:]:
+            await asyncio.to_thread(self._store.write, lambda tx: register.note_told(tx, runs))
+            self._told = [run for run in self._told if run not in runs]
+
+    async def _settled(self, taken: Taken) -> Outcome | None:
+        def settle() -> Outcome | None:
+            home, now = self._home, outcomes.stored(self._home, taken) or taken
+            if now.ended:
+                return outcomes.read(home, now)
+            note = "The node stopped while it had this order, so some output may be missing."
+            done = outcomes.recovered(home, now)
+            vault = outcomes.vault_of(home, now)
+            return done and outcomes.record(home, self._place, now, self._life, done, vault, [note])
+
+        async with self._settling:
+            return await asyncio.to_thread(settle)
+
+    async def _enquire(self, link: Link, message: Enquire) -> Fate:
+        if message.run in self._flights:
+            return Fate(state="running")
+        for taken in register.select(self._store, "run = ?", message.run):
+            outcome = await self._settled(taken)
+            return Fate(state="ended" if outcome else "running", outcome=outcome)
+        if register.may_be_forgotten(self._store, message.issued):
+            return Fate(state="unknown", reason="The node has been restored from a backup since.")
+        if message.issued > now_ms() + SKEW_MS:
+            return Fate(state="unknown", reason="The envelope is dated in the future. Check the clocks.")
+        self._closed = max(self._closed, message.issued)
+        await asyncio.to_thread(
+            self._store.write, lambda tx: register.raise_mark(tx, "closed", message.issued)
+        )
+        return Fate(state="never")
+
+    async def _input(self, link: Link, message: Input) -> Received:
+        if (flight := self._flights.get(message.run)) is None:
+            return Received(offset=message.offset, closed=True)
+        return await flight.feed.take(message)
+
+    def _cancel(self, link: Link, message: Cancel) -> Noted:
+        if (flight := self._flights.get(message.run)) is not None:
+            flight.signal(message.signal)
+        return Noted()
+
+    async def _refer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """A worker's question about a connection or a stage."""
+        with suppress(OSError, EOFError):
+            try:
+                answer: object = await self._referred(*await channel.received(reader))
+            except InterlockError as error:
+                answer = str(error), error.hint
+            writer.write(channel.frame(answer))
+            await writer.drain()
+        writer.close()
+
+    async def _referred(self, taken: Taken, message: ReferChanges | ReferDial) -> object:
+        def scrubbed() -> Struct:
+            vault = outcomes.vault_of(self._home, taken)
+            if isinstance(message, ReferChanges):
+                staged = message.staged
+                return replace(message, staged=replace(staged, effects=vault.value(staged.effects)))
+            return replace(message, dial=replace(message.dial, host=vault.text(message.dial.host)))
+
+        try:
+            async with asyncio.timeout(RELINK_SECONDS):
+                reply = Ruling if isinstance(message, ReferChanges) else Passage
+                return await self._ask(await asyncio.to_thread(scrubbed), reply)
+        except TimeoutError:
+            raise LinkLostError(f"it did not answer within {RELINK_SECONDS:g} seconds") from None
