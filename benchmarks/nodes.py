@@ -36,16 +36,18 @@ class Gateway:
         def usual_limit():
             resource.setrlimit(resource.RLIMIT_NOFILE, (1024, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
 
+        log = folder.parent / "gateway.log"
         self.process = subprocess.Popen(
             [BIN / "interlock", "serve", "--port", "0", "--node-port", str(port)],
             cwd=folder,
             env=env,
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
+            stderr=log.open("w"),
             text=True,
             preexec_fn=usual_limit,
         )
-        self.process.stdout.readline()
+        if not self.process.stdout.readline():
+            raise SystemExit(log.read_text())
         self.port = int(self.process.stdout.readline().rpartition(":")[2])
 
     def megabytes(self, field="VmRSS"):
@@ -58,7 +60,7 @@ class Gateway:
 
     def stop(self, how):
         self.process.send_signal(how)
-        self.process.communicate()
+        self.process.wait()
 
 
 async def enrol(home, place, name):

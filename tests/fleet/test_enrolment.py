@@ -428,3 +428,34 @@ def test_both_ends_come_back_after_a_crash(fleet):
     fleet.start_gateway()
     node.until("online")
     assert node.stop() == 0
+
+
+def test_a_link_ends_with_its_certificate_and_a_stale_row_is_cleared(fleet, node, monkeypatch):
+    monkeypatch.setattr(hub, "BEAT_SECONDS", 0.02)
+    member, store = membership.load(node.home), fleet.gateway.home.store
+
+    def change(assignments, *values):
+        store.write(
+            lambda tx: tx.execute(f"UPDATE nodes SET {assignments} WHERE name = ?", (*values, node.name))
+        )
+
+    async def main(listener):
+        second, events = hub.Hub(fleet.gateway.place, [listener], [], lambda *_, **__: None), []
+        second.on_up.append(lambda link: events.append(("up", link.node)))
+        second.on_down.append(lambda link: events.append(("down", link.node)))
+        async with second.serving():
+            change("gateway = ?, link = 'gone'", second.id)
+            await soon(lambda: node.listed.state == "offline")
+            async with dialled(node):
+                assert node.listed.gateway == second.id
+                change("expires = ?", now_ms())
+                await soon(lambda: len(events) == 3)
+                # Another gateway takes the node over.
+                await greet(fleet, member.authority, member.private_key, member.certificate)
+                await soon(lambda: len(events) >= 4)
+        assert events[:4] == [("up", node.name), ("down", node.name)] * 2
+        assert second.id not in roster.gateways(fleet.gateway.home)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        membership.save(node.home, replace(member, addresses=[f"127.0.0.1:{listener.getsockname()[1]}"]))
+        asyncio.run(main(listener))

@@ -17,8 +17,8 @@ from interlock.store import Store, Transaction
 
 State = Literal["invited", "online", "offline", "lapsed", "revoked"]
 
-CHANGED = "node"
-"""The signal that a node's link has been taken from its gateway. The payload is the node's name."""
+OUSTED = "ousted"
+"""The signal that a link must end. The payload is its id."""
 GRACE_MS = 30 * 24 * 3600 * 1000
 """For how long after its certificate's expiry a node's key alone gets it another."""
 GATEWAY_SILENCE_MS = 20_000
@@ -187,12 +187,13 @@ def revoke(home: Home, place: Place, name: str, *, by: str | None = None) -> Nod
     name = find(home, name).name
 
     def shut_out(tx: Transaction) -> None:
+        for (link,) in tx.query("SELECT link FROM nodes WHERE name = ? AND link IS NOT NULL", (name,)):
+            tx.signal(OUSTED, link)
         tx.execute(
             "UPDATE nodes SET standing = 'revoked', invitation = NULL, public_key = NULL, "
             "certificate = NULL, gateway = NULL, link = NULL, seen = ? WHERE name = ?",
             (find(tx, name).seen, name),
         )
-        tx.signal(CHANGED, name)
 
     change(home, place, "revoke", name, shut_out, by)
     return find(home, name)

@@ -48,7 +48,7 @@ def arrive(tx: Transaction, hub: str, link: str, node: Facts, profile: Profile) 
     )
     describe(tx, node.name, link, profile)
     if earlier is not None:
-        tx.signal(roster.CHANGED, node.name)
+        tx.signal(roster.OUSTED, earlier)
 
 
 def describe(tx: Transaction, name: str, link: str, profile: Profile) -> None:
@@ -63,8 +63,8 @@ def leave(tx: Transaction, name: str, link: str) -> None:
     )
 
 
-def rightful(store: Store, hub: str, name: str | None = None) -> dict[str, str]:
-    """The links that a hub may keep, by the name of the node. With `name`, that node's alone."""
-    only = () if name is None else (name,)
-    query = f"SELECT name, link FROM nodes WHERE gateway = ? AND expires > ? {'AND name = ?' * len(only)}"
-    return dict(store.query(query, (hub, now_ms(), *only)))
+def rightful(store: Store, hub: str) -> dict[str, str]:
+    """The links that a hub may keep: their nodes' names, by id."""
+    return dict(
+        store.query("SELECT link, name FROM nodes WHERE gateway = ? AND expires > ?", (hub, now_ms()))
+    )

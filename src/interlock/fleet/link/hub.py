@@ -27,15 +27,18 @@ from interlock.gate.actions import now_ms
 from interlock.gate.place import Place
 from interlock.model.errors import InterlockError, LedgerError
 from interlock.store import Transaction, signals
+from interlock.store.awaited import AwaitedGroup
+from interlock.store.group import Group
 
 Result = TypeVar("Result")
+_Work = Callable[[Transaction], None]
 
 GREETING_SECONDS = 10.0
 BEAT_SECONDS = 5.0
 _APPLICATION_BYTES = 4096
 _HELLO_BYTES = 2 << 20
 _DESCRIPTORS = 65536
-_WORKERS = 16
+_WORKERS = 4
 
 _log = logging.getLogger(__name__)
 
@@ -49,6 +52,10 @@ def raise_descriptor_limit() -> int:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
                 return wanted
     return soft if soft > 0 else _DESCRIPTORS
+
+
+def _oust(link: Link) -> None:
+    link.close(LinkLostError("the node was revoked, let its certificate expire, or has connected again"))
 
 
 class Hub(End):
@@ -69,10 +76,11 @@ class Hub(End):
         self.strangers = strangers.Strangers(min(strangers.MOST, raise_descriptor_limit() // 4))
         self._listeners, self._addresses, self._note = listeners, addresses, note
         self._ids: dict[Link, str] = {}
+        self._by_id: dict[str, Link] = {}
+        """With those that are being admitted."""
         self._workers = ThreadPoolExecutor(_WORKERS)
         self._is_closing = False
         self._trouble = ""
-        self._ghosts: set[tuple[str, str]] = set()
         self._describing: dict[Link, Profile] = {}
         self.handlers.on(Profile, self._describe)
         self._take_authority()
@@ -80,6 +88,7 @@ class Hub(End):
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
+        self._writes = AwaitedGroup(Group(self._write_all))
         self._start_tasks()
         for work in (*map(self._accept, self._listeners), self._keep_beating(), self._follow_signals()):
             self.spawn(work)
@@ -98,8 +107,12 @@ class Hub(End):
     async def _on_thread(self, work: Callable[[], Result]) -> Result:
         return await asyncio.get_running_loop().run_in_executor(self._workers, work)
 
-    async def _write(self, work: Callable[[Transaction], None]) -> None:
-        await self._on_thread(partial(self.home.store.write, work))
+    async def _write(self, work: _Work) -> None:
+        await self._writes.submit(work)
+
+    def _write_all(self, batch: list[_Work]) -> list[BaseException | None]:
+        """After a restart every node arrives at once, and one commit serves many."""
+        return self.home.store.write(lambda tx: [tx.attempt(work) for work in batch])
 
     def _take_authority(self) -> None:
         issuer = authority.current(self.home)
@@ -201,6 +214,7 @@ class Hub(End):
     async def _hold(self, link: Link, hello: Hello, host: str) -> None:
         assert link.certificate
         node, id = certificates.read(link.certificate), os.urandom(8).hex()
+        self._by_id[id] = link  # already, since the signal that ousts it may overtake the write's result
         try:
             if hello.version != greetings.VERSION:
                 raise InterlockError(
@@ -208,29 +222,24 @@ class Hub(End):
                     hint="Upgrade the older one.",
                 )
             await self._write(lambda tx: presence.arrive(tx, self.id, id, node, hello.profile))
-            # Again, since a signal that came during the write found no link to end.
-            rightful = await self._on_thread(partial(presence.rightful, self.home.store, self.id, node.name))
+            if link.is_up:
+                self._raise(link, node.name, id)
+                self._note("node up", node=node.name, client=host)
+                self._note("node down", node=node.name, reason=str(await link.wait()))
         except InterlockError as error:
             link.close(self._refusal(error, node.name, host))
             return
-        except BaseException:
+        finally:
             link.close()
-            raise
-        if rightful.get(node.name) != id:
-            link.close(LinkLostError("the node's place on the roster has just changed"))
-        if link.is_up:
-            self._raise(link, node.name, id)
-            self._note("node up", node=node.name, client=host)
-            why = await link.wait()
             self._lower(link)
-            self._note("node down", node=node.name, reason=str(why))
+            del self._by_id[id]
         if not self._is_closing:
             with suppress(LedgerError):  # the next sweep sees to it
                 await self._write(lambda tx: presence.leave(tx, node.name, id))
 
     def _raise(self, link: Link, name: str, id: str) -> None:
         if earlier := self.links.get(name):
-            earlier.close(LinkLostError(f"another connection has come as {name}"))
+            _oust(earlier)
             self._lower(earlier)
         link.node, link.handlers, link.allowance = name, self.handlers, math.inf
         self.links[name], self._ids[link] = link, id
@@ -269,12 +278,14 @@ class Hub(End):
         await self._follow_authority()
 
     async def _follow_signals(self) -> None:
-        async with aclosing(signals.listen(self.home.store, roster.CHANGED, authority.ROTATED)) as heard:
+        async with aclosing(signals.listen(self.home.store, roster.OUSTED, authority.ROTATED)) as heard:
             async for signal in heard:
-                if signal.topic == authority.ROTATED:
+                if signal is signals.MISSED:
+                    await self._look_after(self._sweep)
+                elif signal.topic == authority.ROTATED:
                     await self._look_after(self._follow_authority)
-                elif signal is signals.MISSED or signal.payload in self.links:
-                    await self._look_after(partial(self._sweep, signal.payload or None))
+                elif link := self._by_id.get(signal.payload):
+                    _oust(link)
 
     async def _look_after(self, chore: Callable[[], Awaitable[None]]) -> None:
         try:
@@ -284,19 +295,16 @@ class Hub(End):
                 _log.warning("%s", trouble)
             self._trouble = trouble
 
-    async def _sweep(self, only: str | None = None) -> None:
+    async def _sweep(self) -> None:
         """Ends the links of nodes that are revoked, have let their certificate expire, or have moved."""
-        held = [(link, id) for link, id in self._ids.items() if only in (None, link.node)]
-        rightful = await self._on_thread(partial(presence.rightful, self.home.store, self.id, only))
+        held = list(self._ids.items())
+        rightful = await self._on_thread(partial(presence.rightful, self.home.store, self.id))
         for link, id in held:
-            if rightful.get(link.node) != id:
-                link.close(LinkLostError("the gateway's roster no longer has this link"))
+            if id not in rightful:
+                _oust(link)
         # A row stays behind if the store was out of reach when its link ended.
-        ghosts = {(name, id) for name, id in rightful.items() if name not in self.links}
-        if only is None:
-            for name, id in ghosts & self._ghosts:
-                await self._write(partial(presence.leave, name=name, link=id))
-            self._ghosts = ghosts
+        for id in rightful.keys() - self._by_id.keys():
+            await self._write(partial(presence.leave, name=rightful[id], link=id))
 
     async def _follow_authority(self) -> None:
         issuer, _, own = self._credentials
