@@ -8,6 +8,8 @@ from interlock.ledger import Ledger
 from interlock.store import Store
 
 SQLITE_ONLY = {
+    "test_a_retired_key_is_not_believed",
+    "test_a_stamp_shows_a_rewrite_by_the_keys_holder",
     "test_a_look_up_does_not_read_through_the_records",
     "test_a_removed_database_is_not_started_anew",
     "test_an_older_copy_or_a_fork_shows_against_a_kept_checkpoint",

@@ -13,6 +13,7 @@ from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, print_json, visible
 from interlock.formats.note import MAX_BYTES
 from interlock.gate.explain import count
+from interlock.gate.home import Home
 from interlock.gate.records import operator
 from interlock.ledger import Verified, verify_export
 from interlock.model.errors import InterlockError
@@ -76,8 +77,13 @@ def verify(
       interlock ledger verify
       interlock ledger verify --key safe/vkey --since safe/checkpoint
     """
-    kept = key and _key(key), since and _read(since), list(map(_key, witness)), ca and _roots(ca)
-    verified = open_home()[0].ledger.verify(*kept) if folder is None else verify_export(folder, *kept)
+    earlier, roots = _read(since) if since else None, _roots(ca) if ca else None
+    kept = key and _key(key), earlier, list(map(_key, witness)), roots
+    if folder is None:
+        home, _ = open_home()
+        verified = _with_disagreements(home, home.ledger.verify(*kept))
+    else:
+        verified = verify_export(folder, *kept)
     if as_json:
         print_json(msgspec.to_builtins(verified))
         return
@@ -90,6 +96,21 @@ def verify(
     _report_others(verified)
     for note in verified.notes:
         click.echo(note)
+
+
+def _with_disagreements(home: Home, verified: Verified) -> Verified:
+    """An older copy is sound in itself, so only its witnesses can tell."""
+    if next(home.ledger.newest("watch"), None) is None:
+        return verified
+    from interlock.fleet import watch
+
+    notes = list(verified.notes)
+    for peer in watch.listing(home):
+        if error := peer.disagreement():
+            if not peer.alarm:
+                raise error
+            notes.append(f"Work has stopped, because {error}. {error.hint}")
+    return msgspec.structs.replace(verified, notes=tuple(notes))
 
 
 def _report_others(verified: Verified) -> None:

@@ -60,7 +60,13 @@ def doctor(as_json: bool) -> None:
         isolation, machine = _isolation(home, place, scratch)
     finally:
         remove_tree(scratch)
-    checks = [*machine, *_own_checks(home, place), *_delivery_checks(home), *install.checks(place)]
+    checks = [
+        *machine,
+        *_own_checks(home, place),
+        *_delivery_checks(home),
+        *_witness_checks(home),
+        *install.checks(place),
+    ]
     if as_json:
         print_json({"isolation": isolation, "checks": msgspec.to_builtins(checks)})
     else:
@@ -109,6 +115,14 @@ def _own_checks(home: Home, place: Place) -> Iterator[Check]:
         yield Check("workspace", True, place.workspace, "")
     halted = actions.is_halted(home.store)
     yield Check("home", not halted, home.path + ", halted" * halted, "Run `interlock resume`." * halted)
+
+
+def _witness_checks(home: Home) -> Iterator[Check]:
+    from interlock.fleet import watch
+
+    for peer in watch.listing(home):
+        if error := peer.disagreement():
+            yield Check(f"witness {peer.peer}", False, str(error), error.hint)
 
 
 def _delivery_checks(home: Home) -> Iterator[Check]:

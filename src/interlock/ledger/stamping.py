@@ -1,6 +1,7 @@
 """RFC 3161 time stamps over any bytes. The authority sees only their hash."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import rfc3161_client as tsp
@@ -45,12 +46,14 @@ def read_root(der: bytes) -> x509.Certificate:
 
 def check(reply: bytes, data: bytes, roots: Sequence[x509.Certificate], nonce: int | None = None) -> Vouched:
     """That an authority under one of these roots stamped exactly `data`."""
-    try:
+    response = None
+    with suppress(ValueError):
         response = tsp.decode_timestamp_response(reply)
-    except ValueError:
+    if response is None or response.status != tsp.PKIStatus.GRANTED:
         raise VerificationError(
-            "the time stamp is not a granted RFC 3161 reply", hint="check the authority's address"
-        ) from None
+            "the time stamp is not a granted RFC 3161 reply",
+            hint="check the authority's address, and that it takes SHA-256",
+        )
     # One at a time, to learn which of a bundle is worth keeping with the stamp.
     for root in roots:
         try:
