@@ -8,7 +8,7 @@ import msgspec
 from interlock.cli.amounts import DURATION
 from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, paint, print_json, say, visible
-from interlock.fleet import roster
+from interlock.fleet import roster, watch
 from interlock.fleet.invitation import split_address
 from interlock.fleet.roster import Node
 from interlock.formats.hosts import is_this_machine
@@ -67,7 +67,11 @@ def _remark(node: Node) -> str:
 @json_option
 def list_(as_json: bool) -> None:
     """List the nodes, with their states and labels."""
-    nodes = roster.listing(open_home()[0])
+    home, _ = open_home()
+    nodes = roster.listing(home)
+    for peer in watch.listing(home):
+        if error := peer.disagreement():
+            say(f"work has stopped: {error}", error.hint)
     if as_json:
         print_json(msgspec.to_builtins(nodes))
         return

@@ -37,6 +37,10 @@ def send(home: Home, place: Place, row: Row) -> Sealed | None:
     node = roster.find(home, row.node)
     if bar := stop_for(home.store, row.agent) or choosing.barring(home, row.agent)(node):
         return drop(home, row, match=bar)
+    if error := watch.known(home, node.name, node.ledger_key or "").disagreement():
+        return drop(
+            home, row, match=Match("ledgers-disagree", "deny", f"Work has stopped: {error}. {error.hint}", ())
+        )
     data = queue.content(home.store, row.run, "submission")
     if row.interruption or data is None or is_overdue(row):
         return drop_unsent(home, row)
