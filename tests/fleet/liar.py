@@ -10,7 +10,7 @@ from fleet_lab import Node, until
 from harness import Project, make_removable
 from msgspec.structs import replace
 
-from interlock.fleet import envelope, messages, roster, roster_enrolment
+from interlock.fleet import envelope, messages, roster, roster_enrolment, watch_exchange
 from interlock.fleet.link import dialling
 from interlock.fleet.link.hub import Hub
 from interlock.fleet.messages import Deliver, Enquire, Fate, Noted
@@ -70,6 +70,7 @@ class Liar:
         hub.handlers.on(messages.Outcome, self._outcome)
         hub.handlers.on(messages.ReferChanges, lambda _, asked: self.referred.append(asked) or self.ruling)
         hub.handlers.on(messages.ReferDial, lambda _, asked: self.referred.append(asked) or self.passage)
+        watch_exchange.serve(hub)
         async with hub.serving():
             ready.set()
             await self._done.wait()

@@ -14,6 +14,7 @@ from harness import Project
 from interlock.fleet import roster, watch, watch_exchange
 from interlock.fleet.link.end import End
 from interlock.fleet.link.link import Link
+from interlock.fleet.node import register
 from interlock.fleet.watch import GATEWAY, DisagreementError, Seen
 from interlock.gate import actions
 from interlock.gate.admit import set_halted
@@ -145,6 +146,7 @@ def test_a_rollback_stops_both_sides_until_a_person_accepts_it(gateway, enrol, w
     assert (witness.steps(), restored.steps()) == (["rotation"] * rotates + ["alarm"], ["dispute"])
     assert (actions.is_halted(restored.home.store), actions.is_halted(witness.home.store)) == (True, False)
     assert watch.independent(gateway.home) == []
+    assert register.may_be_forgotten(register.tables(node.home), 1) == (restored is node)
     watch.accept(witness.home, witness.of(restored))
     exchange(gateway, node)
     watch.check(gateway.home, node.name, node.enrolled)

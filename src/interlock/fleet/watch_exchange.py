@@ -12,6 +12,7 @@ from interlock.fleet import roster, watch
 from interlock.fleet.link.dialler import Dialler
 from interlock.fleet.link.end import End
 from interlock.fleet.link.link import Link, LinkLostError
+from interlock.fleet.node import register
 from interlock.fleet.watch import GATEWAY, Note, Seen, Shown
 from interlock.model.errors import InterlockError
 
@@ -108,6 +109,8 @@ class Watcher:
             return Cosign(watch.show(home, theirs.seen), watch.known(home, *gateway).seen, cosigned)
 
         def conclude(theirs: Cosigned) -> None:
+            if theirs.seen.is_alarmed:
+                register.after_restore(home)
             watch.hear(home, place, *gateway, theirs.seen, theirs.cosigned)
             watch.check(home, *gateway)
 

@@ -16,6 +16,7 @@ from interlock.fleet.invitation import Invitation, join_address, split_address
 from interlock.fleet.link import dialling, membership
 from interlock.fleet.link.dialler import Dialler
 from interlock.fleet.link.profile import describer
+from interlock.fleet.node.answers import Answering
 from interlock.fleet.node.serving import JOBS, Node
 from interlock.fleet.roster import Profile
 from interlock.fleet.watch_exchange import Watcher
@@ -46,8 +47,8 @@ _jobs_option: Callable[[Any], Any] = click.option(
 
 def _plug_in(dialler: Dialler, jobs: int) -> None:
     """The parts that work over the link."""
-    Node(dialler, jobs)
-    Watcher(dialler, _say)
+    Node(dialler, Watcher(dialler, _say), jobs)
+    Answering(dialler)
 
 
 def _say(*lines: str) -> None:

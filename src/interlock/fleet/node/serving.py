@@ -34,6 +34,7 @@ from interlock.fleet.node.refusals import Refusals, match_for
 from interlock.fleet.node.register import Taken
 from interlock.fleet.node.streams import Feed, Outflow
 from interlock.fleet.node.worker import Done, Work, failure, refusal
+from interlock.fleet.watch_exchange import Watcher
 from interlock.gate.actions import now_ms
 from interlock.gate.home import Home
 from interlock.gate.remote.wire import Passage, Ruling
@@ -71,7 +72,8 @@ class _Flight:
 
 
 class Node:
-    def __init__(self, dialler: Dialler, jobs: int = JOBS) -> None:
+    def __init__(self, dialler: Dialler, watcher: Watcher, jobs: int = JOBS) -> None:
+        self._watcher = watcher
         self._dialler, self._home, self._jobs = dialler, dialler.home, jobs
         self._enrolled_key = dialler.membership.gateway_key
         self._store = register.tables(self._home)
@@ -127,6 +129,7 @@ class Node:
         """Nothing is awaited between the checks and the taking, so no twin or enquiry comes between them."""
         id = message.sealed.id
         try:
+            await self._agreed(link)
             envelope = unseal(message.sealed, self._open_note)
             taken = Taken.of(envelope, id, self._check(envelope))
         except EnvelopeError as error:
@@ -140,15 +143,17 @@ class Node:
         self._dialler.spawn(self._report(flight, work))
         return Fate(state="running")
 
+    async def _agreed(self, link: Link) -> None:
+        try:
+            await self._watcher.agreed(link)
+        except InterlockError as error:
+            raise EnvelopeError("ledger", str(error), hint=error.hint) from error
+
     def _check(self, envelope: Envelope) -> str:
         nonces = (flight.taken.nonce for flight in self._flights.values())
         if envelope.run in self._flights or envelope.order.nonce in nonces:
             raise intake.replayed()
         agent = intake.check(self._home, self._dialler.name, envelope)
-        try:
-            watch.check(self._home, watch.GATEWAY, self._enrolled_key)
-        except watch.DisagreementError as error:
-            raise EnvelopeError("ledger", str(error), hint=error.hint) from error
         if envelope.issued <= self._closed:
             raise EnvelopeError(
                 "closed", "the node has promised to take no envelope as old as this", hint="Order it again."
@@ -293,6 +298,9 @@ class Node:
             return await asyncio.to_thread(settle)
 
     async def _enquire(self, link: Link, message: Enquire) -> Fate:
+        # First, since a node that was rolled back would deny having taken what it has forgotten.
+        with suppress(watch.DisagreementError):
+            await self._watcher.agreed(link)
         if message.run in self._flights:
             return Fate(state="running")
         for taken in register.select(self._store, "run = ?", message.run):
