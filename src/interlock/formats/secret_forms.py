@@ -10,6 +10,11 @@ SHORTEST = 6
 _SHORTEST_LINE = 20
 
 
+def in_quotes(text: str) -> str:
+    """As bash itself writes it between single quotes."""
+    return text.replace("'", "'\\''")
+
+
 def forms_of(value: bytes) -> set[bytes]:
     """The value itself, its long lines, and its base64, hex, URL and JSON encodings."""
     text = os.fsdecode(value)

@@ -32,7 +32,7 @@ _VENDORS: tuple[tuple[tuple[str, ...], str], ...] = (
         r"[A-Za-z0-9]{30,}",
     ),
     (("sk_live_", "sk_test_", "rk_live_", "rk_test_", "whsec_"), r"[A-Za-z0-9]{16,}"),
-    (("pypi-AgE", "hvs.", "AGE-SECRET-KEY-1"), r"[\w-]{24,}"),
+    (("pypi-AgE", "hvs.", "iln_", "AGE-SECRET-KEY-1"), r"[\w-]{24,}"),
     (("SG.",), r"[\w-]{22}\.[\w-]{43}"),
     (("eyJ",), r"[\w-]{8,}\.[\w-]{2,}\.[\w.-]*"),
 )

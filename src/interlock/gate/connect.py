@@ -9,6 +9,7 @@ from interlock.formats.hosts import plain_host
 from interlock.gate import actions, hosts, standing, tasks
 from interlock.gate.actions import MovedOnError, open_question
 from interlock.gate.admit import stop_for
+from interlock.gate.entrusted import sending
 from interlock.gate.explain import describe_demand
 from interlock.gate.history import Story, story
 from interlock.gate.policies import policy_for
@@ -108,6 +109,16 @@ class Connections:
         return _demanding(by_history or _own(policy, _GRANTED, "allow"), [connection.decision])
 
     def _on_host(self, policy: Policy, host: str) -> Decision:
+        decision, request = self._on_name(policy, host), self._request
+        if not request.entrusted or decision.verdict == "deny":
+            return decision
+        sent = standing.Connection(self._home, policy, request.action, sending(_effect(host))).decision
+        if sent.verdict == decision.verdict == "ask":
+            by_rule = {match.rule: match for match in (*decision.matches, *sent.matches)}
+            return Decision("ask", tuple(by_rule.values()), policy.hash)
+        return decision if sent.verdict == "allow" else sent
+
+    def _on_name(self, policy: Policy, host: str) -> Decision:
         if stop := stop_for(self._home.store, self._request.action.agent):
             return Decision("deny", (stop,), policy.hash)
         if self._only is not None and not any(glob.fits(host) for glob in self._only):
@@ -243,7 +254,8 @@ class Connections:
             (match.rule, match.demand)
             for match in command.matches
             if any(
-                each.kind == "net.connect" and plain_host(each.host or "") == host for each in match.effects
+                each.kind in ("net.connect", "secret.send") and plain_host(each.host or "") == host
+                for each in match.effects
             )
         }
         asked = {(match.rule, match.demand) for match in decision.matches}
@@ -259,7 +271,7 @@ class Connections:
                 raise MovedOnError("asked already")
             actions.advance(tx, id, "asked", "asked", fingerprint=mark)
 
-        effects = [_effect(host)]
+        effects = [_effect(host), *[sending(_effect(host))] * bool(request.entrusted)]
         entry = decision_entry(id, action, effects, decision, "asked", also=ask, connection_of=request.id)
         self._home.ledger.write(entry)
         return id

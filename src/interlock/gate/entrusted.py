@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from interlock.formats.secrets import learn
 from interlock.model.decision import Match
-from interlock.model.effect import Effect
+from interlock.model.effect import UNKNOWN_TEXT, Effect
 
 NEEDS_STAGE = Match(
     "placeholder-needs-stage",
@@ -17,20 +18,28 @@ NEEDS_STAGE = Match(
     "checked. Run it in the sandbox, or leave the placeholder out.",
     (),
 )
-forms: ContextVar[frozenset[bytes]] = ContextVar("entrusted", default=frozenset())
-"""How the values can show. A request takes them from here when it is made."""
+
+
+class Entrusted(Struct, frozen=True):
+    forms: frozenset[bytes]
+    """The ways in which the values can show."""
+    salt: str
+    """Goes into the action, whose id and fingerprint would otherwise confirm a guess at the values."""
+
+
+current: ContextVar[Entrusted | None] = ContextVar("entrusted", default=None)
 
 
 @contextmanager
-def entrusting(spellings: frozenset[bytes]) -> Iterator[None]:
+def entrusting(values: Entrusted | None) -> Iterator[None]:
     """Runs that start meanwhile hold these as secrets, and no record's details keep them."""
-    token, source = forms.set(spellings), f"{__name__} {id(spellings)}"
-    learn(source, list(spellings), as_given=True)
+    token, source = current.set(values), f"{__name__} {id(values)}"
+    learn(source, list(values.forms if values else ()), as_given=True)
     try:
         yield
     finally:
         learn(source, [])
-        forms.reset(token)
+        current.reset(token)
 
 
 def sending(connection: Effect) -> Effect:
@@ -40,6 +49,11 @@ def sending(connection: Effect) -> Effect:
 
 
 def with_sending(effects: Sequence[Effect]) -> list[Effect]:
-    """A host that only the proxy learns of is judged there."""
-    known = (each for each in effects if each.kind == "net.connect" and each.host)
-    return [*effects, *map(sending, known)]
+    """One answer then covers a host and what goes to it. The proxy judges a host that the text hides."""
+    judged = []
+    for each in effects:
+        if each.kind == "net.connect" and each.host and UNKNOWN_TEXT not in each.host:
+            judged += replace(each, traits=each.traits - {"confined"}), sending(each)
+        else:
+            judged.append(each)
+    return judged

@@ -11,7 +11,10 @@ from interlock.model.decision import Match
 from interlock.model.effect import Effect
 
 _CHUNK = 1 << 20
-_REASON = "A granted secret was written here, where any command could read it. Have the program keep no copy."
+_REASON = (
+    "A granted secret or a placeholder's value was written here, where any command could read it. "
+    "Have the program keep no copy."
+)
 
 
 def find_leaks(tree: str, changes: Iterable[Change], values: Collection[bytes]) -> tuple[Match, ...]:

@@ -4,14 +4,14 @@ import glob
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.structs import replace
 
 from interlock.effects.predict import Prediction
 from interlock.gate.actions import State
 from interlock.gate.admit import admit
 from interlock.gate.bounds import Bounds
-from interlock.gate.entrusted import NEEDS_STAGE, forms, with_sending
+from interlock.gate.entrusted import NEEDS_STAGE, with_sending
 from interlock.gate.home import Home
 from interlock.gate.job import Job, Outlook
 from interlock.gate.place import Place
@@ -49,7 +49,7 @@ class Request(Struct, frozen=True):
     """What runs in place of `argv`."""
     outlook: Outlook | None = None
     """The job's."""
-    entrusted: frozenset[bytes] = field(default_factory=forms.get)
+    entrusted: frozenset[bytes] = frozenset()
     """The forms of values in it that its proposer must not get."""
 
     @property
@@ -71,17 +71,8 @@ class Request(Struct, frozen=True):
         """The decision that lets it run, or the report of why not."""
         question = question or next(iter(self._objections), None)
         if self.entrusted and isolation != "staged":
-            return admit(
-                self.home,
-                self.policy,
-                self.id,
-                self.action,
-                effects,
-                files=(),
-                state=state,
-                question=NEEDS_STAGE,
-            )
-        if self.entrusted and not self.dry_run:
+            question = NEEDS_STAGE
+        elif self.entrusted and not self.dry_run:
             effects = with_sending(effects)
         if self.referral is not None:
             return self.referral.admit(effects, isolation, state, granted, question)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from interlock.gate import actions, background, background_control, collect, grants, network, tasks
+from interlock.gate import actions, background, background_control, collect, entrusted, grants, network, tasks
 from interlock.gate.actions import State
 from interlock.gate.conclude import catch_up
 from interlock.gate.ending import Ending, RunError, rejected
@@ -72,6 +72,8 @@ def run(
     args: dict[str, object] = {
         option_name(name, job): True for name, on in (("dry_run", dry_run), ("unconfined", unconfined)) if on
     }
+    if values := entrusted.current.get():
+        args[option_name("placeholders", job)] = values.salt
     carrier = carrier or Carrier(tuple(argv) if script is None else ("bash", *BASH_OPTIONS, script))
     own_task = task and tasks.full_id(home, agent, task) if gateway is None else None
     if gateway is not None:
@@ -93,7 +95,9 @@ def run(
         request = Request(
             home, place, policy, digest(action), action, prediction, carrier.argv, carrier.side_channel
         )
-        request = replace(request, job=job, outlook=outlook)
+        request = replace(
+            request, job=job, outlook=outlook, entrusted=values.forms if values else frozenset()
+        )
         if gateway is not None and (gateway.node or not (outlook and outlook.is_refused)):
             request = replace(request, referral=gateway.referral(request, task))
         if report := _awaited(request, _carry_out(request), wait, on_wait):

@@ -24,6 +24,6 @@ def output(id: str) -> None:
             continue
         stream = sys.stdout if kind == recording.STREAMS["stdout"] else sys.stderr
         # An agent has chosen these bytes, and must not drive the operator's terminal.
-        shown = "\n".join(map(visible, os.fsdecode(data).split("\n"))).encode() if stream.isatty() else data
+        shown = visible(os.fsdecode(data), keep="\n\t").encode() if stream.isatty() else data
         stream.buffer.write(shown)
         stream.buffer.flush()

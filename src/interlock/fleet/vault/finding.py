@@ -16,9 +16,10 @@ Span = tuple[int, int, str]
 """With the kind of its value."""
 _Finder = Callable[[str], Iterable[Span]]
 
-SECRET = "SECRET"  # noqa: S105
+SECRET = "SECRET"
 COLOUR = re.compile(rb"\x1b\[[0-9;]{0,40}[mK]")
 _SHORTEST_IN_BINARY = 12
+_SHORTEST_KEY = 40
 _WORD = re.compile(PLACEHOLDER.pattern.encode())
 
 
@@ -73,7 +74,8 @@ def _keys(text: str) -> Iterator[Span]:
     for begin, end in secrets.private_keys(text):
         if spans and not text[spans[-1][1] : begin].replace("\\n", "").strip():
             begin = spans.pop()[0]
-        spans.append((begin, end, SECRET))
+        if spans or end - begin >= _SHORTEST_KEY:
+            spans.append((begin, end, SECRET))
     yield from spans
     yield from _of_kind(SECRET, secrets.ends_of_keys)(text)
 

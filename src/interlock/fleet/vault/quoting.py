@@ -2,13 +2,13 @@
 
 import os
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from interlock.fleet.vault.values import PLACEHOLDER
+from interlock.formats.secret_forms import in_quotes
 from interlock.gate.place import Place
 from interlock.gate.policies import predict_at
 from interlock.gate.records import new_action
@@ -88,7 +88,7 @@ def _into_script(script: str, values: Mapping[str, str], special: set[str]) -> s
         return template.replace("V", f"${{{name}}}").encode()
 
     body = os.fsdecode(re.sub(PLACEHOLDER.pattern.encode(), put, source))
-    return "".join(f"{name}={shlex.quote(values[name])}; " for name in sorted(variables)) + body
+    return "".join(f"{name}='{in_quotes(values[name])}'; " for name in sorted(variables)) + body
 
 
 def _template(node: Node, before: bytes, name: str, value: str) -> str | None:

@@ -40,6 +40,11 @@ def is_expired(file: os.stat_result) -> bool:
     return file.st_mtime < expiry(-DAYS)
 
 
+def holds(home: Home, run: str) -> bool:
+    values = home.store.query("SELECT 1 FROM vault_values WHERE run = ? LIMIT 1", (run,))
+    return bool(values) or os.path.exists(f"{folder(home)}/{run}")
+
+
 def link(home: Home, run: str, action: str) -> None:
     # It outlives what it leads to, which a long run may go on writing.
     row = (action, run, expiry(4 * DAYS))
@@ -88,7 +93,7 @@ def erasing(home: Home) -> Holder:
     linked = "SELECT run FROM vault_runs WHERE action = ?"
 
     def rows(tx: Transaction, id: str) -> None:
-        tx.execute(f"DELETE FROM vault_values WHERE run = ? OR run IN ({linked})", (id, id))  # noqa: S608
+        tx.execute(f"DELETE FROM vault_values WHERE run = ? OR run IN ({linked})", (id, id))
 
     def files(id: str) -> None:
         for run in (id, *(row[0] for row in home.store.query(linked, (id,)))):

@@ -1,13 +1,14 @@
 """Replaces values by placeholders, in whole texts and in streams."""
 
 import base64
+import os
 import re
 from collections.abc import Iterable
 
 from interlock.fleet.vault import finding
 from interlock.fleet.vault.finding import COLOUR, SECRET, Span
 from interlock.fleet.vault.values import MOST_WATCHED, Values, Watch
-from interlock.formats.secret_forms import SHORTEST, forms_of
+from interlock.formats.secret_forms import SHORTEST, forms_of, in_quotes
 
 _LONGEST_LINE = 256 << 10
 _CONTEXT_BYTES = 4 << 10
@@ -21,7 +22,7 @@ def spellings(value: bytes) -> set[bytes]:
     """A stored secret's forms, and what a shell, a host name or a one-word filter makes of the value."""
     more = {value.lower(), value.upper(), value[::-1], value.hex().upper().encode()}
     more |= {base64.b32encode(value)[: len(value) * 8 // 5], value.hex(" ").encode()}
-    return forms_of(value) | forms_of(value.replace(b"'", b"'\\''")) | more
+    return forms_of(value) | forms_of(os.fsencode(in_quotes(os.fsdecode(value)))) | more
 
 
 class Scrubber:
@@ -83,7 +84,7 @@ class Scrubber:
         first = len(data)
         for form in self._spaced:
             place = max(0, len(data) - len(form) + 1)
-            while 0 <= (place := data.find(form[:1], place, first)):
+            while (place := data.find(form[:1], place, first)) >= 0:
                 if form.startswith(data[place : place + 16]) and form.startswith(data[place:]):
                     first = place
                 place += 1
@@ -132,5 +133,5 @@ def _open_key(data: bytes, line: int) -> int:
     start = data.rfind(b"BEGIN ", max(0, len(data) - _WORD_BYTES))
     if start < 0 or not (header := _KEY_START.match(data, start)) or b"-----" in data[header.end() :]:
         return len(data)
-    lines = data[header.end() : line].split(b"\n")[1:-2]
-    return start if all(map(_KEY_LINE.search, lines)) else len(data)
+    lines = data[header.end() : line].split(b"\n")[1:-1]
+    return start if all(map(_KEY_LINE.search, lines[:-1] or lines)) else len(data)  # the last may be short

@@ -22,6 +22,8 @@ MOST_PER_RUN = 100_000
 MOST_WATCHED = 500
 _MOST_BYTES_PER_RUN = 16 << 20
 _NONCE_BYTES = 12
+_SHORT_ID = 12
+"""A task is the same whether an order gives its whole id or the short one that commands print."""
 _KEEP = (
     "INSERT INTO vault_values VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (placeholder, run) DO UPDATE SET "
     "watch = excluded.watch WHERE vault_values.watch < excluded.watch"
@@ -44,8 +46,11 @@ class Values:
         self._home, self._run = home, run
         self._days = retention.DAYS if task else 1
         # Keyed, so a placeholder confirms no guess; by task, so two tasks' output cannot be joined.
-        self._key = key_for(home, b"placeholder " + json.dumps([agent, task or None]).encode())
+        self._key = key_for(
+            home, b"placeholder " + json.dumps([agent, task and task.strip().lower()[:_SHORT_ID]]).encode()
+        )
         self._scope = hmac.digest(self._key, b"", "sha256").hex()[:32]
+        self.salt = key_for(home, b"salt " + self._key)[:16].hex("_", 4)
         self._cipher = AESGCM(key_for(home, b"values"))
         self._names: dict[bytes, str] = {}
         self._room = _MOST_BYTES_PER_RUN

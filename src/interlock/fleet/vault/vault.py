@@ -15,7 +15,7 @@ from interlock.fleet.vault.recording import Recording
 from interlock.fleet.vault.scrubber import Scrubber, Stream, spellings
 from interlock.fleet.vault.values import MOST_PER_RUN, MOST_WATCHED, PLACEHOLDER, Values, Watch
 from interlock.formats.secret_forms import SHORTEST
-from interlock.gate.entrusted import entrusting
+from interlock.gate.entrusted import Entrusted, entrusting
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.model.errors import InterlockError, LimitError
@@ -30,11 +30,11 @@ class Restored(Struct, frozen=True):
     script: str | None
     argv: tuple[str, ...]
     inputs: dict[str, Any]
-    spellings: frozenset[bytes] = frozenset()
+    values: Entrusted | None = None
 
     def entrusted(self) -> AbstractContextManager[None]:
         """Run it in here, so that the gate checks where the values go."""
-        return entrusting(self.spellings)
+        return entrusting(self.values)
 
 
 class Vault:
@@ -86,11 +86,14 @@ class Vault:
         """Erasing this action of the node's ledger then erases what the run has left here."""
         with self._lock:
             self._action = action
+            self._holds_something |= retention.holds(
+                self._home, self._run
+            )  # another process may have begun it
             self._save()
 
     def notes(self) -> tuple[str, ...]:
         """What the agent must hear once the output has ended."""
-        full = f"The output held too many values: only the placeholders of the first {MOST_PER_RUN:,} can be used."
+        full = f"The output held too many values. At most the first {MOST_PER_RUN:,} can be used later."
         return (*self._notes, *[full] * self._values.is_full)
 
     def restore(
@@ -120,7 +123,7 @@ class Vault:
         return Restored(
             *into_command(place, script, argv, texts),
             {key: into_word(each, texts) if isinstance(each, str) else each for key, each in inputs.items()},
-            frozenset(form for value in values.values() for form in spellings(value)),
+            Entrusted(frozenset().union(*map(spellings, values.values())), self._values.salt),
         )
 
     def _value_of(self, placeholder: str) -> bytes:
