@@ -25,6 +25,7 @@ from interlock.gate.landing import exclusive, land
 from interlock.gate.outbox.waking import wake
 from interlock.gate.place import Place
 from interlock.gate.records import Also, operator, record_outcome
+from interlock.model.action import RELAYED
 from interlock.model.change import is_within, parent_of
 from interlock.model.errors import InterlockError, StageError
 from interlock.model.evidence import Evidence
@@ -99,7 +100,7 @@ def _awaiting(home: Home, prefix: str, *also: str) -> Row:
 
 
 def _has_asked(home: Home, name: str, row: Row) -> bool:
-    if agents.likeness(name) == agents.likeness(row.agent.removeprefix("gateway:")):
+    if agents.likeness(name) == agents.likeness(row.agent.removeprefix(RELAYED)):
         return True
     # A question about a host is the workspace's, so other agents can repeat it. Any other is one agent's.
     return "connection_of" in story(home, row).records[0].fields and any(

@@ -5,19 +5,18 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from interlock.fleet.node.outcomes import scrubber_of
 from msgspec.structs import replace
 
 from interlock.fleet.link.dialler import Dialler
 from interlock.fleet.link.link import Link
-from interlock.fleet.node import trust
+from interlock.fleet.node import register, trust
 from interlock.fleet.questions.messages import Look, Sight
+from interlock.fleet.vault import Vault
 from interlock.gate import actions, keys, listing, review, undo
 from interlock.gate.actions import Row, now_ms
 from interlock.gate.approvals import state_of, votes
 from interlock.gate.approvals.ballot import Ballot, ballot_of, policy_over
 from interlock.gate.approvals.motion import gateways_rules, undoing
-from interlock.gate.approvals.paths import resolve_excepted
 from interlock.gate.approvals.yes import NotPermittedError, Yes
 from interlock.gate.history import Story, story
 from interlock.gate.home import Home
@@ -36,13 +35,14 @@ BARE = "the gateway"
 _LOOK_SECONDS = 0.2
 _MOST_PATHS = 1000
 _SCHEMA = ("CREATE TABLE node_followed (id TEXT PRIMARY KEY, told TEXT NOT NULL)",)
-_MARK = """state || ' ' || CAST((SELECT COUNT(*) FROM votes WHERE action = actions.id) AS TEXT) || ' '
-    || COALESCE(undone_by, '') || CASE WHEN kept IS NULL THEN ' gone' ELSE '' END"""
+_MARK = """state || ' ' || COALESCE(undone_by, '') || ' '
+    || CAST((SELECT MAX(idx) FROM ledger_records WHERE action = actions.id) AS TEXT)
+    || CASE WHEN kept IS NULL THEN ' gone' ELSE '' END"""
 """It changes whenever an action's standing does."""
 
 
 def _tables(home: Home) -> Store:
-    votes.tables(home.store).ensure("node_followed", _SCHEMA)
+    home.store.ensure("node_followed", _SCHEMA)
     return home.store
 
 
@@ -52,6 +52,14 @@ def _ordered(home: Home, id: str) -> Story:
     if row is None or not ((told := story(home, row)).action and told.action.node):
         raise UnknownActionError(f"no order has led to {id[:12]} here", hint="See `interlock log` there.")
     return told
+
+
+def scrubber_of(home: Home, id: str) -> Vault:
+    """With the placeholders that the order's output had, while the order is remembered."""
+    taken = register.select(register.tables(home), "action = ?", id)
+    vault = Vault(home, home.find(id).agent, taken[0].task if taken else None, id)
+    vault.belongs_to(id)
+    return vault
 
 
 def _is_only_gateways(told: Story) -> bool:
@@ -149,10 +157,6 @@ def _undo(home: Home, place: Place, told: Story, answer: NodeAnswer) -> Changes 
     yes = _yes(home, row, answer, _ballot(home, place, told))
     review.check_may_answer(home, row, yes.by)
     motion = undoing(told, policy_over(home, place, row), answer.excepted)
-    if tuple(resolve_excepted(place, home.stage(row.id).manifest(), answer.excepted)) != answer.excepted:
-        raise InterlockError(
-            "the paths to leave out are not spelt as they are here", hint="Give whole paths."
-        )
     name = ballot_of(told, motion, motion.count(votes.tables(home.store), now_ms())).confirm
     details = {"except": answer.excepted}
     if replace(yes, confirm=name).cast(home, told, motion, "undo", details, lambda tx: None).needed:

@@ -6,8 +6,9 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from interlock.formats.secrets import REDACTED
 from interlock.gate.actions import Row
-from interlock.gate.diff import Hunk, unified
+from interlock.gate.diff import DiffLine, Hunk, unified
 from interlock.gate.home import Home
 from interlock.gate.inbox import files
 from interlock.gate.inbox.files import Counts, DiffPage, Node, Tree
@@ -116,6 +117,14 @@ class _Camera:
         ]
         return replace(tree, entries=entries, refs=refs, git=list(map(text, tree.git)))
 
+    def _lines(self, lines: list[DiffLine]) -> list[DiffLine]:
+        """Together, since a secret can span lines. If one does, each line that it has changed is hidden."""
+        texts = self._text("\n".join(line.text for line in lines)).split("\n")
+        if len(texts) != len(lines):
+            unchanged = set(texts)
+            texts = [line.text if line.text in unchanged else REDACTED for line in lines]
+        return [replace(line, text=text) for line, text in zip(lines, texts, strict=True)]
+
     def _diff(self, node: Node) -> DiffPage:
         page, hunks, shown = files.file_diff(self._home, self._row, node.key, limit=_MOST_LINES), [], 0
         for hunk in page.hunks:
@@ -123,8 +132,8 @@ class _Camera:
             for line in hunk.lines:
                 self._room -= len(line.text) + _LINE_COST
                 if self._room > 0:
-                    lines.append(replace(line, text=self._text(line.text)))
-            hunks += [Hunk(hunk.header, lines)] * bool(lines)
+                    lines.append(line)
+            hunks += [Hunk(hunk.header, self._lines(lines))] if lines else []
             shown += len(lines)
         notes = list(map(self._text, page.notes))
         if shown < page.total:

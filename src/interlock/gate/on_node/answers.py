@@ -68,7 +68,7 @@ def subject_for(copy: Copy, excepted: Sequence[str]) -> tuple[str, tuple[str, ..
 
 def own_motion(home: Home, place: Place, copy: Copy) -> Motion | None:
     """What the gateway's policy demands, if that holds the stage too."""
-    if copy.question is None or (asked := home.find(copy.question)).state == "approved":
+    if copy.question is None or (asked := home.find(copy.question)).state in ("approved", "used"):
         return None
     return motion_of(story(home, asked), policy_over(home, place, asked))
 

@@ -18,7 +18,7 @@ Text = Annotated[str, Meta(max_length=16_384, pattern="^[^\\x00]*\\Z")]
 
 TOPIC = "node-answers"
 """Signalled with a node's name when there is something to ask of it."""
-_LOOK_SECONDS = 3
+_LOOK_SECONDS = 10
 _SCHEMA = (
     """CREATE TABLE node_actions (id TEXT PRIMARY KEY, theirs TEXT NOT NULL UNIQUE, node TEXT NOT NULL,
         question TEXT, ledger TEXT NOT NULL, standing BYTEA, files BYTEA, stale INTEGER NOT NULL)""",
@@ -87,13 +87,14 @@ def patiently(look: Callable[[], Found | None], seconds: float) -> Found | None:
     return found
 
 
-def of(home: Home, row: Row, *, wait: bool = True) -> Copy | None:
+def of(home: Home, row: Row) -> Copy | None:
     """What the node has to say comes a moment after the agent has the id, so this waits for that."""
     if not row.node or not (found := select(tables(home), "id = ?", row.id)):
         return None
-    if found[0].standing is None and wait and time.time() < row.created / 1000 + 3600:
+    if found[0].standing is None:
+        seconds = home.ledger.of_action(row.id)[-1].time / 1000 + _LOOK_SECONDS - time.time()
         condition = "id = ? AND standing IS NOT NULL"
-        found = patiently(lambda: select(home.store, condition, row.id) or None, _LOOK_SECONDS) or found
+        found = patiently(lambda: select(home.store, condition, row.id) or None, seconds) or found
     return found[0]
 
 
