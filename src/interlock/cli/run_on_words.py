@@ -49,13 +49,16 @@ def describe(errand: Errand) -> list[str]:
     return lines
 
 
+def _of_signal(number: int) -> int:
+    return -number if number == signal.SIGINT else 128 + number
+
+
 def status(errand: Errand) -> int:
     """Negative to die of that signal."""
     if errand.is_out:
         return OWN_FAILURE
-    if errand.ending is None or errand.report.exit_code is None:
-        if errand.signal and errand.report.outcome in ("failed", "asked"):
-            return -errand.signal if errand.signal == signal.SIGINT else 128 + errand.signal
+    if errand.signal and errand.report.exit_code is None and errand.report.outcome in ("failed", "asked"):
+        return _of_signal(errand.signal)
     own = exit_status(errand.report)
     return OWN_FAILURE if own is None or (own == 0 and errand.has_lost_output) else own
 
@@ -90,7 +93,7 @@ def sum_up(
     first = min(started, key=lambda each: (not each.is_out, status(each) == 0), default=errands[0])
     code = status(first)
     if interruption and len(started) < len(errands) and not first.is_out:
-        code = -interruption if interruption == signal.SIGINT else 128 + interruption
+        code = _of_signal(interruption)
     if not is_many:
         return code, told[first]
     groups: dict[str, list[str]] = {}

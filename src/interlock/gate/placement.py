@@ -80,5 +80,5 @@ def choose(home: Home, place: Place, choice: Choice, *, forget: bool = False) ->
             )
 
     home.store.ensure("placement", _SCHEMA)
-    told = {"reset": True} if forget else msgspec.to_builtins(choice)
-    record_operator_action(home, operator_action(place, f"node place {subject}", **told), also=store)
+    told = None if forget else msgspec.to_builtins(choice)
+    record_operator_action(home, operator_action(place, f"node place {subject}", choice=told), also=store)

@@ -3,6 +3,7 @@
 import posixpath
 
 import msgspec
+from msgspec.structs import replace
 
 from interlock.fleet import envelope, roster
 from interlock.fleet.dispatch import choosing, queue
@@ -20,8 +21,10 @@ from interlock.model.decision import Match
 from interlock.model.errors import InterlockError, LimitError, ProposalError
 from interlock.model.report import Report
 from interlock.skills import library
+from interlock.skills.inputs import as_text
 from interlock.skills.referred import outline_at
 from interlock.skills.run_effects import effects_of
+from interlock.skills.skill import Input
 from interlock.store import Transaction
 
 
@@ -104,20 +107,31 @@ def _decide(
     called = Called(
         skill=pathway.skill, pathway=pathway.pathway, hash=pathway.hash, inputs=tuple(pathway.inputs)
     )
-    outline, effects = refusal or outline_at(home, place, called), []
+    outline = refusal or outline_at(home, place, called)
+    values: dict[str, str] = {}
     if not isinstance(outline, Match):
-        # Besides the outline, which stands for any values, so that the built-in rules see these.
         known = library.find(home, pathway.skill).skill.pathways[pathway.pathway]
-        usual = {name: str(each.default) for name, each in known.inputs.items() if each.default is not None}
-        if (values := usual | pathway.inputs).keys() >= set(outline.inputs):
-            effects = effects_of(profile.workspace, f"{called.skill}/{called.pathway}", known, values)
+        values = {name: _value(name, known.inputs[name], pathway, profile) for name in outline.inputs}
+        # The paths are known here, as they are not for a pathway on the agent's own machine.
+        own = effects_of(place.workspace, f"{called.skill}/{called.pathway}", known, values)
+        effects = (*(each for each in outline.effects if not each.path), *(each for each in own if each.path))
+        outline = replace(outline, effects=effects)
     asked = PathwayIntent(
         called=called,
         seal=seal,
-        effects=Frame(profile.workspace, profile.user_home).pack(each for each in effects if each.path),
         guards={id: rule.verdict for id, rule in built_in_guards(policy_for(home, place)).items()},
         task=order.task,
         user=order.user,
         dry_run=order.dry_run,
     )
-    return umpire.admit_pathway(asked, outline, also, pathway.inputs)
+    return umpire.admit_pathway(asked, outline, also, values)
+
+
+def _value(name: str, input: Input, pathway: envelope.Pathway, profile: roster.Profile) -> str:
+    """As the node will spell it, but for links, which only it can follow."""
+    if (given := pathway.inputs.get(name, input.default)) is None:
+        raise ProposalError(f"the input {name} is missing", hint=f"Give it with --set {name}=VALUE.")
+    text = as_text(name, input, given)
+    if input.type != "path":
+        return text
+    return posixpath.relpath(posixpath.join(profile.workspace, text), profile.workspace)

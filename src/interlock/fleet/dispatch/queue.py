@@ -78,14 +78,15 @@ def get(source: Source, run: str) -> Row | None:
 
 def find(home: Home, agent: str, prefix: str) -> Row:
     """By the start of its own id or of its run's. Another agent's order looks like none."""
-    prefix, rows = prefix.strip().lower(), []
+    prefix = prefix.strip().lower()
+    rows: list[Row] = []
     if prefix and not prefix.strip("0123456789abcdef"):
         for column in ("id", "run"):
             condition = f"{column} >= ? AND {column} < ? AND agent = ? LIMIT 2"
             rows = rows or select(tables(home), condition, prefix, prefix + "g", agent)
     if len(rows) != 1:
         raise UnknownActionError(
-            f"{'more than one' if rows else 'no'} order of {agent} has an id that starts with {prefix[:64]!r}",
+            f"{'more than one' if rows else 'no'} order of {agent} has an id like {prefix[:64]!r}",
             hint="Give the id that the message named. An order is forgotten a day after its end.",
         )
     return rows[0]

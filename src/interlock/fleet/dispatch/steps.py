@@ -36,14 +36,16 @@ def send(home: Home, place: Place, row: Row) -> Sealed | None:
     """The envelope, once it is on record that it may have left. None if the order has been dropped."""
     node = roster.find(home, row.node)
     if bar := stop_for(home.store, row.agent) or choosing.barring(home, row.agent)(node):
-        return drop(home, row, match=bar)
+        drop(home, row, match=bar)
+        return None
     if error := watch.known(home, node.name, node.ledger_key or "").disagreement():
         return drop(
             home, row, match=Match("ledgers-disagree", "deny", f"Work has stopped: {error}. {error.hint}", ())
         )
     data = queue.content(home.store, row.run, "submission")
     if row.interruption or data is None or is_overdue(row):
-        return drop_unsent(home, row)
+        drop_unsent(home, row)
+        return None
     submission = msgspec.json.decode(data, type=Submission)
     envelope = new_envelope(
         submission.order,

@@ -16,7 +16,7 @@ Seconds = Annotated[float, Meta(ge=0, le=60)]
 
 
 class Wish(Message, frozen=True, kw_only=True):
-    """Each of `on` has names or labels. With `able`, only nodes that are online and have the `skill` count."""
+    """Each of `on` has names or labels. With `able`, only online nodes that have the `skill` count."""
 
     on: Annotated[tuple[Path, ...], Meta(max_length=1024)] = ()
     skill: Name | None = None

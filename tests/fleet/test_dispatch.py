@@ -1,0 +1,115 @@
+"""An order runs at most once, whichever process is lost on the way."""
+
+import signal
+import socket
+
+import pytest
+from dispatch_lab import Laptop, progress
+from fleet_lab import Fleet, until
+from gateway_lab import Gateway
+
+from interlock.fleet import roster
+from interlock.fleet.dispatch import intake, queue, steps
+from interlock.fleet.dispatch.wire import Submission
+from interlock.fleet.envelope import new_order
+from interlock.gate.admit import set_halted
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with Fleet(tmp_path_factory.mktemp("dispatch"), "--port", port) as fleet:
+        fleet.add("web")
+        yield fleet
+
+
+@pytest.fixture(scope="module")
+def laptop(fleet):
+    return Laptop(fleet)
+
+
+def events(fleet, run):
+    found = fleet.gateway.home.ledger.of_action(run)
+    return [each.fields.get("event", each.kind) for each in found if each.kind in ("dispatch", "outcome")]
+
+
+def test_a_client_picks_its_order_up_from_a_restarted_gateway(fleet, laptop):
+    process = laptop.begin("web", "echo up; read -r word; echo $word | tee -a restarted")
+    assert process.stdout.readline() == "up\n"
+    fleet.stop_gateway(signal.SIGKILL)
+    assert "Waiting up to 60 seconds" in process.stderr.readline()
+    fleet.start_gateway()
+    assert process.communicate("on\n", timeout=60)[0] == "on\n"
+    assert (process.returncode, (fleet["web"].project / "restarted").read_text()) == (0, "on\n")
+
+
+def test_it_is_unknown_until_the_node_says_otherwise(fleet, laptop):
+    process = laptop.begin("web", "echo up; sleep 1; echo later | tee -a doubted", "--patience", "0")
+    assert process.stdout.readline() == "up\n"
+    fleet["web"].process.send_signal(signal.SIGSTOP)
+    try:
+        fleet.stop_gateway()
+        fleet.start_gateway()
+        assert "Do not run it again" in process.communicate(timeout=60)[1]
+        assert (process.returncode, process.report()["outcome"]) == (125, "unknown")
+        follow = "run", *laptop.flags, "--follow", process.report()["id"][:12]
+        assert "the gateway has lost web" in laptop.interlock(*follow, "--patience", "0", status=125).err
+    finally:
+        fleet["web"].process.send_signal(signal.SIGCONT)
+    assert laptop.interlock(*follow).out.endswith("later\n")
+    assert (fleet["web"].project / "doubted").read_text() == "later\n"
+
+
+def test_a_killed_node_does_not_run_it_again(fleet, laptop):
+    process = laptop.begin("web", "echo up; sleep 60")
+    assert process.stdout.readline() == "up\n"
+    fleet["web"].stop(signal.SIGKILL)
+    assert "has lost web" in process.stderr.readline()
+    fleet["web"].start()
+    assert process.communicate(timeout=60)[0] == ""
+    assert process.returncode != 0
+    assert events(fleet, process.report()["id"]).count("sent") == 1
+
+
+def queued(fleet, script):
+    """As a gateway would leave it that died just after its decision."""
+    order, gateway = new_order("web", "bot", script=script), fleet.gateway
+    assert intake.submit(gateway.home, gateway.place, "bot", Submission(order=order)) is None
+    return queue.find(gateway.home, "bot", order.id)
+
+
+def test_what_a_dead_gateway_has_left(fleet, laptop):
+    home, place = fleet.gateway.home, fleet.gateway.place
+    fleet["web"].until("online")
+    fleet.stop_gateway(signal.SIGKILL)
+    waiting, lost, stale, halted = (queued(fleet, f"echo {n} >> left{n}") for n in range(4))
+    assert steps.send(home, place, lost)
+    home.store.write(lambda tx: queue.change(tx, stale, created=stale.created - steps.QUEUED_MS))
+    set_halted(home, place, halted=True)
+    assert steps.send(home, place, halted) is None
+    set_halted(home, place, halted=False)
+    fleet.start_gateway()
+    told = [progress(laptop.client.get(f"/v1/orders/{row.run}")) for row in (waiting, lost, stale, halted)]
+    assert [laptop.finish(each)[0].outcome for each in told] == ["committed", "committed", "failed", "denied"]
+    assert [each.read_text() for each in sorted(fleet["web"].project.path.glob("left*"))] == ["0\n", "1\n"]
+    assert events(fleet, lost.run) == ["sent", "returned", "sent", "outcome"]
+
+
+def test_a_gateway_without_the_link_relays(fleet, laptop):
+    with Gateway(fleet.gateway.project) as other:
+        flags = "--url", other.url, "--token-file", laptop.root / "token", "--on", "web"
+        done = laptop.run("tr a-z A-Z", *flags, input="relayed\n")
+    assert (done.status, done.out) == (0, "RELAYED\n"), done
+
+
+def test_a_node_that_is_revoked_meanwhile_leaves_it_unknown(fleet, laptop):
+    process = laptop.begin("web", "echo up; sleep 3")
+    assert process.stdout.readline() == "up\n"
+    roster.revoke(fleet.gateway.home, fleet.gateway.place, "web")
+    assert "has been revoked" in process.communicate(timeout=30)[1]
+    assert (process.returncode, process.report()["outcome"]) == (125, "unknown")
+    until(lambda: events(fleet, process.report()["id"]) == ["sent", "unknown"])
+    fleet.gateway.home.ledger.verify()
