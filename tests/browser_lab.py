@@ -62,6 +62,14 @@ def open_page(
     return page
 
 
+def add_authenticator(page):
+    device = page.context.new_cdp_session(page)
+    device.send("WebAuthn.enable")
+    options = {"protocol": "ctap2", "transport": "internal"}
+    options |= dict.fromkeys(["hasResidentKey", "hasUserVerification", "isUserVerified"], True)
+    device.send("WebAuthn.addVirtualAuthenticator", {"options": options})
+
+
 def accessible(page):
     """Fails on a serious finding of axe-core, in the light or the dark scheme."""
     if not AXE.exists():

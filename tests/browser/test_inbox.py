@@ -4,7 +4,7 @@ import re
 from importlib.resources import files
 
 import pytest
-from browser_lab import accessible, open_page, serving
+from browser_lab import accessible, add_authenticator, open_page, serving
 from playwright.sync_api import expect
 
 from interlock.gate import keys
@@ -64,14 +64,6 @@ def yes(page):
 def press_when_armed(page, key):
     expect(button(page, "Reject…")).to_be_enabled()
     page.keyboard.press(key)
-
-
-def add_authenticator(page):
-    device = page.context.new_cdp_session(page)
-    device.send("WebAuthn.enable")
-    options = {"protocol": "ctap2", "transport": "internal"}
-    options |= dict.fromkeys(["hasResidentKey", "hasUserVerification", "isUserVerified"], True)
-    device.send("WebAuthn.addVirtualAuthenticator", {"options": options})
 
 
 def test_from_enrolment_to_a_landed_stage(gateway, visit):

@@ -6,4 +6,5 @@ export const PAGES = [
   { name: "overview", title: "Overview", icon: "overview", load: () => import("./pages/overview.js") },
   { name: "keys", title: "Keys", icon: "key", load: () => import("./pages/keys.js") },
   { name: "skills", title: "Skills", icon: "skill", load: () => import("./pages/skills.js") },
+  { name: "nodes", title: "Nodes", icon: "node", load: () => import("./pages/nodes.js") },
 ];

@@ -1,6 +1,7 @@
 // WebAuthn's two ceremonies. The gateway chooses the options and checks the result.
 
-import { ApiError } from "./api.js";
+import { ApiError, get, post } from "./api.js";
+import { KEYS } from "./inbox/shapes.js";
 import { anything, text } from "./normalise.js";
 
 export const CHALLENGE = { statement: text, options: anything };
@@ -29,7 +30,21 @@ export const create = (options) =>
   );
 
 export async function assertion({ statement, options }, signal) {
-  const get = () =>
+  const ask = () =>
     navigator.credentials.get({ publicKey: PublicKeyCredential.parseRequestOptionsFromJSON(options), signal });
-  return { statement, credential: await ceremony(get) };
+  return { statement, credential: await ceremony(ask) };
+}
+
+/** A passkey's yes to `subject`, of the action `id`. Only the operator names an `approver`. */
+export async function sign(id, subject, approver, signal) {
+  const challenge = await post(`/v1/actions/${encodeURIComponent(id)}/challenge`, { subject, approver: approver || undefined }, CHALLENGE);
+  return assertion(challenge, signal);
+}
+
+/** Whose passkeys the operator could answer with, preferring those whom the ballot waits for. */
+export async function signersOf(ballot, signal) {
+  const keys = await get("/v1/keys", KEYS, { signal }).catch(() => []);
+  const owners = [...new Set(keys.filter((key) => key.kind === "passkey" && !key.revoked).map((key) => key.owner))];
+  const open = owners.filter((owner) => ballot?.waiting_for.includes(owner));
+  return open.length ? open : owners;
 }

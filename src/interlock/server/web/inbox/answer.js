@@ -1,15 +1,15 @@
 // The bar that answers one item. It knows no other, and sends the subject that was on the screen.
 
-import { get, post } from "../api.js";
+import { post } from "../api.js";
 import { button, dialog, failure, prose, stateBadge } from "../components.js";
 import { fill, h } from "../dom.js";
 import { plural, shortId } from "../format.js";
 import { icon } from "../icons.js";
 import { live } from "../live.js";
 import { normalise, text } from "../normalise.js";
-import { assertion, CHALLENGE } from "../passkeys.js";
+import { sign, signersOf } from "../passkeys.js";
 import { remember } from "./remember.js";
-import { CONFLICTS, isUnderstood, isWaiting, KEYS, STATUS } from "./shapes.js";
+import { CONFLICTS, isUnderstood, isWaiting, STATUS } from "./shapes.js";
 
 // Nobody reads an item faster. A press within this time was meant for what stood here before.
 const ARMING_MS = 600;
@@ -103,6 +103,7 @@ export function answerBar({ me, signal, stage, next, refresh }) {
     if (isUnderstood(item) && !isWaiting(item)) return [stateBadge(item.state), " ", outcome(item)];
     const bar = obstacle() ?? item.blocked;
     if (bar) return [icon("lock"), prose(bar)];
+    if (hasVoted() && item.node && item.ballot.needed === 0) return `Your yes is on its way to ${item.node}.`;
     if (hasVoted()) return `Your yes is counted. ${item.ballot.needed} more must approve.`;
     if (leftOut().length) return `${plural(leftOut().length, "path")} left out, and kept as in the workspace.`;
     if (item.ballot.needs === "signature")
@@ -125,7 +126,7 @@ export function answerBar({ me, signal, stage, next, refresh }) {
     isSent &&= !isOver;
     lasting.hidden = !isOpen || item.kind !== "host";
     buttons.remember.hidden =
-      me.role !== "admin" || !isOpen || item.kind === "host" || Object.keys(item.ballot.demands).length > 0;
+      me.role !== "admin" || !isOpen || item.kind === "host" || item.node !== null || Object.keys(item.ballot.demands).length > 0;
     buttons.reject.disabled = !(isReady && canAnswer());
     buttons.approve.disabled = !(isReady && canSayYes() && isNamed());
     buttons.remember.disabled = buttons.approve.disabled || leftOut().length > 0;
@@ -145,12 +146,10 @@ export function answerBar({ me, signal, stage, next, refresh }) {
   }
 
   async function offerSigners() {
-    const keys = await get("/v1/keys", KEYS, { signal }).catch(() => []);
-    const owners = [...new Set(keys.filter((key) => key.kind === "passkey" && !key.revoked).map((key) => key.owner))];
-    const open = owners.filter((owner) => item.ballot?.waiting_for.includes(owner));
+    const owners = await signersOf(item.ballot, signal);
     fill(
       signer,
-      (open.length ? open : owners).map((owner) => h("option", { value: owner }, `as ${owner}`)),
+      owners.map((owner) => h("option", { value: owner }, `as ${owner}`)),
     );
     signer.hidden = signer.length === 0;
   }
@@ -166,28 +165,24 @@ export function answerBar({ me, signal, stage, next, refresh }) {
         await post(`/v1/inbox/${encodeURIComponent(shown.id)}/subject`, narrower, { subject: text })
       ).subject;
     }
-    if (needsPasskey(shown, me)) {
-      const challenge = await post(
-        path(shown, "challenge"),
-        { subject: body.subject, approver: signer.value || undefined },
-        CHALLENGE,
-      );
-      body.assertion = await assertion(challenge, signal);
-    }
+    if (needsPasskey(shown, me)) body.assertion = await sign(shown.id, body.subject, signer.value, signal);
     isSent = !isWaiting(await post(path(shown, "approve"), body, STATUS));
     signers = null;
   }
 
   async function reject(shown) {
     const note = h("input", { autofocus: true, maxlength: 2000, placeholder: "What should it do instead?" });
-    isSent = await dialog({
+    let status = null;
+    await dialog({
       title: shown.kind === "stage" ? "Reject and discard these changes" : "Reject this request",
       body: [h("pre.code", shown.headline), h("label.field", `A note for ${shown.agent} (optional)`, note)],
       confirm: "Reject",
       danger: true,
       ready: canAnswer,
-      run: () => post(path(shown, "reject"), { note: note.value.trim() }, STATUS),
+      run: async () => (status = await post(path(shown, "reject"), { note: note.value.trim() }, STATUS)),
     });
+    // A node that is away has yet to hear it.
+    isSent = status !== null && !isWaiting(status);
   }
 
   async function saveRule(shown) {

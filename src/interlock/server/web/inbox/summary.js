@@ -39,6 +39,7 @@ function wish(item) {
 function heading(item) {
   const context = [
     when(item.time),
+    item.node && h("span", "on ", h("a", { href: `#/nodes/${encodeURIComponent(item.node)}` }, item.node)),
     item.user && h("span", "for ", item.user),
     item.task && h("span", "task ", shortId(item.task)),
     item.exit_code ? h("span", `exit status ${item.exit_code}`) : null,

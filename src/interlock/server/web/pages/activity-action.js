@@ -12,6 +12,7 @@ import { bind } from "../keyboard.js";
 import { live } from "../live.js";
 import { anything, flag, list, maybe, normalise, number, record, text, word } from "../normalise.js";
 import { panel } from "../panel.js";
+import { sign, signersOf } from "../passkeys.js";
 import { ENTRY } from "./activity-entry.js";
 
 const STEP = { index: number, time: number, kind: text, fields: record(anything), note: text };
@@ -30,13 +31,22 @@ async function download(id) {
 }
 
 /** Each conflict that the person accepts is left out of the next try, which can meet more. */
-async function undo({ entry, item }) {
-  const except = [];
+async function undo({ entry, item }, me, signal) {
+  const [except, ballot] = [[], item.undo_ballot];
   let conflicts = null;
+  const owners = ballot?.needs && me.operator ? await signersOf(ballot, signal) : [];
+  const signer = h("select", owners.map((owner) => h("option", { value: owner }, owner)));
+  /** A node takes an undo as it takes an approval. */
+  async function yes() {
+    if (!ballot) return {};
+    const { subject } = except.length ? await post(`/v1/inbox/${entry.id}/subject`, { shown: ballot.subject, except }, { subject: text }) : ballot;
+    return { subject, assertion: ballot.needs ? await sign(entry.id, subject, signer.value, signal) : undefined };
+  }
   async function run() {
     try {
-      const { state } = await post(`/v1/actions/${entry.id}/undo`, { except }, UNDONE);
+      const { state } = await post(`/v1/actions/${entry.id}/undo`, { except, ...(await yes()) }, UNDONE);
       if (state === "undone") toast(except.length ? "Undone in part" : "Undone");
+      else if (state === "requested" && item.node) toast(`Not undone yet: it waits for ${item.node}, or for more approvers`, "wait");
       else toast(state === "requested" ? "The agent has been asked to undo it" : "The answer is unknown: see the records", "wait");
       conflicts = null;
     } catch (error) {
@@ -46,9 +56,10 @@ async function undo({ entry, item }) {
     }
   }
   const changed = entry.created + entry.modified + entry.deleted;
-  const what = item.has_files ? `Its changes${changed ? ` to ${plural(changed, "file")}` : ""} are taken back. You can undo the undo.` : "The agent is asked to run the tool's compensation.";
+  const what = item.has_files || ballot ? `Its changes${changed ? ` to ${plural(changed, "file")}` : ""} are taken back. You can undo the undo.` : "The agent is asked to run the tool's compensation.";
   const body = [h("pre.code.capped", { tabindex: 0 }, verbatim(entry.command)), h("p", what), item.sent.length > 0 && notice("wait", "What was sent stays sent", item.sent.join(", "))];
-  let goesOn = await dialog({ title: "Undo this action?", body, confirm: "Undo", run });
+  if (owners.length) body.push(h("label.field", "With the passkey of", signer));
+  let goesOn = await dialog({ title: "Undo this action?", body, confirm: ballot?.needs ? "Undo with passkey" : "Undo", run });
   while (goesOn && conflicts) {
     except.push(...conflicts.map(({ path }) => path));
     const hasRest = except.length < changed;
@@ -81,7 +92,7 @@ export function showAction(root, id, { signal, me, link }) {
     const other = (target) => h("a.mono", { href: link(target) }, shortId(target));
     fill(buttons,
       button("Receipt", { icon: "download", onclick: () => download(entry.id).catch((error) => toast(error.message, "bad")) }),
-      canUndo && me.role !== "auditor" && button("Undo", { icon: "undo", kind: "undo", disabled: live.ok === false, onclick: () => undo(data).then(refresh) }),
+      canUndo && me.role !== "auditor" && button("Undo", { icon: "undo", kind: "undo", disabled: live.ok === false, onclick: () => undo(data, me, signal).then(refresh) }),
       item.pending && h("a.button.primary", { href: `#/inbox/${entry.id}` }, "Open in the inbox"));
     return [
       h("div.stack.summary", summary(item, null, null)),
