@@ -26,3 +26,9 @@ def back_up(project, name="backup"):
 def restore(project, *flags, name="backup", **options):
     words = ("ledger", "restore", project.root / name, "--passphrase-file", project.root / "passphrase")
     return project.interlock(*words, *flags, **options)
+
+
+def run_on(fleet, script):
+    (token := fleet.root / "token").write_text(fleet.gateway.token())
+    words = ("--on", "web-1", "--url", fleet.gateway.url, "--token-file", token, "-c", script)
+    return fleet.gateway.project.interlock("run", *words, status=None)

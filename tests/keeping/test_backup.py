@@ -4,7 +4,7 @@ import shutil
 import stat
 import threading
 
-import httpx
+import httpx2
 import postgres_lab
 import pytest
 from gateway_lab import Gateway
@@ -48,6 +48,7 @@ def test_a_lost_home_comes_back_with_its_undo_and_its_holds(project):
     project.interlock("ledger", "verify")
 
 
+@pytest.mark.slow
 def test_nothing_used_revoked_or_erased_comes_back(folder):
     folder.policy(ASK)
     kept, revoked = token_of(folder, "ann"), token_of(folder, "bob")
@@ -124,8 +125,11 @@ def test_a_ledger_that_does_not_verify_gives_no_backup(folder):
     words = ("ledger", "backup", folder / "backup", "--passphrase-file", folder.root / "passphrase")
     assert "lost its details" in folder.interlock(*words, status=None).err
     assert os.listdir(folder.path) == []
+    inside = folder.interlock("ledger", "backup", folder.state / "backup", *words[3:], status=1)
+    assert "cannot lie in the home" in inside.err
 
 
+@pytest.mark.slow
 def test_the_archive_keeps_files_exactly_and_refuses_any_change(folder):
     folder.sh(
         r"""mkdir -p top/shut; cd top; printf x > $'odd\xe9\nname'; echo y > shut/a; ln shut/a b; ln -s /none link
@@ -154,7 +158,7 @@ def test_a_running_gateway_follows_the_restored_home(folder):
         later = token_of(folder, "bob")
 
         def propose(token):
-            return httpx.post(
+            return httpx2.post(
                 f"{gateway.url}/v1/actions",
                 json={"tool": "read"},
                 headers={"Authorization": f"Bearer {token}"},

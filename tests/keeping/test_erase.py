@@ -3,8 +3,10 @@ from contextlib import closing
 
 import pytest
 from keeping_lab import holding
+from msgspec.structs import replace
 
 from interlock import Gate
+from interlock.a2a.delegations import Delegation, Delegations
 from interlock.gate.activity.index import Index
 from interlock.gate.home import Home
 
@@ -96,6 +98,16 @@ def test_a_compensations_arguments_go_too(folder, monkeypatch):
     folder.interlock("ledger", "erase", kept.name, status=1)
     folder.interlock("ledger", "erase", kept.name, "--discard-copies")
     assert holding(folder.state, "zebrafish") == []
+
+
+def test_an_a2a_task_forgets_its_message(folder):
+    done, home = folder.lands("true"), Home(str(folder.state))
+    tasks, new = Delegations(home.store, "shop", "bot"), Delegation("task", "context")
+    asking = replace(new, phase="asking", action=done.id, said=b'"zebrafish"', held=b"zebrafish")
+    home.store.write(lambda tx: tasks.swap(tx, new, asking))
+    folder.interlock("ledger", "erase", done.id)
+    assert holding(folder.state, "zebrafish") == []
+    assert tasks.get("task").as_task()["status"]["state"] == "TASK_STATE_FAILED"
 
 
 @pytest.mark.parametrize("words", ["erase 9f2c", "backup a", "restore a --replace", "rotate"])

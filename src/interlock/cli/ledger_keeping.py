@@ -14,11 +14,11 @@ from interlock.cli.terminal import visible
 from interlock.fleet import keeping as fleet_keeping
 from interlock.gate import backup_lapse, backup_restore
 from interlock.gate import erase as erasing
-from interlock.gate.backup import REPLACED, back_up, workshop
+from interlock.gate.backup import back_up, workshop
 from interlock.gate.backup_lapse import Restoring
 from interlock.gate.erase_seam import Holder
 from interlock.gate.explain import count
-from interlock.gate.home import Home
+from interlock.gate.home import REPLACED, Home
 from interlock.gate.place import Place
 from interlock.gate.records import operator
 from interlock.ledger.record import ERASE
@@ -150,8 +150,11 @@ def restore(file: str, passphrase_file: Path | None, replace: bool, keep_tokens:
     for note in done.notes:
         click.echo(visible(note))
     if was_shared:
+        fate = "is halted" if done.has_halted else "could not be halted: stop every gateway that uses it"
         click.echo(
-            "The PostgreSQL database is halted and otherwise untouched, and this home now uses SQLite. "
+            f"The PostgreSQL database {fate}. This home now uses SQLite, and "
             "`interlock database move URL` takes it to an empty database."
         )
+    if done.set_aside:
+        click.echo("Restart any node, and any gateway with nodes or on PostgreSQL, that used this home.")
     click.echo("Interlock is halted. When you have checked the above, run `interlock resume`.")

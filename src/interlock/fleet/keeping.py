@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 
+from interlock.fleet.node import register
 from interlock.gate.backup_lapse import Restoring
 from interlock.gate.explain import count
 from interlock.store import Transaction
@@ -16,6 +17,8 @@ def lapse(restoring: Restoring) -> Iterator[str]:
     if restoring.has("node_answers"):
         waiting = "state IN ('kept', 'queued', 'sent')"
         store.write(lambda tx: tx.execute(f"DELETE FROM node_answers WHERE {waiting}"))
+    if os.path.exists(f"{restoring.home.path}/node.json"):
+        register.after_restore(restoring.home)
     # A witness that forgot what it has seen could cosign a second history.
     for table in filter(restoring.has, ("carried_statements", "watched")):
         restoring.carry(table)

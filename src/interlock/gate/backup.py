@@ -10,15 +10,14 @@ from pathlib import Path
 from interlock.gate import actions, backup_archive
 from interlock.gate.actions import Row
 from interlock.gate.backup_archive import Packer
-from interlock.gate.home import Home
+from interlock.gate.home import REPLACED, Home
 from interlock.gate.landing import exclusive
 from interlock.ledger import Ledger, Verified, tree
+from interlock.model.change import is_within
 from interlock.model.errors import InterlockError
 from interlock.sandbox.stage import disk
 from interlock.store import Snapshot, Store, copying
 
-REPLACED = "replaced"
-"""The folder of the homes that restores have set aside."""
 _LEFT_OUT = f"""
     interlock.db* database database.* .database* stages keeping* {REPLACED}
     activity tmp caches scratch logs confined collected measured tests
@@ -46,6 +45,8 @@ def back_up(home: Home, path: str, passphrase: str) -> Verified:
     """The file appears only when it is whole, its ledger has verified, and it has been read back."""
     if os.path.lexists(path):
         raise InterlockError(f"{path} exists already", hint="Give each backup a name of its own.")
+    if is_within(os.path.realpath(path), home.path):
+        raise InterlockError("a backup cannot lie in the home that it is of", hint="Put it on another disk.")
     home.ledger.vkey()  # a new home gets its key
     draft = f"{path}.{os.urandom(4).hex()}.draft"
     try:

@@ -8,9 +8,9 @@ from contextlib import suppress
 from msgspec import Struct
 
 from interlock.gate import actions, background_control, backup_archive, listing
-from interlock.gate.backup import REPLACED, workshop
+from interlock.gate.backup import workshop
 from interlock.gate.backup_lapse import Restoring
-from interlock.gate.home import Home
+from interlock.gate.home import REPLACED, Home
 from interlock.gate.landing import recover
 from interlock.gate.place import Place
 from interlock.ledger import tree
@@ -27,6 +27,8 @@ class Restored(Struct, frozen=True):
     notes: list[str]
     set_aside: str | None
     """Where the former home is now."""
+    has_halted: bool
+    """Whether the former database could be halted."""
 
 
 def restore(
@@ -74,14 +76,15 @@ def restore(
             notes = told
 
         try:
-            if not (is_used and _while_halting(state, take_over)) and notes is None:
+            has_halted = is_used and _while_halting(state, take_over)
+            if notes is None:
                 take_over(None)
         finally:
             new.store.close()
             new.switches.renew()
     if not is_used:
         disk.remove_tree(os.path.dirname(aside))
-    return Restored(records, notes or [], aside if is_used else None)
+    return Restored(records, notes or [], aside if is_used else None, has_halted)
 
 
 def _while_halting(state: str, work: Callable[[Transaction], None]) -> bool:

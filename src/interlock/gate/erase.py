@@ -24,8 +24,8 @@ from interlock.sandbox.stage.journal import landed_manifest
 from interlock.store import Transaction
 from interlock.store.purging import purge
 
-_TRIES = ("approval", "same_as")
-"""Fields that name another try of the same thing."""
+_TRIES = ("approval", "same_as", "order")
+"""Fields that name another try of the same thing, or the order of a node's question."""
 _CAUSES = ("follows", "connection_of", "changes_of")
 """Fields that name the action which raised this one, and whose command it quotes."""
 

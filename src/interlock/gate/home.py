@@ -19,6 +19,8 @@ from interlock.store import Store
 from interlock.store.address import CURRENT
 from interlock.store.database import FILE
 
+REPLACED = "replaced"
+"""The folder of the homes that restores have set aside."""
 _opened: "dict[str, tuple[object, Home]]" = {}
 
 

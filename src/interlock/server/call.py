@@ -1,6 +1,7 @@
 """What a handler is given: one request, and the gateway that serves it."""
 
 import asyncio
+import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,7 @@ from interlock.gate.activity.upkeep import Upkeep
 from interlock.gate.agents import Principal
 from interlock.gate.door import AlsoAnswer, Door
 from interlock.gate.gateways import Listing
-from interlock.gate.home import Home
+from interlock.gate.home import REPLACED, Home
 from interlock.gate.on_node import copies
 from interlock.gate.place import Place
 from interlock.gate.policies import unseen_variables
@@ -47,9 +48,9 @@ class Gateway:
         self, place: Place, routes: Sequence[Route], journal: Journal, listed: Listing | None
     ) -> None:
         """Without a listing, there is no origin at which to serve the dashboard."""
-        self.home = Home.of(place)
+        self._home = Home.of(place)
         self.listed, self.origin = listed, listed.origin if listed else None
-        self.upkeep = Upkeep(self.home)
+        self.upkeep = Upkeep(self._home)
         # An answer shows a command with its variables expanded, and the gateway's own are not for agents.
         public = {name: value for name, value in place.environment.items() if name in ("HOME", "PATH")}
         self.place = replace(place, environment=public)
@@ -63,6 +64,15 @@ class Gateway:
         self.peoples_workers = ThreadPoolExecutor(_WORKERS)
         self._doors: dict[str, Door] = {}
         self._size, self._size_read = 0, 0.0
+
+    @property
+    def home(self) -> Home:
+        self._home = self._home.switches.remember("home", self._follow_restore)
+        return self._home
+
+    def _follow_restore(self) -> Home:
+        """Only that: to open a home which has been removed would make it anew."""
+        return Home.of(self.place) if os.path.isdir(f"{self._home.path}/{REPLACED}") else self._home
 
     def door(self, agent: str) -> Door:
         return self._doors.get(agent) or self._doors.setdefault(agent, Door(self.place, agent))

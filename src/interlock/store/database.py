@@ -212,8 +212,8 @@ class SqliteConnection(_Reads, Connection):
     @contextmanager
     def transaction(self) -> Iterator[SqliteTransaction]:
         try:
-            self._check_in_place()
             self._begin()
+            self._check_in_place()  # under the lock, which a restore holds while it replaces the file
             self._version()  # a newer Interlock may have upgraded the file since it was opened
             tx = SqliteTransaction(self._connection, self._path)
             yield tx
