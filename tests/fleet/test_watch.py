@@ -10,15 +10,17 @@ from types import SimpleNamespace
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from harness import Project
+from msgspec.structs import replace
 
-from interlock.fleet import roster, watch, watch_exchange
+from interlock.fleet import roster, watch, watch_acceptance, watch_exchange
 from interlock.fleet.link.end import End
 from interlock.fleet.link.link import Link
-from interlock.fleet.node import register
+from interlock.fleet.node import register, trust
 from interlock.fleet.watch import GATEWAY, DisagreementError, Seen
 from interlock.gate import actions
 from interlock.gate.admit import set_halted
 from interlock.gate.home import Home
+from interlock.gate.keys import files
 from interlock.gate.place import Place
 from interlock.ledger import verify_export
 from interlock.model.errors import InterlockError, VerificationError
@@ -166,6 +168,36 @@ def test_a_late_witness_of_the_same_loss_does_not_halt_again(gateway, enrol):
             exchange(gateway, node)
         assert actions.is_halted(gateway.home.store) == halts
         set_halted(gateway.home, gateway.place, halted=False)
+
+
+def test_a_trusted_approver_accepts_a_restored_gateway_once(gateway, enrol, tmp_path):
+    node = enrol("web")
+    keys = {name: files.create(str(tmp_path / name), name) for name in ("ann", "stranger")}
+    trust.add(node.home, node.place, [trust.Entry("approver", "ann", base64.b64encode(keys["ann"]).decode())])
+
+    def stops():
+        for _ in range(2):
+            with pytest.raises(DisagreementError):
+                exchange(gateway, node)
+
+    gateway.save()
+    gateway.grow(9)
+    exchange(gateway, node)
+    gateway.roll_back()
+    watch_acceptance.sign(gateway.home, str(tmp_path / "stranger"))
+    stops()
+    watch_acceptance.sign(gateway.home, str(tmp_path / "ann"))
+    signed = watch_acceptance.latest(gateway.home)
+    moved = replace(signed, checkpoint=gateway.grow().latest().note.decode())
+    assert not watch_acceptance.take(node.home, node.of(gateway), moved)
+    for suffix in ("saved", "lost"):
+        shutil.rmtree(f"{gateway.place.state}.{suffix}")
+    gateway.save()
+    gateway.grow(9)
+    exchange(gateway, node)
+    assert next(node.home.ledger.newest("watch")).fields["by"] == "ann"
+    gateway.roll_back()
+    stops()
 
 
 def test_a_lying_node_stops_only_itself_and_cannot_spoil_the_ledger(gateway, enrol):

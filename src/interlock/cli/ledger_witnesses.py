@@ -5,7 +5,7 @@ import click
 from interlock.cli.ledger import moment
 from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, paint, print_json, visible
-from interlock.fleet import watch
+from interlock.fleet import watch, watch_acceptance
 from interlock.gate.explain import count
 from interlock.model.errors import InterlockError
 
@@ -49,13 +49,25 @@ def witnesses(as_json: bool) -> None:
 
 @click.command()
 @click.argument("name", metavar="[PEER]", required=False)
-def accept(name: str | None) -> None:
+@click.option(
+    "--key", "key_file", type=click.Path(), help="On a restored gateway: an approver's private key."
+)
+def accept(name: str | None, key_file: str | None) -> None:
     """Go on with a peer that was restored on purpose.
 
     PEER is a node's name, or `gateway`. Leave it out if only one has raised the alarm. What its ledger
     has lost stays lost, and the record of the alarm keeps both checkpoints.
+
+    With --key, a restored gateway is accepted on every node that trusts that approver.
     """
+    if name is not None and key_file is not None:
+        raise click.UsageError("--key is for this gateway's own ledger, so leave out PEER.")
     home, _ = open_home()
+    if key_file is not None:
+        watch_acceptance.sign(home, key_file)
+        click.echo("Signed. For a week, each node that trusts this approver's key takes it when it connects.")
+        click.echo("`interlock ledger witnesses` shows those that still disagree.")
+        return
     peers = [peer for peer in watch.listing(home) if name is None or peer.peer == name.strip().lower()]
     alarmed = [peer for peer in peers if peer.alarm]
     if len(alarmed) > 1:

@@ -31,7 +31,7 @@ _SKEW_MS = 3600_000
 _SCHEMA = ("CREATE TABLE watched (peer TEXT PRIMARY KEY, state BYTEA NOT NULL)",)
 
 Note = Annotated[str, Meta(max_length=2**17)]
-_Number = Annotated[int, Meta(ge=0, lt=2**53)]
+Number = Annotated[int, Meta(ge=0, lt=2**53)]
 
 
 class DisagreementError(InterlockError):
@@ -41,9 +41,9 @@ class DisagreementError(InterlockError):
 class Seen(Struct, frozen=True):
     """What a witness tells a ledger of the latest checkpoint that it believes."""
 
-    size: _Number = 0
+    size: Number = 0
     note: Note = ""
-    time: _Number = 0
+    time: Number = 0
     """When it first saw it, in milliseconds since the epoch."""
     is_alarmed: bool = False
 
@@ -52,7 +52,7 @@ class Shown(Struct, frozen=True):
     """A ledger's latest checkpoint, and the proof that it extends that of `since` records."""
 
     note: Note
-    since: _Number
+    since: Number
     proof: Annotated[list[bytes], Meta(max_length=128)]
 
 
@@ -79,9 +79,14 @@ class Watched(Struct, frozen=True):
                 hint=f"{_IF_RESTORED} `interlock ledger accept {self.peer}` on {here}.",
             )
         if self.is_disputed:
+            for_all = (
+                ""
+                if is_gateway
+                else ", or with `--key FILE` on the gateway for all nodes that trust that key"
+            )
             return DisagreementError(
                 f"{who} says that {here}'s ledger was rolled back or forked",
-                hint=f"{_IF_RESTORED} `interlock ledger accept` on {who}.",
+                hint=f"{_IF_RESTORED} `interlock ledger accept` on {who}{for_all}.",
             )
         return None
 
@@ -205,18 +210,23 @@ def witness(home: Home, peer: str, enrolled: str, shown: Shown) -> str:
     return home.ledger.latest().signer.cosign(shown.note.encode(), actions.now_ms() // 1000).decode()
 
 
+def go_on_from(home: Home, old: Watched, note: str, key: str, by: str) -> Watched:
+    """Believe this checkpoint in place of all that was seen. Raises NoteError unless `key` verifies it."""
+    new = _step_to(old, note, *_follow(note, key))
+    _save(home, old, new, "accept", by=by, shown=note)
+    return new
+
+
 def accept(home: Home, old: Watched) -> Watched:
     """A person's word that the peer's ledger goes on from the checkpoint that raised the alarm."""
     try:
         # From the enrolled key, since a backup can be older than a rotation.
-        new = _step_to(old, old.shown, *_follow(old.shown, old.enrolled))
+        return go_on_from(home, old, old.shown, old.enrolled, operator())
     except NoteError:
         raise InterlockError(
             f"{old.peer} signs with neither the key that it enrolled with nor a successor",
             hint="Invite the node again.",
         ) from None
-    _save(home, old, new, "accept", by=operator(), shown=old.shown)
-    return new
 
 
 def show(home: Home, seen: Seen) -> Shown:

@@ -5,15 +5,17 @@ import random
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from msgspec import Struct
 
-from interlock.fleet import roster, watch
+from interlock.fleet import roster, watch, watch_acceptance
 from interlock.fleet.link.dialler import Dialler
 from interlock.fleet.link.end import End
 from interlock.fleet.link.link import Link, LinkLostError
 from interlock.fleet.node import register
 from interlock.fleet.watch import GATEWAY, Note, Seen, Shown
+from interlock.fleet.watch_acceptance import Acceptance
 from interlock.model.errors import InterlockError
 
 BUSY_SECONDS = 3.0
@@ -29,6 +31,7 @@ class Compare(Struct, frozen=True):
 class Compared(Struct, frozen=True):
     shown: Shown
     seen: Seen
+    acceptance: Acceptance | None
 
 
 class Cosign(Struct, frozen=True):
@@ -48,7 +51,8 @@ def serve(hub: End) -> None:
 
     def compare(name: str, message: Compare) -> Compared:
         enrolled = roster.find(home, name).ledger_key or ""
-        return Compared(watch.show(home, message.seen), watch.known(home, name, enrolled).seen)
+        acceptance = watch_acceptance.latest(home) if message.seen.is_alarmed else None
+        return Compared(watch.show(home, message.seen), watch.known(home, name, enrolled).seen, acceptance)
 
     def cosign(name: str, message: Cosign) -> Cosigned:
         enrolled = roster.find(home, name).ledger_key or ""
@@ -116,8 +120,13 @@ class Watcher:
 
         known = await asyncio.to_thread(watch.known, home, *gateway)
         compared = await link.ask(Compare(known.seen), Compared, _PATIENCE_SECONDS)
+        if (acceptance := compared.acceptance) is not None:
+            take = partial(watch_acceptance.take, home, known, acceptance)
+            if await asyncio.to_thread(take):
+                return await self._compare(link)
         ours = await asyncio.to_thread(answer, compared)
         if ours.seen.is_alarmed:  # at once, or the gateway could get more work done by withholding its reply
             self._agreed_on = None
         await asyncio.to_thread(conclude, await link.ask(ours, Cosigned, _PATIENCE_SECONDS))
         self._shown = ours.shown.note
+        return None
