@@ -1,7 +1,10 @@
 """Two gateways, each with a home folder of its own, on one database."""
 
 import shutil
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import postgres_lab
 import pytest
@@ -9,6 +12,7 @@ from gateway_lab import Gateway
 from harness import Project, make_removable
 
 from interlock.gate import agents, gateways
+from interlock.notify.receivers import Receivers
 
 POLICY = '[[rule]]\nid = "searches"\nverdict = "allow"\ntool = "search"\n'
 
@@ -90,3 +94,40 @@ def test_a_stage_is_left_to_the_home_that_has_it(pair):
     assert "another gateway's home" in two.interlock("undo", landed.id, status=1).err
     one.interlock("undo")
     assert not (one / "a").exists()
+
+
+def test_a_home_forgets_only_its_own_receivers(pair):
+    mine, theirs = (Receivers(each.home) for each in pair)
+    mine.home.store.write(lambda tx: tx.insert("receivers", [("desk", 0, None)]))
+    mine.forget_all_but([SimpleNamespace(id="desk")])
+    theirs.forget_all_but([])
+    assert mine.home.store.query("SELECT id FROM receivers") == [("desk",)]
+    mine.forget_all_but([])
+    assert mine.home.store.query("SELECT id FROM receivers") == []
+
+
+@pytest.mark.slow
+def test_what_was_answered_outlasts_a_crash_of_the_server_under_load(pair):
+    lab, is_done = postgres_lab.shared(), threading.Event()
+    pair[0].token()
+
+    def press(gateway):
+        answers = []
+        while not is_done.is_set():
+            answers.append(propose(gateway))
+        return answers
+
+    with ThreadPoolExecutor(8) as pool:
+        pressing = [pool.submit(press, each) for each in pair * 4]
+        try:
+            time.sleep(1)
+            lab.stop()
+            lab.start()
+            time.sleep(1)
+        finally:
+            is_done.set()
+    answers = [answer for each in pressing for answer in each.result()]
+    assert {answer.status_code for answer in answers} <= {200, 503}
+    assert all(pair[0].home.ledger.of_action(each.json()["id"]) for each in answers if each.is_success)
+    assert [propose(each).json()["verdict"] for each in pair] == ["allow", "allow"]
+    pair[1].home.ledger.verify()

@@ -116,6 +116,12 @@ def test_a_snapshot_does_not_go_on_in_a_new_session(store, url):
                 snapshot.query("SELECT * FROM things")
 
 
+def test_sessions_that_the_server_ends_are_replaced(store, url):
+    for number in range(3):
+        postgres_lab.shared().disconnect(url)
+        assert (store.query("SELECT COUNT(*) FROM things"), store.write(add(number))) == ([(number,)], 1)
+
+
 def test_a_lock_held_too_long(store):
     with closing(Store(store.home, timeout=0.05)) as other, pytest.raises(LedgerError) as caught:
         store.write(lambda tx: other.write(add(1)))

@@ -5,6 +5,7 @@ import hashlib
 import os
 from bisect import bisect_left
 from collections.abc import Sequence
+from pathlib import Path
 
 import msgspec
 
@@ -103,7 +104,12 @@ class Receivers:
 
     def forget_all_but(self, receivers: Sequence[Receiver]) -> None:
         """So that one that returns does not hear what happened meanwhile."""
-        removed = self._stored().keys() - {each.id for each in receivers}
+        ids = {each.id for each in receivers}
+        removed = self._stored().keys() - ids
+        if self.home.store.is_shared:  # the others may be in another gateway's policy
+            touch(known := Post(self.home.path).known)
+            removed &= set(Path(known).read_text().splitlines())
+            Path(known).write_text("\n".join(ids))
 
         def forget(tx: Transaction) -> None:
             for id in removed:

@@ -94,6 +94,8 @@ def _prepare(home: Path, own: Snapshot, target: Writes, check: Check) -> Outcome
         target.execute(statement)
     target.execute("INSERT INTO store_identity VALUES (?, ?, false, 0)", (id, FORMAT_VERSION))
     copy(own, target)
+    for table in own.tables():  # or the first plans would take large tables for empty ones
+        target.execute(f"ANALYZE {table}")
     return "moved"
 
 

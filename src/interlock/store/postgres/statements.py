@@ -40,6 +40,8 @@ class Reads(Snapshot):
         try:
             return self._cursor.execute(_numbered(sql), params or None, prepare=False if once else None)
         except (psycopg.Error, UnicodeEncodeError) as error:
+            if isinstance(error, psycopg.Error) and error.diag.severity_nonlocalized in ("FATAL", "PANIC"):
+                self.session.close()  # the server is about to, and callers go by whether it is closed
             raise server.failure(self.settings, error) from error
 
     def query(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
