@@ -27,6 +27,9 @@ class Switches:
     a short lease, and whoever renews it waits the lease out. So a change holds everywhere once it returns.
     """
 
+    _known: tuple[bytes, float, dict[object, Any], int, float]
+    """The local stamp, when to look again, the values, the shared stamp, and when the values expire."""
+
     def __init__(self, store: Store) -> None:
         self._store, home = store, store.home
         try:
@@ -68,7 +71,7 @@ class Switches:
         return value
 
     def forget(self) -> None:
-        self._known: tuple[bytes, float, dict[object, Any], int, float] = (b"", 0, {}, -1, 0)
+        self._known = (b"", 0, {}, -1, 0)
 
     @contextmanager
     def changing(self) -> Iterator[None]:
