@@ -1,6 +1,7 @@
 """A real gateway and node. The node's process is only ever reached through the gateway."""
 
 import os
+import socket
 
 import msgspec
 import pytest
@@ -14,8 +15,9 @@ from interlock.fleet.node import answers, carried, trust
 from interlock.fleet.node.trust import BARE_WORD, Entry
 from interlock.fleet.questions import carrying
 from interlock.formats.note import to_base64
-from interlock.gate import approvals, keys, review, undo
+from interlock.gate import approvals, hosts, keys, review, undo
 from interlock.gate.history import story
+from interlock.gate.on_node import copies
 from interlock.gate.on_node.answers import NodeAnswer
 from interlock.ledger.evidence import key_id
 from interlock.model.errors import UnknownActionError
@@ -32,7 +34,7 @@ def on_path(id, **more):
     return ask(id, effect='"file.create"', path=f'"**/{id}-*"', **more)
 
 
-BOTH = ask("both", command='"uname"')
+BOTH = ask("both", command='"uname"') + ask("near", host='"127.0.0.1"')
 GATEWAY = (
     BOTH + ask("theirs", command='"nproc"') + on_path("central") + on_path("guarded", approvers='["bob"]')
 )
@@ -84,15 +86,15 @@ class Lab:
         assert answer.status_code == 200, answer.text
         return answer.json()
 
-    def body(self, id, name, verb="approve", excepted=()):
+    def body(self, id, name, verb="approve", excepted=(), **more):
         client, item = self.gateway.client(name), self.get(f"/v1/inbox/{id}")
         subject = item["undo_ballot" if verb == "undo" else "ballot"]["subject"]
-        terms = {"shown": subject, "except": excepted}
+        terms = {"shown": subject, "except": excepted, **more}
         subject = client.post(f"/v1/inbox/{id}/subject", json=terms).json()["subject"]
         intent = {"subject": subject, "kind": "signature"}
         statement = client.post(f"/v1/actions/{id}/challenge", json=intent).json()["statement"]
         signature = msgspec.to_builtins(self.keys[name].sign(statement))
-        return {"subject": subject, "signature": signature, "except": excepted}
+        return {"subject": subject, "signature": signature, "except": excepted, **more}
 
     def say(self, id, name="ann", verb="approve", excepted=(), body=None, status=200):
         body = self.body(id, name, verb, excepted) if body is None else body
@@ -138,10 +140,12 @@ def test_a_hold_is_shown_scrubbed_then_partly_approved_and_undone(lab):
     assert (one.exists(), lab.gateway.home.find(id).state) == (False, "undone")
 
 
+@pytest.mark.slow
 def test_what_has_landed_by_itself_is_undone_in_part(lab):
     id = lab.order("echo 1 > first; echo 2 > second").id
     assert lab.say(id, verb="undo", excepted=["second"])["changes"]["deleted"] == ["first"]
     assert [(lab.node.project / name).exists() for name in ("first", "second")] == [False, True]
+    assert copies.find(lab.node.home, id[:12]).state == "partly-undone"
 
 
 def test_the_gateway_alone_and_a_stranger_approve_nothing(lab):
@@ -174,6 +178,7 @@ def test_a_signature_serves_one_thing_once(lab):
     assert one.exists()
 
 
+@pytest.mark.slow
 def test_a_quorum_counts_each_signature_once_also_for_undo(lab):
     id, file, _ = lab.hold("pair")
     body = lab.body(id, "ann")
@@ -185,6 +190,7 @@ def test_a_quorum_counts_each_signature_once_also_for_undo(lab):
     assert (lab.say(id, "bob", "undo")["state"], file.exists()) == ("undone", False)
 
 
+@pytest.mark.slow
 def test_the_bare_word_serves_only_where_it_is_trusted_and_nothing_is_demanded(lab):
     lab.trust(BARE_WORD)
     try:
@@ -198,6 +204,7 @@ def test_the_gateways_own_hold_needs_no_trust_and_its_demands_bind(lab):
     before = lab.get("/v1/inbox")["total"]
     id, file, _ = lab.hold("central")
     assert lab.get("/v1/inbox")["total"] == before + 1
+    assert len(review.covered(lab.gateway.home)) == 1
     assert (lab.say(id, body={})["state"], file.exists()) == ("committed", True)
     assert lab.get("/v1/inbox")["total"] == before
 
@@ -227,6 +234,7 @@ def test_one_signature_answers_the_same_rule_on_both_sides(lab):
     assert [lab.order("uname").outcome for _ in range(2)] == ["committed", "asked"]
 
 
+@pytest.mark.slow
 def test_a_carried_signature_serves_its_own_order_once(lab):
     home, place = lab.gateway.home, lab.gateway.place
     lab.say(lab.order("uname -s").id)
@@ -245,12 +253,30 @@ def test_a_carried_signature_serves_its_own_order_once(lab):
     assert "another gateway" in refusal("uname -s", gateway=lab.node.home.ledger.vkey())
 
 
+@pytest.mark.slow
 def test_different_rules_take_one_answer_each(lab):
     for rule in ("theirs", "ours"):
         asked = lab.order("nproc")
         assert (asked.outcome, asked.rules) == ("asked", [rule])
         lab.say(asked.id)
     assert lab.order("nproc").outcome == "committed"
+
+
+@pytest.mark.slow
+def test_a_question_about_a_host_is_answered_and_remembered(lab):
+    def asked():
+        lines = lab.get("/v1/inbox")["items"]
+        return [line["id"] for line in lines if line["kind"] == "host"]
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}"
+        (lab.node.project / "fetch").write_text(f'url = "{url}"\nnoproxy = ""\nmax-time = 2\n')
+        for _ in range(2):  # The gateway's policy asks first.
+            lab.order("curl -sK fetch")
+            (id,) = until(asked, 20)
+            lab.say(id, body=lab.body(id, "ann", remember=True))
+    assert [each.host for each in hosts.remembered(lab.node.home, None)] == ["127.0.0.1"]
+    assert lab.node.home.find(id).state == "used"
 
 
 def test_the_nodes_own_work_is_not_the_gateways_to_touch(lab):
@@ -260,6 +286,7 @@ def test_the_nodes_own_work_is_not_the_gateways_to_touch(lab):
     assert lab.node.home.find(id).state == "asked"
 
 
+@pytest.mark.slow
 def test_a_passkey_from_a_list_approves(lab):
     home, origin = lab.gateway.home, lab.gateway.origin
     secret = keys.invite(home, lab.gateway.place, "pat", origin).partition("#enrol=")[2]

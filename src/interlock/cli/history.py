@@ -152,13 +152,18 @@ def _describe_answer(record: Record) -> str:
     return f"{text}: {note}" if (note := (record.details or {}).get("note")) else text
 
 
+def _folder(each: Story) -> str:
+    row, cwd = each.row, each.action.cwd if each.action else each.row.workspace
+    return f"the workspace of {row.node}{cwd.removeprefix(row.workspace)}" if row.node else cwd
+
+
 def _describe(each: Story, most: int) -> Iterator[str]:
     row, report, action = each.row, each.report, each.action
     yield f"{paint(row.id, bold=True)}  {paint(row.state, COLOURS.get(row.state), bold=True)}"
     facts = {
         "Command": visible(each.command, keep="\n\t").replace("\n", "\n         | "),
         "Agent": visible(row.agent),
-        "Folder": visible(action.cwd if action else row.workspace),
+        "Folder": visible(_folder(each)),
         "Time": _local_time(row.created),
         "Ran": report.exit_code is not None
         and f"exit status {report.exit_code}, isolation {report.isolation}",

@@ -123,6 +123,10 @@ def _meaning(asked: Story, *, remember: bool) -> str:
     host, workspace, action = hosts.asked_about(asked), visible(asked.row.workspace), asked.action
     if pins.RULE in asked.rules:
         return "The new definition is accepted, and the tool will be offered again."
+    if host is not None and asked.row.node:
+        return (
+            f"{'Commands' if remember else 'One more command'} on {asked.row.node} may reach {visible(host)}."
+        )
     if host is None:
         what = "call" if action and action.is_call else "command"
         return f"The same {what} may now run, once."
@@ -199,7 +203,7 @@ def undo(
         return
     if key_file is not None:
         raise click.UsageError("--key is for the ID of an action that has landed on a node.")
-    if id is not None and compensate.state_of(home, (row := home.find(id)).id):
+    if id is not None and compensate.state_of(home, row.id):
         if excepted:
             raise click.UsageError("A tool call has no paths to leave out. Drop --except.")
         compensate.request(home, row, operator(), again=again)
@@ -215,7 +219,7 @@ def undo(
     if since is not None:
         rows = undoing.since(home, place.workspace, _start(home, since))
     else:
-        rows = undoing.latest(home, place.workspace) if id is None else undoing.named(home, id)
+        rows = undoing.latest(home, place.workspace) if id is None else undoing.named(home, row.id)
     report = undoing.undo(home, place, rows, excepted)
     command = visible(story(home, rows[0]).command[:100])
     click.echo(

@@ -7,6 +7,7 @@ from msgspec import Struct
 from interlock.gate import actions
 from interlock.gate.actions import Row
 from interlock.gate.home import Home
+from interlock.gate.review import covered
 from interlock.ledger import Record, tree
 from interlock.ledger.record import read_envelope
 
@@ -58,7 +59,8 @@ def rows(home: Home, wanted: Filter, before: int | None = None) -> Iterator[Row]
 
 def count_pending(home: Home) -> int:
     ((condition, now),) = _conditions(Filter(state="pending"))
-    return int(home.store.query(f"SELECT COUNT(*) FROM actions WHERE {condition}", (now,))[0][0])
+    ((count,),) = home.store.query(f"SELECT COUNT(*) FROM actions WHERE {condition}", (now,))
+    return int(count) - len(covered(home))
 
 
 def ledger_size(home: Home) -> int:

@@ -68,14 +68,20 @@ def pending(home: Home) -> list[Row]:
     """Oldest first."""
     condition = "state = 'held' OR (state = 'asked' AND expires > ?) ORDER BY serial"
     rows = actions.select(home.store, condition, actions.now_ms())
-    if any(row.state == "held" and row.node for row in rows):
-        from interlock.gate.on_node import copies
+    hidden = covered(home)
+    return [row for row in rows if row.id not in hidden]
 
-        # A yes to a node's stage also answers what the gateway asks about it.
-        held = copies.select(copies.tables(home), "id IN (SELECT id FROM actions WHERE state = 'held')")
-        covered = {copy.question for copy in held}
-        rows = [row for row in rows if row.id not in covered]
-    return rows
+
+def covered(home: Home) -> set[str]:
+    """The gateway's own questions about stages on nodes. A yes to such a stage answers them too."""
+    held = "state = 'held' AND call LIKE ?"
+    if not actions.select(home.store, f"{held} LIMIT 1", "node %"):
+        return set()
+    from interlock.gate.on_node import copies
+
+    found = copies.select(copies.tables(home), f"id IN (SELECT id FROM actions WHERE {held})", "node %")
+    asked = (actions.get(home.store, copy.question) for copy in found if copy.question)
+    return {row.id for row in asked if row and row.is_pending}
 
 
 def copy_of(home: Home, row: Row) -> "Copy | None":
@@ -182,7 +188,7 @@ def approve(
             f"{row.id[:12]} has not run, so it has no paths to leave out", hint="Drop --except."
         )
     if copy := copy_of(home, row):
-        return pass_on(home, place, row, copy, "approve", excepted, yes)
+        return pass_on(home, place, row, copy, "approve", excepted, yes, remember=remember)
     if row.state == "held":
         with exclusive(home, row.workspace):
             return _land_held(home, place, _awaiting(home, row.id), excepted, yes, released=released)
@@ -214,15 +220,23 @@ def approve_question(
 
 
 def pass_on(
-    home: Home, place: Place, row: Row, copy: "Copy", verb: "Verb", excepted: Sequence[str], yes: Yes
+    home: Home,
+    place: Place,
+    row: Row,
+    copy: "Copy",
+    verb: "Verb",
+    excepted: Sequence[str],
+    yes: Yes,
+    *,
+    remember: bool = False,
 ) -> Counted:
     """Send a yes to the node whose action it is, and wait for its reply if it is online."""
     from interlock.gate.on_node import answers as travelling
 
     check = partial(_check_open, row, yes.by) if verb == "approve" else partial(_check_answerer, by=yes.by)
-    reply = travelling.send_yes(home, place, row, copy, verb, excepted, yes, check)
+    reply = travelling.send_yes(home, place, row, copy, verb, excepted, yes, check, remember)
     copy = copy_of(home, row) or copy
-    ballot = travelling.ballot_for(home, place, copy, excepted)
+    ballot = travelling.ballot_for(home, place, copy, excepted, remember)
     if reply is None:
         return Counted(replace(ballot, needed=1), None, tuple(travelling.describe(home, copy))[-1:])
     if reply.changes is not None:

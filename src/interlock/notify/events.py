@@ -5,6 +5,7 @@ from msgspec import Struct
 from interlock.gate import actions
 from interlock.gate.agents import QUARANTINED
 from interlock.gate.home import Home
+from interlock.gate.review import covered
 from interlock.ledger import Record
 
 TOPICS = {
@@ -31,7 +32,7 @@ class Event(Struct, frozen=True):
         if self.type != "action.pending":
             return False
         row = actions.get(home.store, self.action)
-        return row is None or not row.is_pending
+        return row is None or not row.is_pending or row.id in covered(home)
 
 
 def event_of(record: Record) -> Event | None:

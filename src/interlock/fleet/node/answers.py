@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from interlock.fleet.link.dialler import Dialler
 from interlock.fleet.link.link import Link
 from interlock.fleet.node import register, trust
-from interlock.fleet.questions.messages import Look, Sight
-from interlock.fleet.vault import Vault
-from interlock.gate import actions, keys, listing, review, undo
+from interlock.fleet.node.outcomes import scrubber_of
+from interlock.fleet.questions.messages import HostQuestion, Look, Sight
+from interlock.gate import actions, hosts, keys, listing, review, undo
 from interlock.gate.actions import Row, now_ms
 from interlock.gate.approvals import state_of, votes
 from interlock.gate.approvals.ballot import Ballot, ballot_of, policy_over
@@ -23,12 +23,14 @@ from interlock.gate.home import Home
 from interlock.gate.inbox import picture
 from interlock.gate.inbox.lines import has_landed
 from interlock.gate.keys import proof
+from interlock.gate.on_node import copies
 from interlock.gate.on_node.answers import NodeAnswer, Reply
 from interlock.gate.on_node.copies import Standing
 from interlock.gate.place import Place
+from interlock.gate.remote.wire import Frame
 from interlock.model.errors import InterlockError, UnknownActionError
 from interlock.model.report import Changes
-from interlock.store import Store
+from interlock.store import Store, Transaction
 
 BARE = "the gateway"
 """Whoever it names, its unsigned word is one voice. No registered name has a space."""
@@ -49,17 +51,20 @@ def _tables(home: Home) -> Store:
 def _ordered(home: Home, id: str) -> Story:
     """What is done on this machine itself is not the gateway's to see, reject or undo."""
     row = actions.get(home.store, id)
-    if row is None or not ((told := story(home, row)).action and told.action.node):
+    if row is None or _order_behind(home, told := story(home, row)) is None:
         raise UnknownActionError(f"no order has led to {id[:12]} here", hint="See `interlock log` there.")
     return told
 
 
-def scrubber_of(home: Home, id: str) -> Vault:
-    """With the placeholders that the order's output had, while the order is remembered."""
-    taken = register.select(register.tables(home), "action = ?", id)
-    vault = Vault(home, home.find(id).agent, taken[0].task if taken else None, id)
-    vault.belongs_to(id)
-    return vault
+def _order_behind(home: Home, told: Story) -> str | None:
+    """The action itself, or the one that wanted the connection that it asks about."""
+    if (asker := told.records[0].fields.get("connection_of")) and (row := actions.get(home.store, asker)):
+        told = story(home, row)
+    return told.row.id if told.action and told.action.node else None
+
+
+def _runs_of(home: Home, id: str) -> list[str]:
+    return [taken.run for taken in register.select(register.tables(home), "action = ?", id)]
 
 
 def _is_only_gateways(told: Story) -> bool:
@@ -130,7 +135,12 @@ def _act(home: Home, place: Place, told: Story, answer: NodeAnswer) -> Changes |
         return None
     if answer.verb == "undo":
         return _undo(home, place, told, answer)
-    ballot = _ballot(home, place, told) if row.is_pending else None
+    if not row.is_pending:
+        raise InterlockError(
+            f"{row.id[:12]} awaits no answer: its state is {told.status.state}",
+            hint="See `interlock log` there.",
+        )
+    ballot = _ballot(home, place, told)
     yes = _yes(home, row, answer, ballot)
     typed = yes.confirm
     if ballot and (typed or "").strip().lower() == _name_to_type(
@@ -142,6 +152,7 @@ def _act(home: Home, place: Place, told: Story, answer: NodeAnswer) -> Changes |
         place,
         row.id,
         answer.excepted,
+        remember=answer.remember,
         by=yes.by,
         confirm=typed,
         subject=yes.subject,
@@ -165,12 +176,11 @@ def _undo(home: Home, place: Place, told: Story, answer: NodeAnswer) -> Changes 
 
 
 def _yes(home: Home, row: Row, answer: NodeAnswer, ballot: Ballot | None) -> Yes:
-    """Without a ballot there is nothing to answer, which the gate goes on to explain."""
     evidence = answer.evidence
     if evidence is not None and keys.is_usable(home.store, evidence.key):
         proof.check(home, row.id, evidence, longest=proof.NODE_LIFETIME_MS)
         return Yes(keys.owner(evidence), answer.confirm, answer.subject, evidence)
-    if ballot is None or ballot.needs is None:
+    if ballot is not None and ballot.needs is None:
         return Yes(BARE, answer.confirm, answer.subject, None)
     there = f"`interlock {answer.verb} {row.id[:12]}`"
     if evidence is not None:
@@ -179,7 +189,11 @@ def _yes(home: Home, row: Row, answer: NodeAnswer, ballot: Ballot | None) -> Yes
             hint=f"On the node, run `interlock node trust {answer.by} PUBLIC_KEY_FILE` (for a passkey, "
             f"`interlock node trust --from LIST`) and answer again, or run {there} there.",
         )
-    word = "" if ballot.demands else " `interlock node trust --gateway` there makes an unsigned yes enough."
+    word = (
+        ""
+        if ballot is None or ballot.demands
+        else " `interlock node trust --gateway` there makes an unsigned yes enough."
+    )
     raise NotPermittedError(
         "it takes only a yes that is signed with a key that it trusts",
         hint="Sign with --key FILE or a passkey, after `interlock node trust NAME PUBLIC_KEY_FILE` "
@@ -205,7 +219,14 @@ class Answering:
         home = Home.of(self._place)  # which learns of secrets that were stored meanwhile
         row = _ordered(home, id).row
         statement = "INSERT INTO node_followed VALUES (?, '') ON CONFLICT DO NOTHING"
-        self._store.write(lambda tx: tx.execute(statement, (id,)))
+        runs = _runs_of(home, id) if row.landing else []
+
+        def follow(tx: Transaction) -> None:
+            tx.execute(statement, (id,))
+            for run in runs[:1]:
+                copies.add_alias(tx, id, run)
+
+        copies.tables(home).write(follow)
         with _kept_home():
             standing = standing_of(home, self._place, id)
             shown = picture.take(home, row, scrubber_of(home, id).text) if row.kept is not None else None
@@ -217,10 +238,23 @@ class Answering:
         while link.is_up:
             with suppress(InterlockError):
                 if (now := listing.ledger_size(self._home)) != size:
+                    for question in await asyncio.to_thread(lambda: list(self._host_questions())):
+                        await link.ask(question, bool)
                     for id, mark in await asyncio.to_thread(self._untold):
                         await self._tell(link, id, mark)
                     size = now
             await asyncio.sleep(_LOOK_SECONDS)
+
+    def _host_questions(self) -> Iterator[HostQuestion]:
+        """They come up during a run, so no outcome tells of them."""
+        home, frame = self._home, Frame(self._place.workspace, self._place.user_home)
+        condition = "state = 'asked' AND expires > ? AND id NOT IN (SELECT id FROM node_followed)"
+        for row in actions.select(self._store, condition, now_ms()):
+            asked = story(home, row)
+            if (host := hosts.asked_about(asked)) and (order := _order_behind(home, asked)):
+                scrub = scrubber_of(home, order).value
+                for run in _runs_of(home, order)[:1]:
+                    yield HostQuestion(row.id, run, scrub(host), scrub(frame.reasons(asked.matches)))
 
     def _untold(self) -> list[tuple[str, str]]:
         mark = f"{_MARK} || '{' word' * trust.takes_bare_word(self._home)}'"

@@ -1,12 +1,14 @@
 """Gives what a node asks about or holds a row on the gateway, under the node's id, and keeps it current."""
 
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from interlock.fleet import roster, watch
 from interlock.fleet.messages import Outcome
+from interlock.fleet.questions.messages import HostQuestion
 from interlock.gate import actions
 from interlock.gate.actions import MovedOnError, Row, State
 from interlock.gate.history import Story, story
@@ -16,12 +18,15 @@ from interlock.gate.on_node import copies
 from interlock.gate.on_node.copies import Copy, Standing
 from interlock.gate.outbox.waking import wake
 from interlock.gate.place import Place
-from interlock.gate.records import decision_entry, record_outcome, unpack_effects
+from interlock.gate.records import decision_entry, new_action, record_outcome, unpack_effects
 from interlock.gate.remote.wire import Frame
+from interlock.model.action import Action
 from interlock.model.decision import Decision, Match
 from interlock.model.report import Report
 from interlock.store import Transaction
 
+_MOST_OPEN = 1000
+"""Questions of one node."""
 _UNDONE: tuple[State, ...] = ("partly-undone", "undone")
 _LATER: tuple[State, ...] = ("approved", "used", "committed", "rejected", "withdrawn", "expired", "failed")
 
@@ -66,6 +71,28 @@ def arrived(home: Home, place: Place, node: str, outcome: Outcome) -> None:
         record_outcome(home, id, report, also=hold, effects=effects)
 
 
+def raised(home: Home, place: Place, node: str, question: HostQuestion) -> bool:
+    store, row = copies.tables(home), actions.get(home.store, question.run)
+    if row is None or row.node != node or actions.get(store, question.id):
+        return False
+    open = actions.select(store, "call = ? AND state = 'asked' AND expires > ?", row.call, actions.now_ms())
+    if len(open) >= _MOST_OPEN or copies.select(store, "theirs = ?", question.id):
+        return False
+    action = new_action(place, row.agent, tool="connect", args={"host": question.host}, node=node)
+    matches = Frame(place.workspace, place.user_home).matches(question.reasons)
+    _record(
+        home,
+        node,
+        question.id,
+        action,
+        Decision("ask", matches, ""),
+        None,
+        order=row.id,
+        connection_of=row.id,
+    )
+    return True
+
+
 def _insert(tx: Transaction, id: str, theirs: str, node: str, question: str | None) -> None:
     tx.execute(
         "INSERT INTO node_actions VALUES (?, ?, ?, ?, '', NULL, NULL, 1) ON CONFLICT DO NOTHING",
@@ -78,21 +105,34 @@ def _open(home: Home, node: str, run: Story, id: str, matches: tuple[Match, ...]
     """The command and the agent are from the gateway's own record, so a node cannot misname them."""
     if (action := run.action) is None:
         return
-    state: State = "allowed" if is_held else "asked"
     judged = [record.fields for record in run.records if record.kind == "changes"]
     question = judged[-1].get("question") if judged and judged[-1]["verdict"] == "ask" else None
+    # Without its seal, it cannot pass for a run.
+    marks = ("--seal",) if action.skill else tuple(action.args or ())
+    args = {name: value for name, value in (action.args or {}).items() if name not in marks}
+    decision = Decision("allow", (), "") if is_held else Decision("ask", matches, "")
+    _record(home, node, id, replace(action, args=args or None), decision, question, order=run.row.id)
+
+
+def _record(
+    home: Home,
+    node: str,
+    id: str,
+    action: Action,
+    decision: Decision,
+    question: str | None,
+    *,
+    order: str,
+    **links: Any,
+) -> None:
+    state: State = "asked" if decision.verdict == "ask" else "allowed"
 
     def also(tx: Transaction) -> None:
         actions.advance(tx, id, state, state, call=f"node {node}")
         _insert(tx, id, id, node, question)
 
-    # Without its seal, it cannot pass for a run.
-    marks = ("--seal",) if action.skill else tuple(action.args or ())
-    args = {name: value for name, value in (action.args or {}).items() if name not in marks}
-    decision = Decision("allow", (), "") if is_held else Decision("ask", matches, "")
     foreseen = [effect for match in decision.matches for effect in match.effects]
-    action = replace(action, args=args or None)
-    home.ledger.write(decision_entry(id, action, foreseen, decision, state, also=also, order=run.row.id))
+    home.ledger.write(decision_entry(id, action, foreseen, decision, state, also=also, order=order, **links))
 
 
 def _give_back_approval(home: Home, run: Story) -> None:

@@ -8,7 +8,7 @@ import msgspec
 from interlock.fleet.link.hub import Hub
 from interlock.fleet.link.link import Link, LinkLostError, RefusedError
 from interlock.fleet.questions import arrival
-from interlock.fleet.questions.messages import Look, Sight
+from interlock.fleet.questions.messages import HostQuestion, Look, Sight
 from interlock.gate import actions, agents, keys
 from interlock.gate.admit import stop_for
 from interlock.gate.on_node import answers, copies
@@ -28,11 +28,15 @@ class Courier:
         self._again: dict[Link, bool] = {}
         """The links that are being served, and whether more has come for each since."""
         hub.handlers.on(Standing, self._hear)
+        hub.handlers.on(HostQuestion, self._show)
         hub.on_up.append(self._nudge)
         hub.alongside.append(self._follow)
 
     async def _hear(self, link: Link, standing: Standing) -> bool:
         return await asyncio.to_thread(arrival.update, self._home, link.node, standing)
+
+    async def _show(self, link: Link, question: HostQuestion) -> bool:
+        return await asyncio.to_thread(arrival.raised, self._home, self._hub.place, link.node, question)
 
     async def _follow(self) -> None:
         async for signal in signals.listen(self._store, copies.TOPIC):

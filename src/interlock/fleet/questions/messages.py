@@ -2,10 +2,11 @@
 
 from msgspec import Struct
 
-from interlock.fleet.envelope import Digest
+from interlock.fleet.envelope import Digest, Name
 from interlock.gate.approvals.motion import Opening
 from interlock.gate.inbox.picture import Picture
 from interlock.gate.on_node.copies import Standing
+from interlock.gate.remote.wire import Reason
 from interlock.model.evidence import Evidence
 
 
@@ -18,6 +19,15 @@ class Look(Struct, frozen=True, forbid_unknown_fields=True):
 class Sight(Struct, frozen=True, forbid_unknown_fields=True):
     standing: Standing
     picture: Picture
+
+
+class HostQuestion(Struct, frozen=True, forbid_unknown_fields=True):
+    """From the node: its policy asks about a host that a run has tried. The reply is whether it is shown."""
+
+    id: Digest
+    run: Digest
+    host: Name
+    reasons: tuple[Reason, ...]
 
 
 class Carried(Struct, frozen=True, forbid_unknown_fields=True):

@@ -67,7 +67,7 @@ def state_of(
         from interlock.gate.on_node import answers, copies
 
         if copy := copies.of(home, row):
-            return answers.ballot_for(home, place, copy, excepted)
+            return answers.ballot_for(home, place, copy, excepted, remember)
     try:
         policy = policy_over(home, place, row)
     except PolicyError:

@@ -83,7 +83,7 @@ def line_of(home: Home, each: Story) -> Line:
         )
     is_call = action is not None and action.is_call
     is_stage = outcome is not None and outcome.fields["isolation"] == "staged"
-    text = each.command if host is None else f"connect to {host}"
+    text = each.command if host is None else f"(on {row.node}) " * bool(row.node) + f"connect to {host}"
     return Line(
         id=row.id,
         serial=row.serial,

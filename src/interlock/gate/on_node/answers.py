@@ -39,6 +39,7 @@ class NodeAnswer(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     by: Text
     subject: Text = ""
     excepted: Annotated[tuple[Text, ...], Meta(max_length=10_000)] = ()
+    remember: bool = False
     confirm: Text | None = None
     note: Text = ""
     evidence: Evidence | None = None
@@ -54,7 +55,7 @@ class Reply(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """If something has landed or been undone."""
 
 
-def subject_for(copy: Copy, excepted: Sequence[str]) -> tuple[str, tuple[str, ...]]:
+def subject_for(copy: Copy, excepted: Sequence[str], remember: bool) -> tuple[str, tuple[str, ...]]:
     """What the node will work out for a yes that leaves these paths out, and the paths as it spells them."""
     standing = copy.known()
     if standing.ballot is None:
@@ -63,7 +64,7 @@ def subject_for(copy: Copy, excepted: Sequence[str]) -> tuple[str, tuple[str, ..
             hint="See `interlock log` there.",
         )
     paths = tuple(posixpath.normpath(posixpath.join(standing.workspace, path)) for path in excepted)
-    return with_terms(standing.salt, standing.ballot.subject, paths, remember=False), paths
+    return with_terms(standing.salt, standing.ballot.subject, paths, remember=remember), paths
 
 
 def own_motion(home: Home, place: Place, copy: Copy) -> Motion | None:
@@ -74,10 +75,18 @@ def own_motion(home: Home, place: Place, copy: Copy) -> Motion | None:
 
 
 def send_yes(
-    home: Home, place: Place, row: Row, copy: Copy, verb: Verb, excepted: Sequence[str], yes: Yes, check: Also
+    home: Home,
+    place: Place,
+    row: Row,
+    copy: Copy,
+    verb: Verb,
+    excepted: Sequence[str],
+    yes: Yes,
+    check: Also,
+    remember: bool,
 ) -> Reply | None:
     """None if the node has not had it yet. It gets none before the gateway's own demands are met."""
-    subject, paths = subject_for(copy, excepted)
+    subject, paths = subject_for(copy, excepted, remember)
     if yes.subject not in (None, subject):
         raise MovedOnError(
             f"this yes is for something other than {row.id[:12]} as it stands now", hint="Look at it again."
@@ -101,6 +110,7 @@ def send_yes(
         by=yes.by,
         subject=subject,
         excepted=paths,
+        remember=remember,
         confirm=yes.confirm,
         evidence=evidence,
     )
@@ -192,7 +202,7 @@ def _is_current(reply: Reply, copy: Copy) -> bool:
     return not (reply.standing and copy.standing) or reply.standing.state == copy.standing.state
 
 
-def ballot_for(home: Home, place: Place, copy: Copy, excepted: Sequence[str]) -> Ballot:
+def ballot_for(home: Home, place: Place, copy: Copy, excepted: Sequence[str], remember: bool) -> Ballot:
     """The node's, with what the gateway demands besides."""
     if copy.standing is None or (ballot := copy.standing.ballot) is None:
         return Ballot(
@@ -208,7 +218,7 @@ def ballot_for(home: Home, place: Place, copy: Copy, excepted: Sequence[str]) ->
             lapses=None,
             others=(),
         )
-    ballot = msgspec.structs.replace(ballot, subject=subject_for(copy, excepted)[0])
+    ballot = msgspec.structs.replace(ballot, subject=subject_for(copy, excepted, remember)[0])
     if copy.standing.state != "held" or not (own := own_motion(home, place, copy)) or not own.demands:
         return ballot
     cast, since = votes.valid(votes.tables(home.store), copy.id), now_ms() - own.lifetime

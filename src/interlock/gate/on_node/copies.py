@@ -7,6 +7,7 @@ from typing import Annotated, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
+from interlock.gate import actions
 from interlock.gate.actions import Row, State
 from interlock.gate.approvals.ballot import Ballot
 from interlock.gate.home import Home
@@ -98,14 +99,24 @@ def of(home: Home, row: Row) -> Copy | None:
     return found[0]
 
 
+def add_alias(tx: Transaction, id: str, theirs: str) -> None:
+    """On a node, so that `find` takes the gateway's id for an order that has landed."""
+    statement = "INSERT INTO node_actions VALUES (?, ?, '', NULL, '', NULL, NULL, 0) ON CONFLICT DO NOTHING"
+    tx.execute(statement, (id, theirs))
+
+
 def find(home: Home, prefix: str, *, agent: str | None = None) -> Row:
-    """As `Home.find`, also by a node's id for an order."""
+    """As `Home.find`, also by the id that the other end has for an order."""
     try:
         return home.find(prefix, agent=agent)
     except UnknownActionError:
         start = prefix.strip().lower()
         is_id = start and not start.strip("0123456789abcdef")
         found = is_id and select(tables(home), "theirs >= ? AND theirs < ? LIMIT 2", start, f"{start}g")
-        if not found or len(found) > 1:
+        if (
+            not found
+            or len(found) > 1
+            or actions.select(home.store, "id >= ? AND id < ?", start, f"{start}g")
+        ):
             raise
         return home.find(found[0].id, agent=agent)
