@@ -8,6 +8,7 @@ import pytest
 from fleet.liar import Liar, rules
 from fleet_lab import until
 from msgspec.structs import replace
+from skill_lab import write_skill
 
 from interlock.fleet import roster
 from interlock.fleet.envelope import Pathway
@@ -15,6 +16,7 @@ from interlock.fleet.messages import Cancel, Input, Noted, Received, check_recei
 from interlock.fleet.node import register, serving, streams
 from interlock.gate.remote.wire import Reason, Ruling
 from interlock.model.errors import VerificationError
+from interlock.skills import library
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +53,7 @@ def test_an_order_runs_on_a_stage_and_its_receipt_has_what_was_measured(gateway)
     assert (gateway.node.project / "made").read_text() == "new\n"
     assert result.usage[0] > 0
     assert gateway.node.home.find(outcome.id).agent == "gateway:bot"
-    assert gateway.enquire(letter).outcome.result == result
+    assert until(lambda: gateway.enquire(letter).outcome).result == result
     key, id = roster.find(gateway.home, "web-1").ledger_key, gateway.seal(letter).id
     for lie in (replace(result, exit_code=0), replace(result, usage=(0, 0, 0, 0))):
         with pytest.raises(VerificationError):
@@ -110,6 +112,30 @@ def test_a_stage_that_the_gateway_held_lands_without_running_again(gateway):
     assert (landed.result.outcome, landed.id, gateway.output(landed.run)) == ("committed", held.id, b"")
     assert (gateway.node.project / "counted").read_text() == "1\n"
     assert gateway.send(letter).fault == "replay"
+
+
+def test_a_pathway_runs_only_in_the_version_that_the_order_names(gateway):
+    project = gateway.node.project
+    write_skill(project.root / "lines")
+    project.interlock("skill", "add", project.root / "lines")
+    (project / "notes.md").write_text("a\nb\n")
+    hash = library.find(gateway.node.home, "lines").hash
+    pathway = Pathway(skill="lines", pathway="count", hash=hash, inputs={"FILE": "notes.md"})
+    other = gateway.run(pathway=replace(pathway, hash="0" * 64))
+    assert (other.result.outcome, other.skill) == ("failed", None)
+    outcome = gateway.carry_out(letter := gateway.envelope(pathway=pathway))
+    assert (outcome.result.outcome, outcome.skill.hash, outcome.skill.failed) == ("committed", hash, None)
+    assert until(lambda: gateway.enquire(letter).outcome).skill == outcome.skill
+
+
+@pytest.mark.slow
+def test_what_an_order_leaves_running_is_still_judged_by_both(gateway):
+    project = gateway.node.project
+    outcome = gateway.run("(sleep 0.5; echo chatter; echo 1 > later) & echo started")
+    assert gateway.output(outcome.run) == b"started\n"
+    until((project / "later").exists, 20, gateway.node.log)
+    assert gateway.referred[-1].run == outcome.run
+    assert gateway.referred[-1].staged.effects[0].paths == ("./later",)
 
 
 def test_never_is_a_promise(gateway):

@@ -115,16 +115,20 @@ class ReferDial(_Message, frozen=True, kw_only=True):
     dial: Dial
 
 
+def signed_part(result: Result) -> dict[str, object]:
+    """What a receipt shows of it. The rest names paths, so the record has only a salted digest of that."""
+    names = ("outcome", "isolation", "exit_code", "signal")
+    return {name: getattr(result, name) for name in names} | {"usage": result.usage and list(result.usage)}
+
+
 def check_receipt(outcome: Outcome, envelope: str, key: str) -> None:
     """That the node with this verifier key has recorded this outcome of the envelope with this id."""
-    record, result = verify_receipt(outcome.receipt, key), outcome.result
+    record = verify_receipt(outcome.receipt, key)
     claimed = {
         "envelope": envelope,
         "run": outcome.run,
-        "outcome": result.outcome,
-        "isolation": result.isolation,
-        "exit_code": result.exit_code,
-        "usage": result.usage and list(result.usage),
+        "id": outcome.id,
+        "result": signed_part(outcome.result),
     }
     if record.kind != "order" or any(record.fields.get(name) != value for name, value in claimed.items()):
         raise VerificationError(

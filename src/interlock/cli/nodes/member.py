@@ -19,6 +19,7 @@ from interlock.fleet.link.profile import describer
 from interlock.fleet.node.answers import Answering
 from interlock.fleet.node.serving import JOBS, Node
 from interlock.fleet.roster import Profile
+from interlock.fleet.vault.retention import keep_sweeping
 from interlock.fleet.watch_exchange import Watcher
 from interlock.gate.home import Home
 from interlock.gate.place import Place
@@ -49,6 +50,7 @@ def _plug_in(dialler: Dialler, jobs: int) -> None:
     """The parts that work over the link."""
     Node(dialler, Watcher(dialler, _say), jobs)
     Answering(dialler)
+    dialler.alongside.append(lambda: keep_sweeping(dialler.home))
 
 
 def _say(*lines: str) -> None:

@@ -64,7 +64,9 @@ def _agent(home: Home, envelope: Envelope) -> str:
     keys = trust.agent_keys(home, order.agent) if envelope.signature else []
     if not (keys or trust.requires_signatures(home)):
         return RELAYED + order.agent
-    hint = "Sign with `run --sign KEY`. The node's operator lists agents' keys with `interlock node trust`."
+    hint = (
+        "Sign with `run --sign-with KEY`. The node's operator lists agents' keys with `interlock node trust`."
+    )
     try:
         if envelope.signature is None:
             raise ValueError("the order has none")

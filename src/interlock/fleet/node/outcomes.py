@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import astuple, replace
 
-from interlock.fleet.messages import Outcome
+from interlock.fleet.messages import Outcome, signed_part
 from interlock.fleet.node import register
 from interlock.fleet.node.register import Taken
 from interlock.fleet.node.worker import Done, failure
@@ -22,7 +22,6 @@ from interlock.model.report import Changes
 
 _MOST_PATHS = 2000
 """In each list, so that an outcome fits in one message."""
-_TOLD = ("outcome", "isolation", "exit_code", "signal", "usage")
 
 
 def vault_of(home: Home, taken: Taken) -> Vault:
@@ -85,7 +84,8 @@ def record(
     told["skill"] = skill and replace(
         skill, products=tuple(replace(each, path=vault.text(each.path)) for each in skill.products)
     )
-    fields = {name: getattr(result, name) for name in _TOLD} | {
+    fields = {
+        "result": signed_part(result),
         "envelope": taken.envelope,
         "run": taken.run,
         "id": report.id if actions.get(home.store, report.id) else "",
@@ -110,7 +110,7 @@ def read(home: Home, taken: Taken) -> Outcome:
     """Of an order that has ended. If its details were erased, the rest is still true."""
     records = home.ledger.of_action(taken.action or taken.run)
     found = next(each for each in records if each.kind == "order" and each.fields["run"] == taken.run)
-    bare = {"result": {name: found.fields[name] for name in _TOLD}}
+    bare = {"result": found.fields["result"]}
     return _outcome(home, found.index, found.fields, found.details["told"] if found.details else bare)
 
 

@@ -22,9 +22,9 @@ class Worker:
     def __init__(self) -> None:
         self._socket, theirs = socket.socketpair()
         with theirs:
-            # -P, since the current folder is the workspace, where the agent writes.
+            # With a session of its own, it hears nothing from the node's terminal, nor can its commands.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _START], stdin=theirs, cwd="/", start_new_session=True
+                [sys.executable, "-P", "-c", _START], stdin=theirs.fileno(), cwd="/", start_new_session=True
             )
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
         self.orders_left = _MOST_ORDERS

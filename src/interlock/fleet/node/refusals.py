@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from typing import Any
 
 from interlock.fleet.envelope import EnvelopeError, Fault
 from interlock.gate.home import Home
@@ -19,7 +20,7 @@ _LONGEST_REASON = 500
 
 def match_for(error: EnvelopeError) -> Match:
     text = clean(str(error))[:_LONGEST_REASON]
-    return Match(f"envelope-{error.fault}", "deny", f"{text[0].upper()}{text[1:]}. {error.hint}".strip(), ())
+    return Match(f"envelope-{error.fault}", "deny", f"{text[:1].upper()}{text[1:]}. {error.hint}".strip(), ())
 
 
 class Refusals:
@@ -47,11 +48,11 @@ class Refusals:
         for fault, count in counts.items():
             if (more := count - MOST_IN_A_PERIOD) > 0:
                 error = EnvelopeError(fault, f"{more:,} more envelopes were refused for this reason")
-                await self._write(match_for(error), more=str(more))
+                await self._write(match_for(error), more=more)
 
-    async def _write(self, match: Match, **links: str) -> None:
+    async def _write(self, match: Match, **links: Any) -> None:
         tool = "interlock node: refused an envelope"
         action = new_action(self._place, RELAYED, tool=tool)
         decision = Decision("deny", (match,), "")
-        entry = decision_entry(digest(action), action, (), decision, "denied", tool=tool, **links)  # type: ignore[arg-type]
+        entry = decision_entry(digest(action), action, (), decision, "denied", tool=tool, **links)
         await self._home.ledger.write_async(entry)

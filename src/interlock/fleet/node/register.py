@@ -73,7 +73,12 @@ def begin_life(tx: Transaction) -> int:
 
 def after_restore(home: Home) -> None:
     """A backup lacks the later nonces, so nothing older than this moment can be told from a replay."""
-    tables(home).write(lambda tx: raise_mark(tx, "restored", now_ms()))
+
+    def forget(tx: Transaction) -> None:
+        raise_mark(tx, "restored", now_ms())
+        tx.execute("DELETE FROM node_orders WHERE ended = 0")  # They may have landed since.
+
+    tables(home).write(forget)
 
 
 def may_be_forgotten(store: Store, issued: int) -> bool:

@@ -45,7 +45,7 @@ JOBS = 8
 MOST_WAITING = 32
 RELINK_SECONDS = 30.0
 """How long a connection or a stage waits for a lost link. Then the one is refused, and the other held."""
-_LOOK_SECONDS = 5.0
+_LOOK_SECONDS = 2.0
 _PARTING_SECONDS = 10
 
 _log = logging.getLogger(__name__)
@@ -173,7 +173,7 @@ class Node:
         home, taken, outflow = self._home, flight.taken, flight.outflow
         pump = asyncio.ensure_future(outflow.pump())
         # A command whose output cannot be scrubbed would otherwise go on unheard.
-        pump.add_done_callback(lambda _: flight.worker and flight.signal(signal.SIGTERM))
+        pump.add_done_callback(lambda _: flight.signal(signal.SIGTERM))
         notes = []
         try:
             Home.of(self._place)  # which learns the secrets that have been stored since
@@ -248,7 +248,7 @@ class Node:
                     await self._ask(outcome, Noted)
                     self._told.append(outcome.run)
         finally:
-            if not self._is_leaving:
+            if work.done():  # Otherwise the node is stopping, and has yet to end it.
                 del self._flights[flight.taken.run]
 
     async def _ask(self, message: Struct, reply: type[Struct]) -> Any:
@@ -290,9 +290,10 @@ class Node:
             if now.ended:
                 return outcomes.read(home, now)
             note = "The node stopped while it had this order, so some output may be missing."
-            done = outcomes.recovered(home, now)
+            if (done := outcomes.recovered(home, now)) is None:
+                return None
             vault = outcomes.vault_of(home, now)
-            return done and outcomes.record(home, self._place, now, self._life, done, vault, [note])
+            return outcomes.record(home, self._place, now, self._life, done, vault, [note])
 
         async with self._settling:
             return await asyncio.to_thread(settle)

@@ -75,12 +75,13 @@ def main() -> None:
         if not (streams := socket.recv_fds(control, 1, 3)[1]):
             return
         work: Work = channel.receive(control)
-        for number, descriptor in enumerate(streams):
-            os.dup2(descriptor, number)
+        for stream, descriptor in enumerate(streams):
+            os.dup2(descriptor, stream)
             os.close(descriptor)
         done = _carry_out(work)
         stdio.discard(0, 1, 2)
-        control.sendall(channel.frame(done))
+        with suppress(BrokenPipeError):
+            control.sendall(channel.frame(done))
 
 
 def _carry_out(work: Work) -> Done:
