@@ -178,3 +178,10 @@ def test_an_allowed_host_gets_a_value_only_after_a_yes(node, site, url):
     node.project.interlock("approve", question["id"])
     assert node.run(script).exit_code == 0
     assert site.paths == ["/plain", "/opensesame"]
+
+
+def test_the_id_of_the_action_confirms_no_guess(node):
+    """A gateway learns the id and the nonce of what it is asked to approve."""
+    node.run(f"echo {node.hide('opensesame')}")
+    salt = next(node.home.ledger.newest("decision")).details["action"]["args"]["placeholders"]
+    assert salt == Values(node.home, "ada", "t", "bb").salt != Values(node.home, "bob", "t", "bb").salt

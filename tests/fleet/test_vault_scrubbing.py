@@ -11,7 +11,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from interlock.fleet import vault as vaults
 from interlock.fleet.vault import Vault, recording, retention, values
 from interlock.fleet.vault.values import PLACEHOLDER
 from interlock.gate.home import Home
@@ -26,6 +25,10 @@ KEY = "-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY-----"
 HIDDEN = [
     ("pushed with {} today", TOKEN),
     ("DB_PASSWORD={}", "p&ss;w0rd|x"),
+    (".env:3:DB_PASSWORD={}", "p&ss;w0rd|x"),
+    ("aws_secret_access_key = {}", "wJalr/K7MDENG+bPxRfiCY0000"),
+    ("password = {}\r", "letmein"),
+    ("machine example.com login ada password {}", "n3trc-pw"),
     ('{{"password": "{}", "user": "app"}}', "correct horse 9"),
     ("postgres://app:{}@db.example.com/shop", "s3cr3t-pw"),
     ("Authorization: Bearer {}", "abcdefghij0123456789xyz"),
@@ -59,6 +62,9 @@ commit 9fceb02d0ae598e95dc970b74767f19372d61af8 550e8400-e29b-41d4-a716-44665544
 sudo: a password is required
 TOKEN_FILE=/run/token
 PASSWORD=${PASSWORD}
+    token = make_token(user)
+    self.password = password
+    if token == other:
 -rw-r--r-- 1 root root 2147483648 2027-01-02 10:00:05.123456789 +0100 /etc/passwd
 """
 
@@ -196,8 +202,8 @@ def test_old_output_goes_and_then_the_oldest_until_the_rest_fits(tmp_path, monke
         os.utime(f"{home.path}/vault/{run}", (time.time() - days * 86400,) * 2)
     with pytest.raises(InterlockError, match="no output is kept"):
         recording.find(home, "aa")
-    vaults.sweep(home)
+    retention.sweep(home)
     assert sorted(os.listdir(f"{home.path}/vault")) == ["bb", "cc", "dd"]
     monkeypatch.setattr(retention, "MOST_BYTES", 9000)
-    vaults.sweep(home)
+    retention.sweep(home)
     assert sorted(os.listdir(f"{home.path}/vault")) == ["cc", "dd"]

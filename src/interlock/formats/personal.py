@@ -49,7 +49,7 @@ def addresses(line: str) -> Iterator[tuple[int, int]]:
         stem, _, ending = address.rpartition(".")
         if ending in _NOT_DOMAINS or ending in ("csv", "pdf"):
             address = stem
-        is_login = re.search(r"://[^\s/]*\Z", line[max(0, begin - 200) : begin])
+        is_login = "://" in line and re.search(r"://[^\s/]*\Z", line[max(0, begin - 200) : begin])
         if "." in address.partition("@")[2] and not is_login and not address.endswith(_ALGORITHMS):
             yield begin, begin + len(address)
 

@@ -67,8 +67,12 @@ _PEM_END = (
     r"(?m)^((?:[A-Za-z0-9+/]{40,80}\r?\n){1,200}+(?:[A-Za-z0-9+/=]{1,80}\r?\n)?)"
     r"-----END [A-Z0-9 ]*PRIVATE KEY"
 )
-_SETTING = r"^[+-]?(?:export +)?([A-Z][A-Z0-9_]*)=(?:\"(.+)\"|'(.+)'|([^\s\"']\S*))\s*$"
-_REFERENCE = r"\$\{.*\}|\$\(.*\)|\$[A-Z_][A-Z0-9_]*|\{\{.*|\[.*\]|<.*>|\*+|%s"
+_SETTING = (
+    r"(?:^[+-]?|(?<=[\s:]))([\w.-]{1,200})( {0,40}= {0,40})"
+    r"(?:\"([^\"]{1,1024})\"|'([^']{1,1024})'|([^\s\"'=>~]\S{0,1024}+))\s*+$"
+)
+_NETRC = r"\blogin \S+ password (\S+)"
+_REFERENCE = r"\$\{.*\}|\$\(.*\)|\$[A-Z_][A-Z0-9_]*|\{\{.*|\[.*\]|<.*>|\*+|%s|null|nil|undefined"
 _ASSIGNMENT = r"(?<![\w.-])([\w.-]+)(?:\\?[\"']\]?)?([ \t]*(?::=|=>|=(?![=~])|:(?![:/]))[ \t]*)"
 _OPTION = r"(?:(?<![\w-])--(?=\w)|\bset[ \t]+(?://\S{1,200}:)?)([\w.-]+)[ \t]+(?!-)"
 # Values end before a substitution, so that scrubbing does not hide a command from whoever reads the text.
@@ -125,7 +129,10 @@ def _assigns_secret(found: re.Match[str]) -> bool:
     text, start = found.string, found.end()
     if sign.startswith("=") and sign != "=":  # `TOKEN= make` clears the variable
         return text.startswith(("'", '"'), start)
-    if _compiled(_CODE).match(text, start):
+    owner, _, attribute = name.rpartition(".")
+    if _compiled(_CODE).match(text, start) or (
+        owner in ("self", "this") and text.startswith(attribute, start)
+    ):
         return False
     return sign == "=" or not _compiled(_PROSE).match(text, start)
 
@@ -157,12 +164,18 @@ def ends_of_keys(text: str) -> Iterator[_Span]:
 
 
 def _setting(line: str) -> Iterator[_Span]:
-    """As `env` prints it. No shell reads this line, so its operators are part of the value."""
-    if (found := _compiled(_SETTING).match(line)) and found.lastindex:
-        value = found[found.lastindex]
-        is_one_value = found.lastindex == 4 or line[found.start(found.lastindex) - 1] not in value
-        if is_one_value and is_secret_entry(found[1], value) and not _compiled(_REFERENCE).fullmatch(value):
-            yield found.span(found.lastindex)
+    """As `env` prints it or an INI file has it. No shell reads it, so operators are part of a value."""
+    found = _compiled(_SETTING).search(line)
+    if not found or not found.lastindex:
+        return
+    name, sign, value = found[1], found[2], found[found.lastindex]
+    is_code = _compiled(_CODE).match(value) or (
+        line[0].isspace() and _compiled(r"[A-Za-z_]+;?").fullmatch(value)
+    )
+    if is_code and found[5] and not (name.isupper() and sign == "="):
+        return
+    if is_secret_entry(name, value) and not _compiled(_REFERENCE).fullmatch(value):
+        yield found.span(found.lastindex)
 
 
 def _shape(pattern: str) -> Callable[[str], Iterator[_Span]]:
@@ -202,7 +215,8 @@ def line_finders() -> list[tuple[str, Callable[[str], Iterator[_Span]]]]:
         for hints, find in _FINDERS
         if find not in (*closer, private_keys)
     )
-    return [*plain, *((hint, find) for find, hint in closer.items()), (f"{name}=", _setting)]
+    files = (f"{name} *=", _setting), (r"login \S+ password ", _shape(_NETRC))
+    return [*plain, *((hint, find) for find, hint in closer.items()), *files]
 
 
 _HINTS = Hints(lambda: (re.escape(hint) for hints, _ in _FINDERS for hint in hints))

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from interlock.gate.erase_seam import Holder
 from interlock.gate.home import Home
+from interlock.model.errors import InterlockError
 from interlock.store import Transaction
 
 DAYS = 7
@@ -86,6 +87,16 @@ def sweep_if_due(home: Home, written: int) -> None:
             return
     with open(stamp, "w"):
         sweep(home)
+
+
+async def keep_sweeping(home: Home) -> None:
+    """So that the age limit holds on an idle node too."""
+    import asyncio
+
+    while True:
+        with suppress(InterlockError, OSError):
+            await asyncio.to_thread(sweep_if_due, home, 0)
+        await asyncio.sleep(_SWEEP_SECONDS)
 
 
 def erasing(home: Home) -> Holder:

@@ -11,6 +11,7 @@ from interlock.fleet.vault.values import MOST_WATCHED, Values, Watch
 from interlock.formats.secret_forms import SHORTEST, forms_of, in_quotes
 
 _LONGEST_LINE = 256 << 10
+_LONGEST_LEARNT = 4 << 10
 _CONTEXT_BYTES = 4 << 10
 _WORD_BYTES = 64 << 10
 _NUMBER_SO_FAR = re.compile(rb"(?:\+[1-9]|\(\d|(?<![\w.])(?:[A-Z]{2}\d\d|\d{4}))[A-Z\d ()-]{0,48}\Z")
@@ -59,7 +60,7 @@ class Scrubber:
             if kind == SECRET and self._learnable and end <= len(data) - open_bytes:
                 value = data[begin:end]
                 is_word = re.fullmatch(rb"[A-Za-z]?[a-z]{,14}|[A-Z]{,15}|\d{,9}", value)
-                if len(value) >= SHORTEST and not is_word and value not in self._known:
+                if SHORTEST <= len(value) <= _LONGEST_LEARNT and not is_word and value not in self._known:
                     self._learnable -= 1
                     self._know([value], kind)
         if not self._known:
@@ -67,10 +68,10 @@ class Scrubber:
         if len(self._pattern_for) != len(self._known):
             self._pattern_for = frozenset(self._known)
         found = finding.literals(self._pattern_for).finditer(data)
-        return finding.merged([*spans, *((*each.span(), self._known[each[0]]) for each in found)])
+        return finding.merged([*spans, *((each.start(), each.end(), self._known[each[0]]) for each in found)])
 
     def replace(self, data: bytes, spans: Iterable[Span], start: int, stop: int) -> bytes:
-        pieces = []
+        pieces: list[bytes] = []
         for begin, end, kind in spans:
             if end > start and begin < stop:
                 value = COLOUR.sub(b"", data[begin:end])

@@ -1,6 +1,5 @@
 """Placeholders, and the encrypted values behind them."""
 
-import base64
 import hmac
 import json
 import os
@@ -22,6 +21,7 @@ MOST_PER_RUN = 100_000
 MOST_WATCHED = 500
 _MOST_BYTES_PER_RUN = 16 << 20
 _NONCE_BYTES = 12
+_LETTERS = b"abcdefghijklmnopqrstuvwxyz234567" * 8
 _SHORT_ID = 12
 """A task is the same whether an order gives its whole id or the short one that commands print."""
 _KEEP = (
@@ -59,7 +59,7 @@ class Values:
 
     def name(self, value: bytes, kind: str, watch: Watch = Watch.SHAPE) -> str:
         if (placeholder := self._names.get(value)) is None:
-            code = base64.b32encode(hmac.digest(self._key, value, "sha256")[:10])[:12].decode().lower()
+            code = hmac.digest(self._key, value, "sha256")[:12].translate(_LETTERS).decode()
             placeholder = f"__{kind}_{code}__"
             if len(self._names) < MOST_PER_RUN and len(value) <= self._room:
                 self._room -= len(value)
@@ -99,10 +99,11 @@ class Values:
         """The latest, with their placeholders."""
         rows = self._home.store.query(
             "SELECT placeholder, sealed FROM vault_values WHERE scope = ? AND watch = ? AND expires > ? "
-            "ORDER BY expires DESC",
-            (self._scope, int(watch), retention.expiry(0)),
+            "ORDER BY expires DESC LIMIT ?",
+            (self._scope, int(watch), retention.expiry(0), 10 * MOST_WATCHED),
         )
-        for placeholder, sealed in list(dict(rows).items())[:MOST_WATCHED]:
+        latest: dict[str, bytes] = {row[0]: row[1] for row in rows}
+        for placeholder, sealed in list(latest.items())[:MOST_WATCHED]:
             if (value := self._open(placeholder, sealed)) is not None:
                 yield placeholder, value
 

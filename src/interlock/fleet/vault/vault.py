@@ -4,7 +4,7 @@ import os
 import re
 import threading
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
@@ -18,6 +18,7 @@ from interlock.formats.secret_forms import SHORTEST
 from interlock.gate.entrusted import Entrusted, entrusting
 from interlock.gate.home import Home
 from interlock.gate.place import Place
+from interlock.gate.secrets import MOST_BYTES
 from interlock.model.errors import InterlockError, LimitError
 
 _T = TypeVar("_T")
@@ -140,9 +141,9 @@ class Vault:
                 hint=f"One works for {days}, only on the node, for the agent and under the task that got it. "
                 "Run the command that showed it again.",
             )
-        if len(value) < SHORTEST or b"\0" in value:
+        if not SHORTEST <= len(value) <= MOST_BYTES or b"\0" in value:
             raise InterlockError(
-                f"the value of {placeholder} is too short to be followed, or is not text, so nothing was run",
+                f"the value of {placeholder} is too short, too long or not text, so nothing was run",
                 hint="Have the command read it from where it is.",
             )
         return value
@@ -192,5 +193,6 @@ class Output:
                     f"On the node, `interlock node output {vault._run[:12]}` has the original."
                 ] = None
             if vault._recording:
-                retention.sweep_if_due(vault._home, vault._recording.size)
+                with suppress(OSError):
+                    retention.sweep_if_due(vault._home, vault._recording.size)
         return rest
