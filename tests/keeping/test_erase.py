@@ -1,5 +1,5 @@
-import sqlite3
-from contextlib import closing
+import subprocess
+import sys
 
 import pytest
 from keeping_lab import holding
@@ -9,22 +9,31 @@ from interlock import Gate
 from interlock.a2a.delegations import Delegation, Delegations
 from interlock.gate.activity.index import Index
 from interlock.gate.home import Home
+from interlock.store import close_all
 
 ASK = '[[rule]]\nid = "ask-echo"\nverdict = "ask"\ncommand = "echo"\nreason = "Ask."\n'
+READER = """
+import sqlite3, sys
+kept = [sqlite3.connect(f"{home}/interlock.db") for home in sys.argv[1:]]
+print([each.execute("SELECT 1 FROM parts").fetchall() for each in kept], flush=True)
+sys.stdin.read()
+"""
 
 
 def test_no_byte_of_the_home_holds_what_was_erased(folder):
     folder.lands("echo stays > other.txt")
-    # An open connection, as a gateway has, keeps the write-ahead log in being.
-    with closing(sqlite3.connect(folder.state / "interlock.db")) as other:
-        other.execute("SELECT 1 FROM actions").fetchall()
+    (index := Index(Home(str(folder.state)))).catch_up()
+    # Open connections, as a gateway has, keep the write-ahead logs in being. They need a process of their
+    # own, since reading the files here drops this one's locks.
+    argv = [sys.executable, "-S", "-c", READER, folder.state, folder.state / "activity"]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:
+        reader.stdout.readline()
         done = folder.lands(f"echo zebrafish > zebrafish.txt # {'zebrafish ' * 2000}")
-        index = Index(Home(str(folder.state)))
         index.catch_up()
+        close_all()
         places = " ".join(holding(folder.state, "zebrafish"))
         assert all(name in places for name in ("state/interlock.db-wal", "activity/", "excerpts", "landed"))
         folder.interlock("ledger", "erase", done.id[:8])
-        assert folder.call("grep", "-rlD", "skip", "zebrafish", folder.state).stdout == ""
         assert holding(folder.state, "zebrafish") == []
     assert (folder / "zebrafish.txt").exists()
     assert "erased: 2" in folder.interlock("ledger", "verify").out
@@ -110,6 +119,15 @@ def test_an_a2a_task_forgets_its_message(folder):
     assert tasks.get("task").as_task()["status"]["state"] == "TASK_STATE_FAILED"
 
 
-@pytest.mark.parametrize("words", ["erase 9f2c", "backup a", "restore a --replace", "rotate"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "ledger erase 9f2c",
+        "ledger backup a",
+        "ledger restore a",
+        "ledger accept a",
+        "database use postgresql:///a",
+    ],
+)
 def test_an_agent_may_not(folder, words):
-    assert "guard-tampering" in folder.interlock("check", "-c", f"interlock ledger {words}", status=77).out
+    assert "guard-tampering" in folder.interlock("check", "-c", f"interlock {words}", status=77).out

@@ -88,5 +88,7 @@ def show_fleet_node(call: Call, name: Name) -> NodeView:
         home.store, "call = ? ORDER BY serial DESC LIMIT ?", f"node {node.name}", _MOST_ORDERS
     )
     orders = ((row, queue.get(queue.tables(home), row.id)) for row in rows)
-    lines = [NodeOrder(line_of(home, story(home, row)), order and order.state) for row, order in orders]
+    lines = [
+        NodeOrder(line_of(home, story(home, row)), order.state if order else None) for row, order in orders
+    ]
     return NodeView(node, witness, lines)
