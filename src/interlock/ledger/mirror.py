@@ -72,7 +72,7 @@ def write_mirror(snapshot: Snapshot, folder: Path, *, push: bool) -> Mirrored:
             paths = _PATHS if mirrored.size else _PATHS[:-1]
             repository.git("restore", "--source=HEAD", "--staged", "--worktree", "--", *paths)
         if push:
-            hint = "the commit is made here. If the remote has others, pull them, and mirror again"
+            hint = "the commit is made. Check the remote `origin`, pull what it has, and mirror again"
             repository.git("push", "--quiet", "origin", branch, hint=hint)
     except OSError as error:
         raise LedgerError(

@@ -1,5 +1,6 @@
 """RFC 3161 time stamps over any bytes. The authority sees only their hash."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from interlock.model.errors import InterlockError, VerificationError
 
 _MOST_BYTES = 2**18
 _PATIENCE_SECONDS = 30
-_ROOT_HINT = "give the authority's root certificate, in PEM or DER, with --ca"
+_ROOT_HINT = "give the authority's root certificate, as DER or as PEM in UTF-8, with --ca"
 
 
 class Vouched(NamedTuple):
@@ -32,7 +33,8 @@ def read_roots(saved: bytes) -> list[x509.Certificate]:
     if b"-----BEGIN" not in saved:
         return [read_root(saved)]
     try:
-        return x509.load_pem_x509_certificates(saved)
+        with warnings.catch_warnings(action="ignore"):  # about old roots in the system's bundle
+            return x509.load_pem_x509_certificates(saved)
     except (ValueError, x509.InvalidVersion):
         raise VerificationError("the PEM text holds no valid certificate", hint=_ROOT_HINT) from None
 
