@@ -136,7 +136,12 @@ def test_a_node_joins_serves_and_is_revoked(fleet, new):
     assert membership.load(new.home).gateway_key == fleet.gateway.home.ledger.vkey()
     for secret in (new.project.state / "node.json", *operator.state.glob("authority/*")):
         assert stat.S_IMODE(secret.stat().st_mode) == 0o600
-    assert f"process {new.process.pid}" in new.project.interlock("node", "start", status=1).err
+    second = new.project.start("node", "start")
+    try:
+        assert f"process {new.process.pid}" in second.stderr.readline()
+    finally:
+        second.terminate()
+        second.communicate()
     operator.interlock("node", "revoke", new.name)
     assert new.process.wait(30) == 1
     assert "has revoked" in new.log()

@@ -43,7 +43,9 @@ async def connect(address: str, tls: ssl.SSLContext, handlers: Handlers) -> Link
         ) from None
     except (OSError, UnicodeError) as error:
         number = getattr(error, "errno", None) or 0
-        plain = os.strerror(number) if number > 0 and not isinstance(error, ssl.SSLError) else str(error)
+        plain = os.strerror(number) if number > 0 else str(error)
+        if isinstance(error, ssl.SSLError):
+            plain = "it does not speak the TLS of a port for nodes"
         raise LinkLostError(
             f"cannot reach {address}: {plain or 'no answer'}",
             hint="That must be the --node-port of a running `interlock serve`. --gateway gives another.",
