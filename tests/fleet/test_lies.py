@@ -304,3 +304,14 @@ def test_a_restored_node_cannot_vouch_for_older_orders(liar):
     assert liar.enquire(old).state == "unknown"
     assert liar.send(liar.anew(old)).fault == "replay"
     assert liar.run("true").result.exit_code == 0
+
+
+@pytest.mark.slow
+def test_what_a_flood_left_unrecorded_is_counted(liar):
+    liar.node.stop()
+    liar.start_node()
+    for _ in range(refusals.MOST_IN_A_PERIOD + 3):
+        liar.send(changed(liar))
+    liar.node.stop()
+    assert next(stories(liar.node.home)).records[0].fields["more"] == 3
+    liar.start_node()

@@ -1,8 +1,10 @@
 """A node carries out each order at most once, whatever becomes of the link or of its own processes."""
 
+import asyncio
 import hashlib
 import os
 import signal
+from functools import partial
 
 import pytest
 from fleet.liar import Liar, rules
@@ -11,9 +13,10 @@ from msgspec.structs import replace
 from skill_lab import write_skill
 
 from interlock.fleet import roster
-from interlock.fleet.envelope import Pathway
+from interlock.fleet.envelope import EnvelopeError, Pathway
 from interlock.fleet.messages import Cancel, Input, Noted, Received, check_receipt
 from interlock.fleet.node import register, serving, streams
+from interlock.fleet.vault import Vault
 from interlock.gate.remote.wire import Reason, Ruling
 from interlock.model.errors import VerificationError
 from interlock.skills import library
@@ -215,3 +218,35 @@ def test_a_worker_that_dies_lands_nothing(gateway):
     assert gateway.outcome(letter).result.outcome == "failed"
     assert not (gateway.node.project / "orphan").exists()
     assert gateway.run("true").result.exit_code == 0
+
+
+def test_without_a_link_the_command_goes_on_and_the_start_of_its_output_waits(gateway, monkeypatch):
+    monkeypatch.setattr(streams, "MOST_WAITING_BYTES", 1000)
+    written = b"".join(b"line %d of the output\n" % number for number in range(20_000))
+
+    def write(sink):
+        with open(sink, "wb") as file:
+            file.write(written)
+
+    async def flow():
+        outflow = streams.Outflow("0" * 64, lambda: Vault(gateway.home, "bot", None, "0"), lambda: False)
+        pump = asyncio.ensure_future(outflow.pump())
+        await asyncio.wait_for(asyncio.to_thread(write, outflow.sinks[0]), 30)
+        os.close(outflow.sinks[1])
+        outflow.end()
+        await pump
+        return b"".join([(await outflow.next()).data for _ in range(outflow.chunks)]), outflow.dropped
+
+    kept, dropped = asyncio.run(flow())
+    assert 1000 < len(kept) < len(written) == len(kept) + dropped
+    assert written.startswith(kept)
+
+
+def test_a_worker_of_an_earlier_process_can_take_no_order(gateway):
+    store = register.tables(gateway.home)
+    old, new = store.write(register.begin_life), store.write(register.begin_life)
+    taken = register.Taken.of(gateway.envelope("true"), "first", "bot")
+    store.write(lambda tx: register.spend(tx, taken, new))
+    for again, life in ((replace(taken, nonce="1", run="1"), old), (replace(taken, envelope="second"), new)):
+        with pytest.raises(EnvelopeError):
+            store.write(partial(register.spend, taken=again, life=life))
