@@ -71,7 +71,8 @@ def test_a_killed_node_does_not_run_it_again(fleet, laptop):
     fleet["web"].start()
     assert process.communicate(timeout=60)[0] == ""
     assert process.returncode != 0
-    assert events(fleet, process.report()["id"]).count("sent") == 1
+    assert events(fleet, process.report()["id"])[0] == "unknown"
+    assert "returned" not in events(fleet, process.report()["id"])
 
 
 def queued(fleet, script):
@@ -95,7 +96,7 @@ def test_what_a_dead_gateway_has_left(fleet, laptop):
     told = [progress(laptop.client.get(f"/v1/orders/{row.run}")) for row in (waiting, lost, stale, halted)]
     assert [laptop.finish(each)[0].outcome for each in told] == ["committed", "committed", "failed", "denied"]
     assert [each.read_text() for each in sorted(fleet["web"].project.path.glob("left*"))] == ["0\n", "1\n"]
-    assert events(fleet, lost.run) == ["sent", "returned", "sent", "outcome"]
+    assert events(fleet, lost.run) == ["returned", "outcome"]
 
 
 def test_a_gateway_without_the_link_relays(fleet, laptop):
@@ -111,5 +112,5 @@ def test_a_node_that_is_revoked_meanwhile_leaves_it_unknown(fleet, laptop):
     roster.revoke(fleet.gateway.home, fleet.gateway.place, "web")
     assert "has been revoked" in process.communicate(timeout=30)[1]
     assert (process.returncode, process.report()["outcome"]) == (125, "unknown")
-    until(lambda: events(fleet, process.report()["id"]) == ["sent", "unknown"])
+    until(lambda: events(fleet, process.report()["id"]) == ["unknown"])
     fleet.gateway.home.ledger.verify()

@@ -1,5 +1,6 @@
 """One node's part in `run --on`: gives the order, follows it to its end, and waits for an answer."""
 
+import os
 import signal
 import threading
 import time
@@ -134,13 +135,14 @@ class Errand:
         self, progress: Progress, printer: Printer, given: Submission | None, decided: Callable[[], None]
     ) -> None:
         self.id, start, over = progress.run, 0, threading.Event()
+        bell, rope = os.pipe()
         if progress.ending is None:
             decided()
             self._is_accepted = True
             if self.signal:
                 self._aside(self._pass_signal)
             if given and (given.order.streams or given.order.stdin):
-                self._aside(self._feed, over)
+                self._aside(self._feed, over, bell)
 
         def poll() -> Progress:
             path = f"/v1/orders/{self.id}?start={start}&wait={_POLL_SECONDS}"
@@ -163,9 +165,11 @@ class Errand:
         finally:
             self._is_accepted = False
             over.set()
+            os.close(rope)
             printer.flush()
             while self._helpers:
                 self._helpers.pop().join()
+            os.close(bell)
 
     def _print(self, printer: Printer, stream: int, data: bytes) -> None:
         try:
@@ -187,10 +191,10 @@ class Errand:
                 return
             self.leaving.wait(_PAUSE_SECONDS)
 
-    def _feed(self, over: threading.Event) -> None:
+    def _feed(self, over: threading.Event, bell: int) -> None:
         offset, stdin = 0, self._terms.stdin
         while stdin and not over.is_set():
-            if (data := stdin.read(offset)) is None:
+            if (data := stdin.read(offset, bell)) is None:
                 continue
             feed = Feed(offset=offset, data=data, end=not data)
             try:

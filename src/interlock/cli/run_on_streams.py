@@ -64,12 +64,12 @@ class Stdin:
             self._spool.flush()
         return True
 
-    def read(self, offset: int) -> bytes | None:
-        """Empty at the end, and None if nothing has come yet."""
+    def read(self, offset: int, bell: int) -> bytes | None:
+        """Empty at the end, and None if nothing has come yet. It stops waiting if `bell` is readable."""
         if (
             offset >= self.size and not self.has_ended
         ):  # without the lock, which an order that is behind needs
-            select.select([self._descriptor], [], [], _LOOK_SECONDS)
+            select.select([self._descriptor, bell], [], [], _LOOK_SECONDS)
         with self._lock:
             if offset >= self.size:
                 self._fill(0)

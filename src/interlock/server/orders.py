@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from interlock.fleet import roster
-from interlock.fleet.dispatch import choosing, intake, queue, steps
+from interlock.fleet.dispatch import choosing, queue, steps
 from interlock.fleet.dispatch.dispatcher import Dispatcher, pause
 from interlock.fleet.dispatch.queue import Row
 from interlock.fleet.dispatch.wire import (
@@ -95,7 +95,7 @@ def choose_nodes(call: Call, body: Wish) -> Targets:
 @routes("POST", "/v1/orders", PROPOSERS, room=_ROOM)
 async def submit_order(call: Call, body: Submission) -> Progress:
     """Decide on work for a node, and queue it if it is allowed. The same order is never queued twice."""
-    if ending := await call.on_thread(intake.submit, call.home, call.gateway.place, call.who.name, body):
+    if ending := await _dispatcher(call).submit(call.who.name, body):
         call.action, call.verdict = ending.report.id, "ask" if ending.report.outcome == "asked" else "deny"
         return Progress(body.order.node, ending.report.id, "ended", (), ending)
     call.verdict = "allow"

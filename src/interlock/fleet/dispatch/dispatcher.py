@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from interlock.fleet.dispatch import queue, steps
+from interlock.fleet.dispatch import intake, queue, steps
 from interlock.fleet.dispatch.queue import Row
-from interlock.fleet.dispatch.wire import Chunk, Feed
+from interlock.fleet.dispatch.wire import Chunk, Ending, Feed, Submission
+from interlock.fleet.envelope import Envelope, seal
 from interlock.fleet.link.link import Link, LinkLostError
 from interlock.fleet.messages import (
     Cancel,
@@ -58,6 +59,8 @@ class Dispatcher:
         self._workers = ThreadPoolExecutor(_WORKERS)
         self._watchers: dict[str, set[asyncio.Event]] = {}
         self._attended: set[tuple[Link, str]] = set()
+        self._claimed: dict[str, Envelope] = {}
+        """Those that this process has yet to deliver. About one that is forgotten, the node is asked."""
         self._tasks: list[asyncio.Task[None]] = []
         if hub is not None:
             hub.handlers.on(Output, self._output)
@@ -97,6 +100,25 @@ class Dispatcher:
             self._watchers[run].discard(changed)
             if not self._watchers[run]:
                 del self._watchers[run]
+
+    async def submit(self, agent: str, submission: Submission) -> Ending | None:
+        """As `intake.submit`."""
+        node, runs = submission.order.node, set[str]()
+
+        def claimed(envelope: Envelope) -> None:
+            """Before the commit, or a sweep could take the order for one that is lost."""
+            self._claimed[envelope.run] = envelope
+            runs.add(envelope.run)
+
+        is_held = self._hub is not None and node in self._hub.links
+        try:
+            return await self.on_thread(
+                intake.submit, self.home, self._place, agent, submission, claimed if is_held else None
+            )
+        finally:
+            for run in runs:
+                self._take(node, run)
+                asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._claimed.pop, run, None)
 
     def _wake(self, run: str) -> None:
         for changed in self._watchers.get(run, ()):
@@ -183,13 +205,16 @@ class Dispatcher:
             problem = "The gateway was restored from a backup in which it had not been sent yet."
             await self.on_thread(steps.doubt, self.home, row, problem)
             return ""
-        message: Deliver | Enquire = Enquire(run=row.run, issued=row.issued)
+        envelope = self._claimed.pop(row.run, None)
         if row.state == "queued":
-            if (sealed := await self.on_thread(steps.send, self.home, self._place, row)) is None:
+            if (envelope := await self.on_thread(steps.send, self.home, self._place, row)) is None:
                 return ""
-            message, row = Deliver(sealed=sealed), queue.get(self._store, row.run) or row
-            if row.envelope != sealed.id:
-                return ""
+            row = queue.get(self._store, row.run) or row
+        message: Deliver | Enquire = Enquire(run=row.run, issued=row.issued)
+        if envelope and (sealed := seal(envelope, self.home.ledger.sign)).id == row.envelope:
+            message = Deliver(sealed=sealed)
+        elif row.state != "sent":
+            return ""
         fate = await link.ask(message, Fate, _REPLY_SECONDS)
         if fate.state != "running":
             await self.on_thread(steps.settle, self.home, self._place, row, fate)
@@ -225,6 +250,7 @@ class Dispatcher:
         row = self._sent_to(link, outcome.run)
         if row and not await self.on_thread(steps.conclude, self.home, self._place, row, outcome):
             raise InterlockError("the gateway cannot verify this outcome", hint="Its ledger says why.")
+        self._wake(outcome.run)  # sooner than the signal
         return Noted()
 
     def _umpire(self, link: Link, run: str) -> Umpire:

@@ -1,14 +1,15 @@
 """The gateway's decision on an order, which is queued in the same transaction."""
 
 import posixpath
+from collections.abc import Callable
 
 import msgspec
 from msgspec.structs import replace
 
 from interlock.fleet import envelope, roster
-from interlock.fleet.dispatch import choosing, queue
+from interlock.fleet.dispatch import choosing, queue, steps
 from interlock.fleet.dispatch.wire import Ending, Submission, essence
-from interlock.fleet.envelope import Order
+from interlock.fleet.envelope import Envelope, Order
 from interlock.gate.actions import now_ms
 from interlock.gate.home import Home
 from interlock.gate.place import Place
@@ -32,8 +33,17 @@ class _SubmittedError(InterlockError):
     """The same order has been queued meanwhile, so this decision is not recorded."""
 
 
-def submit(home: Home, place: Place, agent: str, submission: Submission) -> Ending | None:
-    """None once it is in the queue. Submitting it again changes nothing."""
+def submit(
+    home: Home,
+    place: Place,
+    agent: str,
+    submission: Submission,
+    claimed: Callable[[Envelope], object] | None = None,
+) -> Ending | None:
+    """None once it is in the queue. Submitting it again changes nothing.
+
+    A gateway that holds the node's link gives `claimed`, and so spares a transaction.
+    """
     order, id = submission.order, submission.order.id
     if order.agent != agent:
         raise ProposalError(f"the order names another agent than {agent}", hint="Name the token's agent.")
@@ -45,10 +55,16 @@ def submit(home: Home, place: Place, agent: str, submission: Submission) -> Endi
     def enqueue(tx: Transaction, ruling: Ruling) -> None:
         if queue.select(tx, "id = ?", id):
             raise _SubmittedError(id)
-        if ruling.verdict == "allow":
-            queue.add(tx, ruling.id, id, agent, node.name, msgspec.json.encode(submission))
+        if ruling.verdict != "allow":
+            return
+        row = queue.add(tx, ruling.id, id, agent, node.name, msgspec.json.encode(submission))
+        # The approvals that an envelope carries are found through this decision's record.
+        if claimed and all(each.verdict == "allow" for each in ruling.reasons):
+            claimed(steps.claim(tx, row, node, submission, ruling.bounds))
+        else:
+            queue.announce(tx, row)
 
-    refusal = choosing.barring(home, agent)(node)
+    refusal = steps.bar(home, agent, node)
     # An approval is not spent on a node that cannot take the work.
     if not refusal and (obstacle := choosing.obstacle(node)):
         raise InterlockError(

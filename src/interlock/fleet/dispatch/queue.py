@@ -97,22 +97,30 @@ def content(source: Source, run: str, column: Literal["submission", "feed", "end
     return None if not rows or rows[0][0] is None else bytes(rows[0][0])
 
 
-def add(tx: Transaction, run: str, id: str, agent: str, node: str, submission: bytes) -> None:
+def add(tx: Transaction, run: str, id: str, agent: str, node: str, submission: bytes) -> Row:
     tx.execute(
         "INSERT INTO orders (run, id, agent, node, state, created, touched, submission) "
         "VALUES (?, ?, ?, ?, 'queued', ?, ?, ?)",
         (run, id, agent, node, now_ms(), now_ms(), submission),
     )
-    tx.signal(CHANGED, f"{node} {run}")
+    return select(tx, "run = ?", run)[0]
+
+
+def announce(tx: Transaction, row: Row) -> None:
+    tx.signal(CHANGED, f"{row.node} {row.run}")
 
 
 def change(tx: Transaction, row: Row, **columns: Any) -> None:
+    swap(tx, row, **columns)
+    announce(tx, row)
+
+
+def swap(tx: Transaction, row: Row, **columns: Any) -> None:
     """Compare and swap, so that of two gateways only one sends, takes back or ends an order."""
     assignments = ", ".join(f"{column} = ?" for column in columns)
     statement = f"UPDATE orders SET {assignments} WHERE run = ? AND state = ? AND envelope = ?"
     if tx.execute(statement, (*columns.values(), row.run, row.state, row.envelope)) != 1:
         raise MovedOnError(f"the order {row.run[:12]} is no longer {row.state}")
-    tx.signal(CHANGED, f"{row.node} {row.run}")
 
 
 def end(tx: Transaction, row: Row, ending: bytes) -> None:

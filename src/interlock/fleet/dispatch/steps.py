@@ -9,13 +9,15 @@ from interlock.fleet import roster, watch
 from interlock.fleet.dispatch import choosing, queue
 from interlock.fleet.dispatch.queue import Row
 from interlock.fleet.dispatch.wire import Ending, Submission
-from interlock.fleet.envelope import Sealed, Terms, new_envelope, seal
+from interlock.fleet.envelope import Envelope, Terms, new_envelope
 from interlock.fleet.messages import Fate, Outcome, check_receipt
 from interlock.fleet.questions.arrival import arrived
 from interlock.fleet.questions.carrying import carried
+from interlock.formats import canonical
 from interlock.gate import actions
 from interlock.gate.actions import MovedOnError, now_ms
 from interlock.gate.admit import stop_for
+from interlock.gate.bounds import Bounds
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.records import outcome_entry
@@ -32,43 +34,42 @@ _MOST_RECEIPT_BYTES = 256 << 10
 """It goes into a record for good."""
 
 
-def send(home: Home, place: Place, row: Row) -> Sealed | None:
-    """The envelope, once it is on record that it may have left. None if the order has been dropped."""
-    node = roster.find(home, row.node)
-    if bar := stop_for(home.store, row.agent) or choosing.barring(home, row.agent)(node):
-        drop(home, row, match=bar)
-        return None
+def bar(home: Home, agent: str, node: roster.Node) -> Match | None:
+    """What keeps any order of this agent's from this node."""
     if error := watch.known(home, node.name, node.ledger_key or "").disagreement():
-        return drop(
-            home, row, match=Match("ledgers-disagree", "deny", f"Work has stopped: {error}. {error.hint}", ())
-        )
-    data = queue.content(home.store, row.run, "submission")
-    if row.interruption or data is None or is_overdue(row):
-        drop_unsent(home, row)
-        return None
-    submission = msgspec.json.decode(data, type=Submission)
+        return Match("ledgers-disagree", "deny", f"Work has stopped: {error}. {error.hint}", ())
+    return choosing.barring(home, agent)(node)
+
+
+def claim(
+    tx: Transaction, row: Row, node: roster.Node, given: Submission, bounds: Bounds, **more: object
+) -> Envelope:
+    """Whoever commits this is the one who may deliver the envelope, once."""
     envelope = new_envelope(
-        submission.order,
-        row.run,
-        terms=Terms(**asdict(Umpire(home, place, row.agent, row.node).bounds(row.run))),
-        signature=submission.signature,
-        approvals=carried(home, place, row.run),
+        given.order, row.run, terms=Terms(**asdict(bounds)), signature=given.signature, **more
     )
-    sealed = seal(envelope, home.ledger.sign)
-    _record(
-        home,
-        row,
-        "sent",
-        state="sent",
-        envelope=sealed.id,
-        issued=envelope.issued,
-        ledger_key=node.ledger_key,
-    )
-    return sealed
+    id = canonical.digest(envelope)
+    queue.swap(tx, row, state="sent", envelope=id, issued=envelope.issued, ledger_key=node.ledger_key)
+    return envelope
+
+
+def send(home: Home, place: Place, row: Row) -> Envelope | None:
+    """Claim an order that has waited in the queue, or drop it if it may no longer go."""
+    node = roster.find(home, row.node)
+    data = queue.content(home.store, row.run, "submission")
+    if match := stop_for(home.store, row.agent) or bar(home, row.agent, node):
+        drop(home, row, match=match)
+    elif row.interruption or data is None or is_overdue(row):
+        drop_unsent(home, row)
+    else:
+        given, approvals = msgspec.json.decode(data, type=Submission), carried(home, place, row.run)
+        bounds = Umpire(home, place, row.agent, row.node).bounds(row.run)
+        return home.store.write(lambda tx: claim(tx, row, node, given, bounds, approvals=approvals))
+    return None
 
 
 def _record(home: Home, row: Row, event: str, **columns: object) -> None:
-    fields = {"node": row.node, "event": event, "envelope": columns.get("envelope") or row.envelope}
+    fields = {"node": row.node, "event": event, "envelope": row.envelope}
     details = {"problem": columns["problem"]} if columns.get("problem") else None
     home.ledger.append("dispatch", row.run, fields, details, also=lambda tx: queue.change(tx, row, **columns))
 
@@ -95,7 +96,9 @@ def drop(home: Home, row: Row, *, match: Match | None = None, note: str = "") ->
         queue.end(tx, row, msgspec.json.encode(Ending(report, "/")))
         actions.advance(tx, row.run, "allowed", "denied" if match else "failed")
 
-    home.ledger.write(outcome_entry(row.run, report, also=end, fields={"node": row.node}))
+    home.ledger.write(
+        outcome_entry(row.run, report, also=end, fields={"node": row.node, "envelope": row.envelope})
+    )
 
 
 def doubt(home: Home, row: Row, problem: str = "") -> None:

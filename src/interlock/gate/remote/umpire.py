@@ -176,13 +176,16 @@ class Umpire:
         if self._node:
             # So that the agent cannot report the outcome in the node's place.
             admission.columns = {"call": f"node {self._node}"}
+
+        def ruling(id: str, decision: Decision) -> Ruling:
+            bounds = Bounds.of(home, policy, action) if decision.verdict == "allow" else Bounds()
+            return replace(self._ruling(id, decision), bounds=bounds)
+
         if also:
-            admission.also = lambda tx, answer: also(
-                tx, Ruling(id=answer.id, verdict=answer.verdict, reasons=self._frame.reasons(answer.matches))
+            admission.also = lambda tx, said: also(
+                tx, ruling(said.id, Decision(said.verdict, said.matches, ""))
             )
-        id, decision = admission.record()
-        bounds = Bounds.of(home, policy, action) if decision.verdict == "allow" else Bounds()
-        return replace(self._ruling(id, decision), bounds=bounds)
+        return ruling(*admission.record())
 
     def bounds(self, id: str) -> Bounds:
         """As they are now, for a run that has waited."""
