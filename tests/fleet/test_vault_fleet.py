@@ -5,7 +5,8 @@ import random
 
 import pytest
 from dispatch_lab import Laptop
-from fleet_lab import Fleet
+from fleet_lab import Fleet, until
+from skill_lab import write_skill
 
 from interlock.fleet.vault.values import PLACEHOLDER
 
@@ -78,3 +79,33 @@ def test_the_values_stay_on_the_node(tmp_path):
         told = "".join(result.out + result.err for result in seen)
         assert not [value for value in PLANTED if value in told]
         assert not found_in(gateway.root, laptop.root)
+
+
+def test_a_pathway_of_the_same_task_gets_the_value(tmp_path):
+    with Fleet(tmp_path) as fleet:
+        node, gateway, laptop = fleet.add("web").project, fleet.gateway.project, Laptop(fleet)
+        write_skill(tmp_path / "lines")
+        for project in (gateway, node):
+            project.interlock("skill", "add", tmp_path / "lines")
+        until(lambda: fleet["web"].listed.profile.skills)
+        (node / f"{EMAIL}.txt").write_text("a\nb\n")
+        grant = "task", "create", "--agent", "bot", "--effect", "*", "--path", "**"
+        task, other = (gateway.interlock(*grant).out.strip() for _ in range(2))
+        listed = laptop.on("web", "ls", "--task", task)
+        assert PLACEHOLDER.sub("X", listed.out) == "X.txt\n", listed
+
+        words = (
+            "skill",
+            "run",
+            "lines/count",
+            "--set",
+            f"FILE={listed.out.strip()}",
+            *laptop.flags,
+            "--on",
+            "web",
+        )
+        assert "is not a placeholder" in laptop.interlock(*words, "--task", other, status=125).err
+        counted = laptop.interlock(*words, "--task", task[:12])
+        assert (node / "count.txt").read_text().split() == ["2"]
+        assert EMAIL not in counted.out + counted.err and not found_in(gateway.root, laptop.root)
+        assert EMAIL not in repr([record.details for record in fleet["web"].home.ledger.newest()])

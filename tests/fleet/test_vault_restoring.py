@@ -163,6 +163,7 @@ def site():
         server.shutdown()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("url", ["http://127.0.0.1:{}", "$(rev url)"])
 def test_an_allowed_host_gets_a_value_only_after_a_yes(node, site, url):
     node.project.policy(
