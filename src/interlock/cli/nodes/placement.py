@@ -16,7 +16,7 @@ def _describe(choice: Choice) -> str:
     if isinstance(choice, ForNode):
         return f"The node {choice.name} takes work from {', '.join(choice.agents) or 'every agent'}."
     who = "An agent with no choice of its own" if choice.name == EVERY_AGENT else f"The agent {choice.name}"
-    nodes = " or ".join(choice.on) or "any node"
+    nodes = " or ".join(choice.on) or "nodes"
     return f"{who} may work {'on its own side, and' if choice.own_side else 'only'} on {nodes}."
 
 
