@@ -14,6 +14,7 @@ from fleet_lab import Fleet, until
 from harness import Project
 from skill_lab import write_skill
 
+from interlock import Gate
 from interlock.fleet import roster
 from interlock.fleet.dispatch import queue, steps
 from interlock.fleet.envelope import new_order
@@ -316,6 +317,18 @@ def test_a_skill_goes_to_a_node_that_has_exactly_it(fleet, laptop, tmp_path):
     )
     assert "reads watched/a" in asked.err
     assert laptop.interlock(*words, "--on", "db1", status=None).status in (77, 125)
+
+
+@pytest.mark.slow
+def test_the_python_api_sends_work_to_a_node(fleet, laptop, monkeypatch):
+    monkeypatch.chdir(laptop.path)
+    for name, value in laptop.env.items():
+        monkeypatch.setenv(name, value)
+    (folder := fleet["db1"].project / "sub").mkdir()
+    done = Gate(url=fleet.gateway.url, token=fleet.gateway.token()).run(
+        "cat > got", on="role=db", cwd="sub", input="a"
+    )
+    assert (done.ok, done.node, (folder / "got").read_text()) == (True, "db1", "a")
 
 
 def test_a_revoked_node_takes_nothing(fleet, laptop):

@@ -38,6 +38,8 @@ class RunOptions(TypedDict, total=False):
     dry_run: bool
     user: str
     task: str
+    on: str
+    """Names or labels. One of those nodes runs it, with `cwd` in its workspace and without `env`."""
 
 
 class PathwayCall(Struct, frozen=True):
@@ -93,6 +95,7 @@ class RunReport(Struct, frozen=True, kw_only=True):
     products: tuple[Product, ...] = ()
     failed: Literal["step", "product", "check"] | None = None
     """Only a pathway has these three."""
+    node: str | None = None
     stdout_bytes: bytes = b""
     stderr_bytes: bytes = b""
 
@@ -134,6 +137,11 @@ class Run:
             )
         if not command:
             raise ProposalError("there is no command to run", hint="Give a script, or a list of words.")
+        on = options.get("on")
+        if on is not None and (not token or options.get("env")):
+            raise ProposalError(
+                "work for a node needs a gateway, and takes no env", hint="Drop `on` or `env`."
+            )
         self._options, self._is_pathway = options, isinstance(command, PathwayCall)
         # The sandbox hides Interlock's home, so the command can neither read the token nor forge the report.
         os.makedirs(launch.home, 0o700, exist_ok=True)
@@ -141,13 +149,15 @@ class Run:
         self._report = os.path.join(self._folder.name, "report.json")
         flags = {**launch.flags, "report": self._report}
         flags |= {name: str(value) for name in ("wait", "user", "task") if (value := options.get(name))}
+        if on is not None:
+            flags |= {"on": on, "cwd": os.fspath(options["cwd"]) if "cwd" in options else None}
         try:
             if token:
                 flags["token-file"] = path = os.path.join(self._folder.name, "token")
                 with open(path, "x", opener=lambda path, mode: os.open(path, mode, 0o600)) as file:
                     file.write(token)
             words = [f"--{name}={value}" for name, value in flags.items() if value is not None]
-            words += ["--dry-run"] * options.get("dry_run", False)
+            words += ["--dry-run"] * options.get("dry_run", False) + ["--any"] * (on is not None)
             if isinstance(command, PathwayCall):
                 settings = (f"--set={name}={value}" for name, value in command.inputs.items())
                 words = ["skill", "run", *words, *settings, "--", command.name]
@@ -157,7 +167,7 @@ class Run:
                 words = ["run", *words, "--", *(os.fspath(word) for word in command)]
             self._process = subprocess.Popen(
                 [*client.command(), *words],
-                cwd=os.path.join(launch.cwd, options.get("cwd", ".")),
+                cwd=os.path.join(launch.cwd, options.get("cwd", ".") if on is None else "."),
                 env={**os.environ, **options.get("env", {}), **launch.pinned},
                 stdin=subprocess.PIPE if options.get("input") else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -186,7 +196,12 @@ class Run:
             out, err = bytes(capture.out), bytes(capture.err)
             try:
                 with open(self._report, "rb") as file:
-                    report = msgspec.convert(json.load(file), RunReport)
+                    told = json.load(file)
+                if isinstance(told, dict) and told.get("outcome") == "unknown":
+                    raise InterlockError(
+                        err[-2000:].decode(errors="replace").strip(), hint="It may have run."
+                    )
+                report = msgspec.convert(told, RunReport)
             except (OSError, ValueError, msgspec.MsgspecError):
                 raise InterlockError(
                     f"`interlock run` ended with status {process.returncode} and no report: "

@@ -86,10 +86,12 @@ async def _progress(call: Call, row: Row, start: int, seconds: float) -> Progres
 
 
 @routes("POST", "/v1/orders/targets", PROPOSERS)
-def choose_nodes(call: Call, body: Wish) -> Targets:
+async def choose_nodes(call: Call, body: Wish) -> Targets:
     """Resolve names and labels to nodes. Nothing is recorded."""
     policy_for(call.home, call.gateway.place)  # A failure now leaves the client in no doubt.
-    return choosing.targets(call.home, call.who.name, body)
+    if len(body.on) == 1 and not (body.able or body.skill) and choosing.is_one_name(body.on[0]):
+        return choosing.targets(call.home, call.who.name, body)  # one row, for which a thread costs more
+    return await call.on_thread(choosing.targets, call.home, call.who.name, body)
 
 
 @routes("POST", "/v1/orders", PROPOSERS, room=_ROOM)
