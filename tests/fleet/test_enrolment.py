@@ -6,6 +6,9 @@ import signal
 import socket
 import ssl
 import stat
+import textwrap
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from itertools import count
 
@@ -464,3 +467,24 @@ def test_a_link_ends_with_its_certificate_and_a_stale_row_is_cleared(fleet, node
     with socket.create_server(("127.0.0.1", 0)) as listener:
         membership.save(node.home, replace(member, addresses=[f"127.0.0.1:{listener.getsockname()[1]}"]))
         asyncio.run(main(listener))
+
+
+@pytest.mark.slow
+def test_a_gateway_waits_for_the_port_of_one_that_is_dying(tmp_path):
+    fleet = Fleet(tmp_path)
+    with socket.create_server(("127.0.0.1", 0)) as dying, ThreadPoolExecutor() as threads:
+        fleet.port = dying.getsockname()[1]
+        starting = threads.submit(fleet.start_gateway)
+        until((fleet.gateway.project.state / "ledger.key").exists)
+        time.sleep(0.5)
+        dying.close()
+        starting.result()
+    assert fleet.stop_gateway() == 0
+
+
+@pytest.mark.slow
+def test_of_machines_that_race_with_one_pasted_invitation_one_joins(fleet):
+    pasted = textwrap.indent(textwrap.fill(fleet.invite("raced").text(), 70), "> ").split()
+    racers = [Node(fleet, f"racer-{n}").start("join", "--no-start", *pasted, wait=False) for n in range(3)]
+    assert sorted(each.process.wait(60) for each in racers) == [0, 1, 1]
+    assert sum("has been used" in each.log() for each in racers) == 2

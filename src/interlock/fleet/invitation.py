@@ -39,8 +39,8 @@ class Invitation(Struct, frozen=True, array_like=True, forbid_unknown_fields=Tru
 
     @classmethod
     def parse(cls, text: str) -> "Invitation":
-        """A mail program or a terminal may have broken it into lines."""
-        word = "".join(text.split()).strip("\ufeff'\"`")
+        """A mail program or a terminal may have broken it into lines, and a reply may have quoted them."""
+        word = re.sub(r"[\s>]", "", text).strip("\ufeff'\"`")
         try:
             if word.startswith(_PREFIX):
                 packed = base64.urlsafe_b64decode(word.removeprefix(_PREFIX) + "==")

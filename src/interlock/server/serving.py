@@ -43,6 +43,8 @@ ROUTES: list[Route] = [
 _LINGER_SECONDS = 600
 """For a gateway on demand. Whoever has just enrolled a passkey, or signed out, may want to sign in."""
 _GRACE_SECONDS = 10
+_RESTART_SECONDS = 2
+"""A gateway that has just been killed keeps its ports until the system has cleared it away."""
 _IDLE_SECONDS = 75
 """Longer than clients and proxies keep an idle connection, or a request could cross its closing."""
 _STDERR = 2
@@ -125,7 +127,8 @@ def _listen(home: Home, options: Options) -> tuple[list[socket.socket], bool]:
     for each in leaving:
         gateways.dismiss(home, each)
     is_encrypted = bool(options.certificate or options.behind_proxy)
-    listeners = listen(options.host, options.port, is_encrypted=is_encrypted, patience=5 * bool(leaving))
+    patience = 5 if leaving else _RESTART_SECONDS
+    listeners = listen(options.host, options.port, is_encrypted=is_encrypted, patience=patience)
     return listeners, bool(options.port or options.public_origin)
 
 
@@ -155,7 +158,9 @@ def serve(place: Place, options: Options, announce: Callable[[str], None]) -> No
         gateway.home.store.ensure("idempotency", idempotency.SCHEMA)
         addresses: Sequence[str] = ()
         if options.node_port is not None:
-            for_nodes = listen(options.node_host, options.node_port, is_encrypted=True)
+            for_nodes = listen(
+                options.node_host, options.node_port, is_encrypted=True, patience=_RESTART_SECONDS
+            )
             for listener in for_nodes:
                 stack.enter_context(listener)
             addresses = fleet.open_hub(gateway, for_nodes, options.node_addresses)

@@ -83,17 +83,17 @@ def _start(
 
 
 @click.command()
-@click.argument("invitation")
+@click.argument("pieces", metavar="INVITATION", nargs=-1, required=True)
 @_gateway_option
 @_jobs_option
 @click.option("--replace", "replacing", is_flag=True, help="Give up this home's earlier enrolment.")
 @click.option("--no-start", is_flag=True, help="Only enrol.")
-def join(invitation: str, addresses: list[str], replacing: bool, no_start: bool, jobs: int) -> None:
+def join(pieces: tuple[str, ...], addresses: list[str], replacing: bool, no_start: bool, jobs: int) -> None:
     """Enrol with a gateway, then serve this workspace.
 
     With - for INVITATION, read it from stdin, where other users of this machine cannot see it.
     """
-    if invitation == "-":
+    if (invitation := "".join(pieces)) == "-":
         invitation = sys.stdin.buffer.read(_LONGEST_INVITATION).decode(errors="replace")
     parsed = Invitation.parse(invitation)
     home, place = open_home()
