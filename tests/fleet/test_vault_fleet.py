@@ -64,6 +64,13 @@ def test_the_values_stay_on_the_node(tmp_path):
         node.interlock("approve", node.json("pending")[-1]["id"])
         assert (node / f"{EMAIL}.txt").read_text() == f"{PASSWORD}\n"
 
+        rows = "id,password\n" + "".join(f"{row},pw-{row}-x\n" for row in range(20))
+        (node / "users.csv").write_text(rows)
+        (node / "app.yml").write_text("password: a&0pen-sesame\n")
+        held = on(f"sed -i s/^15,/51,/ users.csv; echo 'port: 1' >> app.yml; echo {email} > note")
+        shown = gateway.interlock("show", held.id).out
+        assert "+51,[redacted]" in shown and "pw-" not in shown and "sesame" not in shown, shown
+
         raw = node.interlock("node", "output", first.id[:12])
         assert (raw.out, raw.err) == (LOG, f"mail to {EMAIL} ok\n")
         assert not found_in(node.state / "vault")

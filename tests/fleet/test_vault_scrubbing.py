@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from interlock.fleet.vault import Vault, recording, retention, values
+from interlock.fleet.vault import Vault, finding, recording, retention, values
 from interlock.fleet.vault.values import PLACEHOLDER
 from interlock.gate.home import Home
 from interlock.model.decision import Match
@@ -48,6 +48,38 @@ HIDDEN = [
     ("ssn {}", "078-05-1120"),
     (KEY, BODY),
 ]
+AS_PRINTED = [
+    "DB_PASSWORD=one @ two",
+    "DB_PASSWORD=a&@ # live",
+    "A=1\0DB_PASSWORD=a&@\0KEPT=2\0",
+    "\ufeffDB_PASSWORD=a;@\r",
+    '"Env": ["DB_PASSWORD=a&@"]',
+    '{"name": "DB_PASSWORD", "value": "@"}',
+    '{"password":"$@"}',
+    "- name: DB_PASSWORD\n  value: @",
+    "  password: a&@",
+    "  password: correct @ horse",
+    "password: |\n  @",
+    "<password>@</password>",
+    '<add key="ApiKey" value="@"/>',
+    'id,password,note\r\n1,a1,x\r\n2,b2,y\r\n3,c3,"p,q"\r\n4,"a,@",KEPT\r',
+    " id | api_key\n----+--------\n  1 | a1\n  2 | @\n(2 rows)\nKEPT | KEPT",
+    'id,note,password\n1,"a\nb\nc\nd",@\n2,x,@\n3,KEPT,@',
+    "Server=db;Uid=sa;Pwd=@;",
+    "define('DB_PASSWORD', '@');",
+    "requirepass @",
+    "db:5432:shop:app:@",
+    "root:$6$salt$@abcdefghijklmnop:19000:0:::",
+    '{"auth":"@@"}',
+    "CREATE USER ada WITH PASSWORD '@';",
+    "machine db\n  login ada\n  password @",
+    "client-key-data: LS0tLS1CRUdJTiBSU0EgUFJJVkFURSBLRVktLS0tLQpN@",
+    "\x1b[2K\x1b[1Gghp_@@",
+    "\x1b(B\x1b[mghp_@@",
+    "-ghp_@@",
+    "GET /?next=token%3Dghp_@@",
+    "GET /?email=@%40example.com&KEPT",
+]
 ORDINARY = """\
 Jan  2 10:00:01 web sshd[812]: Failed password for root from 203.0.113.9 port 52814 ssh2
 Jan  2 10:00:02 web sshd[812]: pam_unix(sshd:auth): authentication failure; logname= uid=0 euid=0
@@ -60,6 +92,13 @@ origin  git@github.com:acme/shop.git (fetch)
 commit 9fceb02d0ae598e95dc970b74767f19372d61af8 550e8400-e29b-41d4-a716-446655440000
 ===== 212 passed, 3 skipped in 4.51s =====
 sudo: a password is required
+tests/test_token.py:12: AssertionError
+    at parseToken (token.js:10:5)
+/etc/passwd:root:x:0:0:root:/root:/bin/bash
+passwd:         files systemd
+PASS: test-suite.sh
+    "jsonwebtoken": "^9.0.2",
+    password: str = None
 TOKEN_FILE=/run/token
 PASSWORD=${PASSWORD}
     token = make_token(user)
@@ -101,6 +140,30 @@ def test_where_the_chunks_end_changes_nothing(home, cases, cuts):
     places = [0, *sorted(cuts), len(data)]
     got = streamed(fresh(home), *(data[a:b] for a, b in pairwise(places))).decode()
     assert PLACEHOLDER.sub("X", got) == "".join(line.format("X") + "\nok 1\n" for line, _ in cases)
+
+
+@pytest.mark.parametrize("shape", AS_PRINTED)
+def test_a_value_is_hidden_as_files_and_tools_print_it(home, shape):
+    data = shape.replace("@", "Zq7hunter9Xw").encode() + b"\n"
+    for chunks in ([data], [bytes([byte]) for byte in data]):
+        got = streamed(fresh(home), *chunks)
+        assert b"hunter" not in got and got.count(b"KEPT") == data.count(b"KEPT")
+    hidden = finding.without_secrets(data.decode())
+    assert ("hunter" not in hidden or "%40" in hidden) and hidden.count("\n") == data.count(b"\n")
+
+
+@pytest.mark.parametrize("sign", "+-")
+def test_a_number_is_hidden_after_the_sign_of_a_diff(home, sign):
+    assert PLACEHOLDER.sub("X", fresh(home).text(f"{sign}078-05-1120,a\n")) == f"{sign}X,a\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be"])
+@pytest.mark.parametrize("size", [1, 7, 1000])
+def test_utf16_is_scrubbed_and_stays_utf16(home, encoding, size):
+    vault, text = fresh(home), "mail to alice@example.com\r\nDB_PASSWORD=tr0ub4dor\r\n"
+    data = text.encode(encoding)
+    got = streamed(vault, *(data[at : at + size] for at in range(0, len(data), size)))
+    assert got.decode(encoding) == vault.text(text) != text
 
 
 def test_ordinary_lines_come_out_at_once_and_unchanged(home):

@@ -19,13 +19,14 @@ _WHOLE_ADDRESS = (
     r"(?:[\w-]{1,63}\.){1,8}[A-Za-z]{2,24}(?![A-Za-z0-9@])"
     r"|(?<=\\[nrt])[\w.%+-]{1,64}@(?:[\w-]{1,63}\.){1,8}[A-Za-z]{2,24}(?![A-Za-z0-9@])"
 )
+_IN_URL = r"(?<=[=/])[\w.+-](?:[\w.+-]|%2B){0,63}%40(?:[\w-]{1,63}\.){1,8}[A-Za-z]{2,24}(?![\w.:@])"
 _ALGORITHMS = ("@openssh.com", "@libssh.org")
 _NOT_DOMAINS = frozenset(
     "service socket timer target png jpg jpeg svg webp gif js mjs ts css json yaml yml toml txt log "
     "html patch tgz gz lock conf rb".split()
 )
 _NUMBER = (
-    r"(?<![\w/.+-])(?:"
+    r"(?:(?<![\w/.+-])|(?<=[+-])(?<![^\n][+-])|(?<=\\[nrt]))(?:"
     r"(?P<iban>[A-Z]{2}\d\d(?: ?[A-Z\d]{4}){2,7}(?: ?[A-Z\d]{1,3})?)"
     r"|(?P<card>(?:4\d|5[1-5]|2[2-7]|35|6[025])\d\d(?:[ -]?\d{4}){3}|3[47]\d\d[ -]?\d{6}[ -]?\d{5})"
     r"|(?<!-[cns] )(?P<phone>\+[1-9](?:[ -]?\(?\d\)?){9,14})"
@@ -33,9 +34,10 @@ _NUMBER = (
     r"|(?P<ssn>(?!000|666|9)\d{3}-(?!00)\d\d-(?!0000)\d{4})"
     r")(?![\w/-]|\.\w)"
 )
-ADDRESS_HINT = r"@[^\s@.]+\.[^\s@]*[A-Za-z]{2}"
+ADDRESS_HINT = r"(?:@|%40)[^\s@.]+\.[^\s@]*[A-Za-z]{2}"
 NUMBER_HINT = (
-    r"\+[1-9][ ()-]*(?:\d[ ()-]*){9}|\b[2-6]\d{14,15}\b|\d{3}\)?[ -]?\d{3}-\d{4}\b|\d{3}-\d\d-\d{4}\b"
+    r"\+[1-9][ ()-]*(?:\d[ ()-]*){9}"
+    r"|\\[nrt]\d{4}|\b[2-6]\d{14,15}\b|\d{3}\)?[ -]?\d{3}-\d{4}\b|\d{3}-\d\d-\d{4}\b"
     r"|\b[2-6]\d{3}[ -]?\d{4,6}[ -]?\d{4,5}[ -]\d{4}|\b[2-6]\d{3,7}[ -]\d{4,6}[ -]?\d{4}"
     r"|\b3\d{9}[ -]\d{5}|\b[A-Z][A-Z]\d\d ?[A-Z\d]{4}"
 )
@@ -44,6 +46,8 @@ NUMBER_HINT = (
 
 def addresses(line: str) -> Iterator[tuple[int, int]]:
     """Whole ones, in paths too: in output, a domain can name a person and no rule goes by it."""
+    for found in re.finditer(_IN_URL, line) if "%40" in line else ():
+        yield found.span()
     for found in re.finditer(_WHOLE_ADDRESS, line):
         address, begin = found[0], found.start()
         stem, _, ending = address.rpartition(".")

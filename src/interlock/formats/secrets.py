@@ -32,6 +32,11 @@ _VENDORS: tuple[tuple[tuple[str, ...], str], ...] = (
         r"[A-Za-z0-9]{30,}",
     ),
     (("sk_live_", "sk_test_", "rk_live_", "rk_test_", "whsec_"), r"[A-Za-z0-9]{16,}"),
+    # A private key's first line in base64, as Kubernetes keeps it: plain, RSA, EC and OpenSSH.
+    (
+        ("LS0tLS1CRUdJTiB",),
+        r"(?:QUklWQVRF|SU0EgUFJJ|FQyBQUklW|PUEVOU1NI)[A-Za-z0-9+/]{20,}=*",
+    ),
     (("pypi-AgE", "hvs.", "iln_", "AGE-SECRET-KEY-1"), r"[\w-]{24,}"),
     (("SG.",), r"[\w-]{22}\.[\w-]{43}"),
     (("eyJ",), r"[\w-]{8,}\.[\w-]{2,}\.[\w.-]*"),
@@ -60,19 +65,14 @@ _SIGNED_URL = r"(?i)[?&](?:sig|x-amz-signature|x-goog-signature|key)=([\w%+/=-]{
 _PEM = r"(?s)PRIVATE KEY(?: BLOCK)?-----(.*?)(?:-----(?:END [A-Z0-9 ]{0,40}PRIVATE KEY)?|\Z)"
 _PEM_BODY = (
     r"(?<!\\)[A-Za-z0-9+/=]{40,}(?:(?:\s|\\[rn])+[A-Za-z0-9+/=]{40,})*"
-    r"|(?<![A-Za-z0-9+/=])[A-Za-z0-9+/=]{4,39}(?=(?:[\s\"'+,]|\\[rn])*\Z)"
+    r"|(?<![A-Za-z0-9+/=])[A-Za-z0-9+/=]{4,39}(?=(?:[\s\"'+,]|\\[rn])*\Z|\r?\n[^\n]{1,200}\Z)"
 )
 # What `tail` shows of a key.
 _PEM_END = (
     r"(?m)^((?:[A-Za-z0-9+/]{40,80}\r?\n){1,200}+(?:[A-Za-z0-9+/=]{1,80}\r?\n)?)"
     r"-----END [A-Z0-9 ]*PRIVATE KEY"
 )
-_SETTING = (
-    r"(?:^[+-]?|(?<=[\s:]))([\w.-]{1,200})( {0,40}= {0,40})"
-    r"(?:\"([^\"]{1,1024})\"|'([^']{1,1024})'|([^\s\"'=>~]\S{0,1024}+))\s*+$"
-)
-_NETRC = r"\blogin \S+ password (\S+)"
-_REFERENCE = r"\$\{.*\}|\$\(.*\)|\$[A-Z_][A-Z0-9_]*|\{\{.*|\[.*\]|<.*>|\*+|%s|null|nil|undefined"
+VERSION = r"[~^]?\d{1,3}\.\d{1,3}\.\d{1,3}"
 _ASSIGNMENT = r"(?<![\w.-])([\w.-]+)(?:\\?[\"']\]?)?([ \t]*(?::=|=>|=(?![=~])|:(?![:/]))[ \t]*)"
 _OPTION = r"(?:(?<![\w-])--(?=\w)|\bset[ \t]+(?://\S{1,200}:)?)([\w.-]+)[ \t]+(?!-)"
 # Values end before a substitution, so that scrubbing does not hide a command from whoever reads the text.
@@ -80,7 +80,7 @@ _VALUE = (
     r"\\\"((?:[^\\\n`$]|\$(?!\())*)"
     r"|\"((?:[^\"\\\n`$]|\\.|\$(?!\())*)"
     r"|'([^'\n]*)"
-    r"|((?:[^\s\"'`;&|<>\\$]|\\[^\n\"]|\$(?!\())*)"
+    r"|((?:[^\s\0\"'`;&|<>\\$]|\\[^\n\"]|\$(?!\())*)"
 )
 _NO_VALUE = (
     r"\\?[\"'](?:[\s,;)]|\$\{?[A-Za-z_]\w*\}?\\?[\"']|\$?\{\{|\{\w*\}\\?[\"']|\[redacted\]|<[\w -]{1,40}>)"
@@ -120,6 +120,18 @@ def _values_after(pattern: str, text: str, wanted: Callable[[re.Match[str]], boo
             start = span[1]
 
 
+def _is_no_setting(found: re.Match[str]) -> bool:
+    """A place in a file, a test's result or a package's version."""
+    text, before = found.string, found.string[max(0, found.start() - 2) : found.start()]
+    if found[0] == f"{found[1]}:" and (
+        before.endswith("/") or ("." in found[1] and _compiled(r"\d{1,5}\b").match(text, found.end()))
+    ):
+        return True
+    if found[1] == "PASS" and (before in ("", "# ") or before.endswith("\n")):
+        return True
+    return _compiled(rf"\"?{VERSION}(?![^\s\",])").match(text, found.end()) is not None
+
+
 def _assigns_secret(found: re.Match[str]) -> bool:
     name, sign = found.groups()
     if not is_secret_name(name):
@@ -127,6 +139,8 @@ def _assigns_secret(found: re.Match[str]) -> bool:
     if sign == "=" and (name.isupper() or name.startswith("-")):
         return True
     text, start = found.string, found.end()
+    if sign.startswith(":") and _is_no_setting(found):
+        return False
     if sign.startswith("=") and sign != "=":  # `TOKEN= make` clears the variable
         return text.startswith(("'", '"'), start)
     owner, _, attribute = name.rpartition(".")
@@ -163,19 +177,8 @@ def ends_of_keys(text: str) -> Iterator[_Span]:
         yield found.start(), found.start() + len(found[1].rstrip())
 
 
-def _setting(line: str) -> Iterator[_Span]:
-    """As `env` prints it or an INI file has it. No shell reads it, so operators are part of a value."""
-    found = _compiled(_SETTING).search(line)
-    if not found or not found.lastindex:
-        return
-    name, sign, value = found[1], found[2], found[found.lastindex]
-    is_code = _compiled(_CODE).match(value) or (
-        line[0].isspace() and _compiled(r"[A-Za-z_]+;?").fullmatch(value)
-    )
-    if is_code and found[5] and not (name.isupper() and sign == "="):
-        return
-    if is_secret_entry(name, value) and not _compiled(_REFERENCE).fullmatch(value):
-        yield found.span(found.lastindex)
+def is_code(value: str) -> bool:
+    return _compiled(_CODE).match(value) is not None
 
 
 def _shape(pattern: str) -> Callable[[str], Iterator[_Span]]:
@@ -183,7 +186,9 @@ def _shape(pattern: str) -> Callable[[str], Iterator[_Span]]:
 
 
 def _vendor(prefixes: tuple[str, ...], rest: str) -> Callable[[str], Iterator[_Span]]:
-    return _shape(rf"(?a)(?:(?<![\w-])|(?<=\\[nt]))(?:{'|'.join(map(re.escape, prefixes))}){rest}")
+    # It can also follow an escape in a string or a URL, or the minus of a diff.
+    start = r"(?<![\w-])|(?<=\\[nt])|(?<=%3[AD])|(?<=%2[02])|(?<=-)(?<![\w-]-)"
+    return _shape(rf"(?a)(?:{start})(?:{'|'.join(map(re.escape, prefixes))}){rest}")
 
 
 # Each finder runs only on text that holds one of its hints, in lower case.
@@ -215,8 +220,7 @@ def line_finders() -> list[tuple[str, Callable[[str], Iterator[_Span]]]]:
         for hints, find in _FINDERS
         if find not in (*closer, private_keys)
     )
-    files = (f"{name} *=", _setting), (r"login \S+ password ", _shape(_NETRC))
-    return [*plain, *((hint, find) for find, hint in closer.items()), *files]
+    return [*plain, *((hint, find) for find, hint in closer.items())]
 
 
 _HINTS = Hints(lambda: (re.escape(hint) for hints, _ in _FINDERS for hint in hints))

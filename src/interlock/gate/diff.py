@@ -104,7 +104,8 @@ class Sides:
         names = (name for name in RealFiles().listdir(workspace) if _holds_secrets(name))
         self._linked = {os.path.realpath(f"{workspace}/{name}") for name in names}
 
-    def compare(self, change: Change, *, reveal: bool = False) -> FileDiff:
+    def compare(self, change: Change, *, reveal: bool = False, hide: Callable[[str], str] = str) -> FileDiff:
+        """`hide` masks more, line for line, before all else."""
         before, after = _side(change.before), _side(change.after)
         name, notes = relative(change.path, self.workspace), list(_besides_content(before, after))
         if change.keeps_content or not (before or after):
@@ -122,7 +123,8 @@ class Sides:
             return FileDiff(name, before, after, content, [*notes, note])
         secret = change.path in self._linked or _holds_secrets(name_of(change.path))
         real = _lines(old), _lines(new)
-        shown = [_masked(lines, conceal if reveal else _mask_values if secret else scrub) for lines in real]
+        mask = conceal if reveal else _mask_values if secret else lambda text: scrub(hide(text))
+        shown = [_masked(lines, mask) for lines in real]
         groups = _groups(*real)
         hunks = [_hunk(group, *shown) for group in groups]
         masked = shown != list(real) and hunks != [_hunk(group, *real) for group in groups]

@@ -12,6 +12,7 @@ from interlock.fleet.link.link import Link
 from interlock.fleet.node import register, trust
 from interlock.fleet.node.outcomes import scrubber_of
 from interlock.fleet.questions.messages import HostQuestion, Look, Sight
+from interlock.fleet.vault.finding import without_secrets
 from interlock.gate import actions, hosts, keys, listing, review, undo
 from interlock.gate.actions import Row, now_ms
 from interlock.gate.approvals import state_of, votes
@@ -229,7 +230,8 @@ class Answering:
         copies.tables(home).write(follow)
         with _kept_home():
             standing = standing_of(home, self._place, id)
-            shown = picture.take(home, row, scrubber_of(home, id).text) if row.kept is not None else None
+            scrub = scrubber_of(home, id).text
+            shown = picture.take(home, row, scrub, without_secrets) if row.kept is not None else None
         return Sight(standing, shown or picture.Picture())
 
     async def _keep_telling(self, link: Link) -> None:

@@ -10,14 +10,16 @@ from typing import Any
 import re2
 
 from interlock.fleet.vault.values import PLACEHOLDER
-from interlock.formats import personal, secrets
+from interlock.formats import personal, secret_files, secrets
 
 Span = tuple[int, int, str]
 """With the kind of its value."""
 _Finder = Callable[[str], Iterable[Span]]
 
 SECRET = "SECRET"
-COLOUR = re.compile(rb"\x1b\[[0-9;]{0,40}[mK]")
+_CODES = re.compile(rb"\x1b(?:\[[0-9;:?]{0,40}[A-Za-z]|\(B)")
+_CODES_AND_ZEROS = re.compile(_CODES.pattern + rb"|\0(?:(?<=(?:[^\0]\0){3})|(?=(?:[^\0]\0){2}[^\0]))")
+UTF16 = re.compile(rb"\0(?:[ -~]\0){3}")
 _SHORTEST_IN_BINARY = 12
 _SHORTEST_KEY = 40
 _WORD = re.compile(PLACEHOLDER.pattern.encode())
@@ -46,13 +48,19 @@ def _numbers(line: str) -> Iterator[Span]:
 
 @cache
 def _sieve() -> tuple[Any, list[tuple[Any, _Finder]]]:
-    finders = [(hint, _of_kind(SECRET, find)) for hint, find in secrets.line_finders()]
+    of_secrets = (*secrets.line_finders(), *secret_files.line_finders())
+    finders = [(hint, _of_kind(SECRET, find)) for hint, find in of_secrets]
     finders += (personal.ADDRESS_HINT, _addresses), (personal.NUMBER_HINT, _numbers)
     hints = re2.Set.SearchSet(_options())
     for hint in (*(hint for hint, _ in finders), "^"):
         hints.Add(hint.encode())
     hints.Compile()
     return hints, [(re2.compile(f"(?:{hint})[^\\n]*".encode(), _options()), find) for hint, find in finders]
+
+
+@cache
+def _hint(pattern: str) -> Any:
+    return re2.compile(pattern.encode(), _options())
 
 
 def _in_bytes(data: bytes, start: int, end: int, find: _Finder) -> Iterator[Span]:
@@ -89,10 +97,24 @@ def by_shape(data: bytes) -> list[Span]:
         if number in hit or len(finders) not in hit:
             for found in lines.finditer(data):
                 begin, end = found.span()
-                spans += _in_bytes(data, data.rfind(b"\n", 0, begin) + 1, end, find)
+                start = data.rfind(b"\n", 0, begin) + 1
+                spans += _in_bytes(data, start, end, find)
+    for hint, across in (
+        (secret_files.PAIR_HINT, secret_files.pairs),
+        (secret_files.TABLE_HINT, secret_files.columns),
+    ):
+        if _hint(hint).search(data):
+            spans += _in_bytes(data, 0, len(data), _of_kind(SECRET, across))
     if b"PRIVATE KEY" in data:
         spans += _in_bytes(data, 0, len(data), _keys)
     return [span for span in spans if not _WORD.fullmatch(data, span[0], span[1])]
+
+
+def open_heading(lines: bytes) -> bytes:
+    """What later rows need, if these lines end within a table that has secrets."""
+    if not _hint(secret_files.TABLE_HINT).search(lines := plain(lines)):
+        return b""
+    return os.fsencode(secret_files.open_heading(os.fsdecode(lines)))
 
 
 @lru_cache(maxsize=8)
@@ -112,13 +134,33 @@ def merged(spans: Iterable[Span]) -> list[Span]:
     return result
 
 
-def through_colour(data: bytes, find: Callable[[bytes], list[Span]]) -> list[Span]:
+def without_secrets(text: str) -> str:
+    """Line for line, for a file's diff. It needs the whole file, since a hunk may lack a value's name."""
+    data, done = os.fsencode(text), 0
+    pieces: list[bytes] = []
+    for begin, end, _ in merged(span for span in through_padding(data, by_shape) if span[2] == SECRET):
+        lines = data.count(b"\n", begin, end) + 1
+        pieces += data[done:begin], b"\n".join([secrets.REDACTED.encode()] * lines)
+        done = end
+    return os.fsdecode(b"".join([*pieces, data[done:]]))
+
+
+def _padding(data: bytes) -> re.Pattern[bytes]:
+    return _CODES_AND_ZEROS if UTF16.search(data) else _CODES
+
+
+def plain(data: bytes) -> bytes:
+    """Without a terminal's codes, and without the zeros of UTF-16."""
+    return _padding(data).sub(b"", data)
+
+
+def through_padding(data: bytes, find: Callable[[bytes], list[Span]]) -> list[Span]:
     """`grep --color` puts its codes in the middle of a value, and `jq` right before it."""
-    if b"\x1b[" not in data:
-        return find(data)
-    spans = find(COLOUR.sub(b"", data))
+    spans = find(bare := plain(data))
+    if len(bare) == len(data):
+        return spans
     starts, shifts = [0], [0]
-    for code in COLOUR.finditer(data) if spans else ():
+    for code in _padding(data).finditer(data) if spans else ():
         starts.append(code.start() - shifts[-1])
         shifts.append(shifts[-1] + len(code[0]))
     return [

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 from interlock.fleet.vault import finding
-from interlock.fleet.vault.finding import COLOUR, SECRET, Span
+from interlock.fleet.vault.finding import SECRET, UTF16, Span
 from interlock.fleet.vault.values import MOST_WATCHED, Values, Watch
 from interlock.formats.secret_forms import SHORTEST, forms_of, in_quotes
 
@@ -51,7 +51,7 @@ class Scrubber:
 
     def spans(self, data: bytes, complete: int) -> list[Span]:
         """Only a value that ends before the place `complete` is certain to be whole."""
-        return finding.through_colour(data, lambda plain: self._spans(plain, len(data) - complete))
+        return finding.through_padding(data, lambda plain: self._spans(plain, len(data) - complete))
 
     def _spans(self, data: bytes, open_bytes: int) -> list[Span]:
         spans = finding.merged(finding.by_shape(data))
@@ -74,9 +74,11 @@ class Scrubber:
         pieces: list[bytes] = []
         for begin, end, kind in spans:
             if end > start and begin < stop:
-                value = COLOUR.sub(b"", data[begin:end])
+                value = finding.plain(data[begin:end])
                 watch = Watch.LITERAL if kind == SECRET and value in self._known else Watch.SHAPE
-                pieces += data[start:begin], self._values.name(value, kind, watch).encode()
+                name = self._values.name(value, kind, watch)
+                is_wide = UTF16.search(data, begin, end)
+                pieces += data[start:begin], ("\0".join(name) if is_wide else name).encode()
                 start = end
         return b"".join([*pieces, data[start:stop]])
 
@@ -111,8 +113,11 @@ class Stream:
         stop = max(stop, *(end for begin, end, _ in spans if begin < stop), 0)
         scrubbed = self._scrubber.replace(data, spans, self._given, stop) if stop > self._given else b""
         self.replaced += sum(self._given < end <= stop for _, end, _ in spans)
-        keep = min(key, max(data.rfind(b"\n", 0, stop) + 1, stop - _CONTEXT_BYTES))
-        self._data, self._given = data[keep:], stop - keep
+        # A value's name can be a line above it, or at the head of its column.
+        above = data.rfind(b"\n", 0, max(0, data.rfind(b"\n", 0, stop))) + 1
+        keep = min(key, max(above, stop - _CONTEXT_BYTES))
+        heading = finding.open_heading(data[:keep])
+        self._data, self._given = heading + data[keep:], len(heading) + stop - keep
         return scrubbed
 
     def _settled(self, data: bytes, line: int, key: int, spans: list[Span]) -> int:
@@ -121,6 +126,8 @@ class Stream:
         stop = word if re.search(rb"[^.#=*>]", data[word:]) else len(data)  # progress dots come through
         if number := _NUMBER_SO_FAR.search(data, max(line, word - 60), word):
             stop = number.start()
+        if b"\0" in data[-2:] and UTF16.search(data, max(0, len(data) - 64)):
+            stop = line
         stop = min(stop, self._scrubber.unfinished(data))
         for begin, end, _ in reversed(spans):
             # More of the line can still lengthen a value, or show that it is none.

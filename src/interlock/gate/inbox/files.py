@@ -250,7 +250,14 @@ def _page(index: _Index, folder: _Place, places: list[_Place], offset: int, limi
     return Tree(entries, len(places), more, folder.counts, shown, len(refs) - len(shown), index.git)
 
 
-def file_diff(home: Home, row: Row, key: str, offset: int = 0, limit: int | None = None) -> DiffPage:
+def file_diff(
+    home: Home,
+    row: Row,
+    key: str,
+    offset: int = 0,
+    limit: int | None = None,
+    hide: Callable[[str], str] = str,
+) -> DiffPage:
     """Of the file with this key. `offset` and `limit` count the lines of its hunks."""
     if picture := picture_of(home, row):
         page = picture.diff(key)
@@ -259,7 +266,7 @@ def file_diff(home: Home, row: Row, key: str, offset: int = 0, limit: int | None
     if not has_files(story(home, row)):
         raise UnknownActionError(f"no files of {row.id[:12]} are kept", hint="See `interlock show`.")
     index = _index(home, row)
-    whole = index.sides.compare(index.find(key).change)
+    whole = index.sides.compare(index.find(key).change, hide=hide)
     signs = [line.sign for hunk in whole.hunks for line in hunk.lines]
     hunks, more = _cut(whole.hunks, offset, limit)
     masked = f"What looks like a secret is masked. `interlock show {row.id[:12]} --reveal` has the text."

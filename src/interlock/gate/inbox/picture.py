@@ -57,14 +57,14 @@ def stored(home: Home, row: Row) -> Picture | None:
     return msgspec.json.decode(data, type=Picture) if data else Picture()
 
 
-def take(home: Home, row: Row, scrub: Callable[[str], str]) -> Picture:
+def take(home: Home, row: Row, scrub: Callable[[str], str], hide: Callable[[str], str]) -> Picture:
     """On the node. What matters most comes first, and so is never what is cut."""
-    return _Camera(home, row, scrub).take()
+    return _Camera(home, row, scrub, hide).take()
 
 
 class _Camera:
-    def __init__(self, home: Home, row: Row, scrub: Callable[[str], str]) -> None:
-        self._home, self._row, self._scrub = home, row, scrub
+    def __init__(self, home: Home, row: Row, scrub: Callable[[str], str], hide: Callable[[str], str]) -> None:
+        self._home, self._row, self._scrub, self._hide = home, row, scrub, hide
         self._numbers: dict[str, str] = {"": ""}
         self._room, self._is_whole = _MOST_CHARACTERS, True
 
@@ -126,7 +126,8 @@ class _Camera:
         return [replace(line, text=text) for line, text in zip(lines, texts, strict=True)]
 
     def _diff(self, node: Node) -> DiffPage:
-        page, hunks, shown = files.file_diff(self._home, self._row, node.key, limit=_MOST_LINES), [], 0
+        page = files.file_diff(self._home, self._row, node.key, limit=_MOST_LINES, hide=self._hide)
+        hunks, shown = [], 0
         for hunk in page.hunks:
             lines = []
             for line in hunk.lines:
