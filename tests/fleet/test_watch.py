@@ -5,6 +5,7 @@ import base64
 import hashlib
 import shutil
 import socket
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -28,7 +29,7 @@ from interlock.model.errors import InterlockError, VerificationError
 
 class Side:
     def __init__(self, root, name):
-        project = Project(root / name)
+        self.project = project = Project(root / name)
         self.name, self.place = name, Place.of(str(project.path), project.env)
         self.enrolled = self.grow(3).vkey()
 
@@ -215,3 +216,44 @@ def test_a_lying_node_stops_only_itself_and_cannot_spoil_the_ledger(gateway, enr
     assert gateway.of(node).is_disputed
     assert not actions.is_halted(home.store)
     assert home.ledger.verify().cosignatures == ()
+    assert "web says" in gateway.project.interlock("ledger", "verify").out
+
+
+def test_a_node_cannot_halt_a_restored_gateway_again_and_again(gateway, enrol):
+    node = enrol("web")
+    gateway.save()
+    lost = [gateway.grow(9).latest().note.decode() for _ in range(2)]
+    gateway.roll_back()
+    for note, halts in zip(lost, (True, False), strict=True):
+        for is_alarmed in (True, False):
+            watch.hear(
+                gateway.home, gateway.place, "web", node.enrolled, Seen(9, note, 2**52, is_alarmed), ""
+            )
+        assert actions.is_halted(gateway.home.store) == halts
+        set_halted(gateway.home, gateway.place, halted=False)
+
+
+def test_a_node_that_floods_does_not_keep_another_waiting(gateway, enrol, monkeypatch):
+    enrol("loud"), enrol("quiet")
+    handlers, released, show = {}, threading.Event(), watch.show
+    watch_exchange.serve(
+        SimpleNamespace(home=gateway.home, handlers=SimpleNamespace(on=handlers.__setitem__))
+    )
+    monkeypatch.setattr(
+        watch, "show", lambda home, seen: (seen.size and released.wait(), show(home, seen))[1]
+    )
+
+    def compare(name, size):
+        message = watch_exchange.Compare(Seen(size))
+        return handlers[type(message)](SimpleNamespace(node=name), message)
+
+    async def run():
+        flood = asyncio.gather(*(compare("loud", 1) for _ in range(40)))
+        await asyncio.sleep(0)
+        try:
+            assert (await asyncio.wait_for(compare("quiet", 0), 10)).shown.note
+        finally:
+            released.set()
+            await flood
+
+    asyncio.run(run())

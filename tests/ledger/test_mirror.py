@@ -89,3 +89,20 @@ def test_no_other_file_is_replaced_and_no_hook_runs(filled, store, tmp_path):
         hook.chmod(0o755)
     write(store, folder)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_repository_of_other_work_is_left_alone(filled, store, tmp_path):
+    git(tmp_path, "init", "app")
+    (tmp_path / "app/main.py").write_text("mine")
+    git(tmp_path / "app", "add", ".")
+    git(tmp_path / "app", "commit", "-m", "mine")
+    git(tmp_path, "clone", "--bare", "app", "bare")
+    for name in ("app", "bare"):
+        with pytest.raises(LedgerError, match="other work"):
+            write(store, tmp_path / name)
+        assert git(tmp_path / name, "rev-list", "--count", "HEAD") == "1\n"
+
+
+def test_an_address_is_not_taken_for_a_folder(folder):
+    for address in ("git@example.invalid:ops/ledger.git", "https://example.invalid/ledger"):
+        assert "git clone" in folder.interlock("ledger", "mirror", address, status=1).err

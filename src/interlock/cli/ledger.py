@@ -107,7 +107,7 @@ def _with_disagreements(home: Home, verified: Verified) -> Verified:
     notes = list(verified.notes)
     for peer in watch.listing(home):
         if error := peer.disagreement():
-            if not peer.alarm:
+            if peer.is_proven:  # a bare word must not make a sound ledger fail
                 raise error
             notes.append(f"Work has stopped, because {error}. {error.hint}")
     return msgspec.structs.replace(verified, notes=tuple(notes))
@@ -129,9 +129,9 @@ def _report_others(verified: Verified) -> None:
 
 
 @click.command()
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.argument("folder", metavar="DIR", type=click.Path())
 @click.option("--push", is_flag=True, help="Then push to the remote `origin`, without force.")
-def mirror(folder: Path, push: bool) -> None:
+def mirror(folder: str, push: bool) -> None:
     """Commit new records to the git repository DIR.
 
     DIR is made if need be. Like an export, a mirror has no command text and no paths. A ledger that
@@ -139,11 +139,16 @@ def mirror(folder: Path, push: bool) -> None:
     """
     from interlock.ledger.mirror import write_mirror
 
+    if ":" in folder.partition("/")[0]:  # git's own test for an address
+        raise InterlockError(
+            "a mirror is a folder, and this is a remote's address",
+            hint="Run `git clone ADDRESS DIR`, then `interlock ledger mirror DIR --push`.",
+        )
     home, _ = open_home()
     home.ledger.latest()
     with home.store.snapshot() as snapshot:
-        size, added = write_mirror(snapshot, folder, push=push)
-    click.echo(f"Mirrored {count(size, 'record')} ({added:,} new) to {visible(str(folder))}")
+        size, added = write_mirror(snapshot, Path(folder), push=push)
+    click.echo(f"Mirrored {count(size, 'record')} ({added:,} new) to {visible(folder)}")
 
 
 @click.command()

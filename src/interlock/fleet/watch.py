@@ -69,6 +69,8 @@ class Watched(Struct, frozen=True):
     """The checkpoint that raised the alarm."""
     is_disputed: bool = False
     """Whether the peer holds that our ledger was rolled back or forked."""
+    is_proven: bool = False
+    """Whether it has shown that with a checkpoint of our own."""
 
     def disagreement(self) -> DisagreementError | None:
         is_gateway = self.peer == GATEWAY
@@ -244,11 +246,11 @@ def hear(home: Home, place: Place, peer: str, enrolled: str, seen: Seen, cosigne
     if old.is_disputed == seen.is_alarmed:
         return
     is_proven = seen.is_alarmed and _is_lost(home, seen.note)
-    if is_proven and not actions.is_halted(home.store) and not _was_halted_since(home, seen.time):
+    if is_proven and not actions.is_halted(home.store) and not _was_dealt_with(home, peer, seen.time):
         set_halted(home, place, halted=True, by=f"witness:{peer}")
     evidence = {"seen": seen.note} if is_proven else {}
     step = "dispute" if seen.is_alarmed else "agreement"
-    _save(home, old, replace(old, is_disputed=seen.is_alarmed), step, **evidence)
+    _save(home, old, replace(old, is_disputed=seen.is_alarmed, is_proven=is_proven), step, **evidence)
 
 
 def _is_lost(home: Home, note: str) -> bool:
@@ -258,8 +260,13 @@ def _is_lost(home: Home, note: str) -> bool:
     return False
 
 
-def _was_halted_since(home: Home, time: int) -> bool:
-    """Then a person has dealt with this loss, and each further witness of it must not halt all work again."""
+def _was_dealt_with(home: Home, peer: str, time: int) -> bool:
+    """After a halt since `time`, each further witness of the same loss must not halt all work again.
+
+    The time is only the peer's word, and a lost checkpoint stays proof for ever. So no peer halts twice.
+    """
+    if actions.select(home.store, "agent = ? LIMIT 1", f"witness:{peer}"):
+        return True
     rows = actions.select(
         home.store, "created > ? AND (agent LIKE ? OR agent LIKE ?)", time, "operator:%", "witness:%"
     )

@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -48,6 +49,7 @@ class Cosigned(Struct, frozen=True):
 def serve(hub: End) -> None:
     """The gateway's part."""
     home = hub.home
+    turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def compare(name: str, message: Compare) -> Compared:
         enrolled = roster.find(home, name).ledger_key or ""
@@ -60,8 +62,13 @@ def serve(hub: End) -> None:
         watch.hear(home, hub.place, name, enrolled, message.seen, message.cosigned)
         return Cosigned(watch.known(home, name, enrolled).seen, cosigned)
 
-    hub.handlers.on(Compare, lambda link, message: asyncio.to_thread(compare, link.node, message))
-    hub.handlers.on(Cosign, lambda link, message: asyncio.to_thread(cosign, link.node, message))
+    async def in_turn(answer: Callable[..., Struct], link: Link, message: Struct) -> Struct:
+        """A node that floods has one thread, or it could keep every other node from agreeing."""
+        async with turns[link.node]:
+            return await asyncio.to_thread(answer, link.node, message)
+
+    hub.handlers.on(Compare, partial(in_turn, compare))
+    hub.handlers.on(Cosign, partial(in_turn, cosign))
 
 
 class Watcher:

@@ -23,6 +23,8 @@ _ATTRIBUTES = b"* -text -filter -ident -working-tree-encoding\n"
 """The bytes are hashed, so no checkout may convert them."""
 _SETTINGS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false", "-c", "core.fsync=committed")
 _FOR_LOGINS = ("GIT_SSH", "GIT_ASKPASS", "GIT_SSL", "GIT_TERMINAL_PROMPT", "GIT_CONFIG_", "GIT_EXEC_PATH")
+_BESIDE = (b".git", b".ds_store", b"readme", b"license", b"licence")
+"""What a new repository may come with."""
 _ELSEWHERE = "name a new folder, or a clone of an empty repository"
 
 
@@ -106,6 +108,8 @@ def _commit(snapshot: Snapshot, repository: _Repository, branch: str) -> Mirrore
         size = earlier.size
     elif committed or any(os.path.lexists(repository.folder / name) for name in _PATHS):
         raise LedgerError(f"{repository.folder} has files that a mirror would replace", hint=_ELSEWHERE)
+    elif _is_project(repository, parent):
+        raise LedgerError(f"{repository.folder} is a repository of other work", hint=_ELSEWHERE)
     message = f"{signed.size} records".encode()
     # The script is whole before git sees it, and git moves the branch only at its end, and only forwards.
     with tempfile.TemporaryFile(dir=repository.folder) as script:
@@ -118,6 +122,13 @@ def _commit(snapshot: Snapshot, repository: _Repository, branch: str) -> Mirrore
         repository.git("fast-import", "--quiet", "--done", stdin=script.fileno())
     repository.git("gc", "--auto", "--quiet")
     return Mirrored(signed.size, signed.size - size)
+
+
+def _is_project(repository: _Repository, parent: str) -> bool:
+    """There `_ATTRIBUTES` would turn off its filters, and a push would publish its commits."""
+    names = os.listdir(os.fsencode(repository.folder)) if not repository.is_bare else []
+    names += repository.git("ls-tree", "--name-only", "-z", parent).split(b"\0")[:-1] if parent else []
+    return any(not name.lower().startswith(_BESIDE) for name in names)
 
 
 def _data(content: bytes) -> bytes:
