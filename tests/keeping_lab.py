@@ -1,6 +1,8 @@
 import os
 from pathlib import Path
 
+from interlock.gate.home import Home
+
 PASSPHRASE = "four words make this"
 
 
@@ -16,6 +18,7 @@ def holding(top, word):
 
 
 def back_up(project, name="backup"):
+    Home(str(project.state)).ledger.append("step", "", {})  # an empty ledger is not backed up
     (project.root / "passphrase").write_text(f"{PASSPHRASE}\n")
     project.interlock(
         "ledger", "backup", project.root / name, "--passphrase-file", project.root / "passphrase"

@@ -11,7 +11,7 @@ from gateway_lab import Gateway
 from harness import tree
 from keeping_lab import PASSPHRASE, back_up, holding, restore
 
-from interlock.gate import agents, backup_archive
+from interlock.gate import agents, backup_archive, backup_restore
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.model.errors import VerificationError
@@ -195,3 +195,34 @@ def test_on_postgresql(folder):
         folder.interlock("undo", folder.json("log")[-1]["id"])
         assert (folder / "a").read_text() == "first"
         folder.interlock("ledger", "verify")
+
+
+def test_a_backup_goes_into_a_folder_and_a_missing_one_is_named(folder):
+    (secret := folder.root / "passphrase").write_text(PASSPHRASE)
+    words = "ledger", "backup", f"{folder.root}/safe/", "--passphrase-file", secret
+    assert "safe is missing" in folder.interlock(*words, status=1).err
+    (folder.root / "safe").mkdir()
+    assert "INTERLOCK_HOME" in folder.interlock(*words, status=1).err
+    folder.interlock("resume")
+    folder.interlock(*words)
+    assert [each.suffix for each in (folder.root / "safe").iterdir()] == [".backup"]
+
+
+def test_a_home_that_is_begun_during_a_restore_is_not_deleted(folder):
+    file = back_up(folder)
+    shutil.move(folder.state, folder.root / "lost")
+
+    def meanwhile(restoring):
+        (folder.state / "keeping-mine").write_text("zebrafish")
+        return ()
+
+    place = Place.of(str(folder.path), folder.env)
+    done = backup_restore.restore(place, str(file), PASSPHRASE, [meanwhile])
+    assert holding(folder.state, "zebrafish") == [f"{done.set_aside}/keeping-mine"]
+
+
+@pytest.mark.slow
+def test_a_restore_says_that_a_retired_key_is_back(folder):
+    back_up(folder)
+    folder.interlock("ledger", "rotate")
+    assert "the retired one is back" in restore(folder, "--replace").out

@@ -1,8 +1,11 @@
+import signal
+
 import pytest
 from fleet_lab import Fleet, until
 from keeping_lab import back_up, holding, restore, run_on
 
-from interlock.fleet import roster
+from interlock.fleet import roster, watch
+from interlock.fleet.dispatch import queue
 
 pytestmark = pytest.mark.slow
 
@@ -49,3 +52,53 @@ def test_a_running_gateway_records_in_the_restored_ledger(fleet):
     restore(gateway.project, "--replace")
     admin.post("/v1/resume", json={}).raise_for_status()
     assert "resume" in gateway.project.interlock("log").out
+
+
+def test_an_order_that_was_queued_in_the_backup_runs_once_and_is_settled(fleet):
+    gateway, node = fleet.gateway, fleet["web-1"]
+
+    def orders():
+        return queue.select(queue.tables(gateway.home), "1 = 1")
+
+    def put(**columns):
+        gateway.home.store.write(lambda tx: queue.swap(tx, queue.select(tx, "1 = 1")[0], **columns))
+
+    (token := fleet.root / "token").write_text(gateway.token())
+    words = "--on", "web-1", "--url", gateway.url, "--token-file", token
+    client = gateway.project.start("run", *words, "-c", "echo begun; echo once >> ran; sleep 1")
+    assert client.stdout.readline()
+    fleet.stop_gateway(signal.SIGKILL)
+    client.kill()
+    client.communicate()
+    (sent,) = orders()
+    put(state="queued", envelope="", issued=0, ledger_key="")
+    back_up(gateway.project)
+    put(state="sent", envelope=sent.envelope, issued=sent.issued, ledger_key=sent.ledger_key)
+    fleet.start_gateway()
+    until(lambda: orders()[0].state == "ended")
+    fleet.stop_gateway()
+    restore(gateway.project, "--replace")
+    gateway.project.interlock("resume")
+    fleet.start_gateway()
+    until(lambda: orders()[0].state == "ended" or orders()[0].problem)
+    assert (orders()[0].state, orders()[0].problem) == ("ended", "")
+    assert (node.project / "ran").read_text() == "once\n"
+
+
+def test_a_restored_node_repeats_nothing_and_works_once_accepted(fleet):
+    node = fleet["web-1"]
+    back_up(node.project)
+    assert run_on(fleet, "echo once >> ran").status == 0
+    size = node.home.ledger.latest().signed.size
+    until(lambda: watch.listing(fleet.gateway.home)[0].seen.size >= size)
+    restore(node.project, "--replace")
+    node.stop()
+    node.start()
+    until(lambda: "ledger accept" in node.log(), explain=node.log)
+    assert run_on(fleet, "echo stopped >> ran").status != 0
+    fleet.gateway.project.interlock("ledger", "accept", "web-1")
+    node.project.interlock("resume")
+    until(lambda: "agree again" in node.log(), explain=node.log)
+    assert run_on(fleet, "echo later >> ran").status == 0
+    assert (node.project / "ran").read_text() == "once\nlater\n"
+    node.project.interlock("ledger", "verify")

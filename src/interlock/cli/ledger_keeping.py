@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
@@ -90,15 +91,19 @@ def _passphrase(file: Path | None, *, is_new: bool) -> str:
 
 
 @click.command()
-@click.argument("file", type=click.Path(dir_okay=False))
+@click.argument("file", type=click.Path())
 @_passphrase_option
 def backup(file: str, passphrase_file: Path | None) -> None:
     """Write an encrypted backup to FILE, while Interlock runs.
+
+    If FILE is a folder, the backup goes in it, named by the time.
 
     It holds the ledger, keys, secrets, policy, skills, held stages and all that undo needs. Keep the
     passphrase somewhere else: nothing can restore the backup without it.
     """
     passphrase = _passphrase(passphrase_file, is_new=True)
+    if os.path.isdir(file) or file.endswith("/"):
+        file = os.path.join(file, time.strftime("interlock-%Y%m%dT%H%M%SZ.backup", time.gmtime()))
     verified = back_up(open_home()[0], file, passphrase)
     click.echo(f"Backed up and verified {count(verified.size, 'record')} in {visible(file)}")
 

@@ -3,7 +3,9 @@
 import os
 from collections.abc import Iterator
 
+from interlock.fleet import roster
 from interlock.fleet.node import register
+from interlock.gate.actions import now_ms
 from interlock.gate.backup_lapse import Restoring
 from interlock.gate.explain import count
 from interlock.store import Transaction
@@ -12,8 +14,7 @@ from interlock.store import Transaction
 def lapse(restoring: Restoring) -> Iterator[str]:
     store = restoring.home.store
     if restoring.has("orders"):
-        # It may have been sent since, so its node is asked what became of it.
-        store.write(lambda tx: tx.execute("UPDATE orders SET state = 'sent' WHERE state = 'queued'"))
+        _doubt_orders(restoring)
     if restoring.has("node_answers"):
         waiting = "state IN ('kept', 'queued', 'sent')"
         store.write(lambda tx: tx.execute(f"DELETE FROM node_answers WHERE {waiting}"))
@@ -35,6 +36,23 @@ def lapse(restoring: Restoring) -> Iterator[str]:
         known = store.query("SELECT generation FROM authorities")
         if set(restoring.since("authorities", "generation")) - set(known):
             yield "The nodes' authority was rotated after the backup, and the older one is back."
+
+
+def _doubt_orders(restoring: Restoring) -> None:
+    """Any may have been sent since, so its node is asked. Without its submission, none can be sent again."""
+    sent_as = restoring.since("orders", "envelope, run", "envelope != ''")
+
+    def doubt(tx: Transaction) -> None:
+        tx.execute(
+            """UPDATE orders SET state = 'sent', issued = ?, submission = NULL,
+            ledger_key = COALESCE((SELECT ledger_key FROM nodes WHERE name = orders.node), '')
+            WHERE state = 'queued'""",
+            (now_ms(),),
+        )
+        for row in sent_as:  # which the node's receipt must name
+            tx.execute("UPDATE orders SET envelope = ? WHERE run = ? AND state = 'sent'", row)
+
+    roster.tables(restoring.home).write(doubt)
 
 
 def _nodes(restoring: Restoring) -> Iterator[str]:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from interlock.gate import actions, backup_archive
+from interlock.gate import actions, backup_archive, listing
 from interlock.gate.actions import Row
 from interlock.gate.backup_archive import Packer
 from interlock.gate.home import REPLACED, Home
@@ -24,6 +24,10 @@ _LEFT_OUT = f"""
     switches listeners journals locks background daemon.* outbox.* open.html .tls-* *.log *.lock
 """.split()
 """Packed in another way, made again by itself, or of use only to a running process. All else is packed."""
+
+
+WORKSHOP = ("keeping", "keeping.lock")
+"""What `workshop` puts in a home."""
 
 
 @contextmanager
@@ -47,7 +51,14 @@ def back_up(home: Home, path: str, passphrase: str) -> Verified:
         raise InterlockError(f"{path} exists already", hint="Give each backup a name of its own.")
     if is_within(os.path.realpath(path), home.path):
         raise InterlockError("a backup cannot lie in the home that it is of", hint="Put it on another disk.")
-    home.ledger.vkey()  # a new home gets its key
+    if not os.access(folder := os.path.dirname(os.path.realpath(path)), os.W_OK | os.X_OK):
+        raise InterlockError(
+            f"{folder} is missing, or cannot be written to", hint="Make that folder, or mount its disk."
+        )
+    if not listing.ledger_size(home):  # under cron, a wrong home would otherwise pass night after night
+        raise InterlockError(
+            f"nothing has been recorded in {home.path}", hint="Check that INTERLOCK_HOME is set as usual."
+        )
     draft = f"{path}.{os.urandom(4).hex()}.draft"
     try:
         with workshop(home.path) as work, open(draft, "x+b", opener=_private) as file:
@@ -60,7 +71,7 @@ def back_up(home: Home, path: str, passphrase: str) -> Verified:
     finally:
         with suppress(FileNotFoundError):
             os.unlink(draft)
-    disk.sync([folder := os.path.dirname(os.path.realpath(path))], [folder])
+    disk.sync([folder], [folder])
     return verified
 
 

@@ -125,6 +125,11 @@ def _revoke_again(restoring: Restoring) -> Iterator[str]:
             tx.execute("UPDATE approver_keys SET revoked = ?, counter = ? WHERE id = ? AND revoked = 0", row)
 
     home.store.write(revoke)
+    if any(vkey != home.ledger.vkey() for (vkey,) in restoring.since("ledger_head", "vkey")):
+        yield (
+            "The ledger's key was rotated after the backup, and the retired one is back. "
+            "Run `interlock ledger rotate`, and pin the new key."
+        )
     if back := [
         name for name in home.secrets() if not os.path.exists(f"{restoring.place.state}/secrets/{name}")
     ]:

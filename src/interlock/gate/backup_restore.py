@@ -8,7 +8,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from interlock.gate import actions, background_control, backup_archive, listing
-from interlock.gate.backup import workshop
+from interlock.gate.backup import WORKSHOP, workshop
 from interlock.gate.backup_lapse import Restoring
 from interlock.gate.home import REPLACED, Home
 from interlock.gate.landing import recover
@@ -44,12 +44,7 @@ def restore(
     Home.require_reach(place)
     state = place.state
     os.makedirs(state, 0o700, exist_ok=True)
-    is_used = any(not name.startswith("keeping") for name in os.listdir(state))
-    if is_used and not replace:
-        raise InterlockError(
-            f"{state} is not empty",
-            hint="Add `--replace` to set it aside, or point INTERLOCK_HOME at a new folder.",
-        )
+    _check_room(state, replace)
     if os.path.ismount(state):
         raise InterlockError(
             f"{state} is a mount point, which cannot be set aside",
@@ -76,15 +71,29 @@ def restore(
             notes = told
 
         try:
-            has_halted = is_used and _while_halting(state, take_over)
+            # Again, since unpacking takes long enough for an agent's hook to have begun a home.
+            _check_room(state, replace)
+            has_halted = _is_used(state) and _while_halting(state, take_over)
             if notes is None:
                 take_over(None)
         finally:
             new.store.close()
             new.switches.renew()
-    if not is_used:
+    if not (is_used := _is_used(aside)):
         disk.remove_tree(os.path.dirname(aside))
     return Restored(records, notes or [], aside if is_used else None, has_halted)
+
+
+def _is_used(state: str) -> bool:
+    return bool(set(os.listdir(state)) - set(WORKSHOP))
+
+
+def _check_room(state: str, replace: bool) -> None:
+    if _is_used(state) and not replace:
+        raise InterlockError(
+            f"{state} is not empty",
+            hint="Add `--replace` to set it aside, or point INTERLOCK_HOME at a new folder.",
+        )
 
 
 def _while_halting(state: str, work: Callable[[Transaction], None]) -> bool:

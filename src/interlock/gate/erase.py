@@ -161,7 +161,9 @@ def _rescue(only: Sequence[Copy], folder: str | None) -> None:
             f"the undo store may hold the only copy of {names}",
             hint="Nothing was erased. Add `--save-copies DIR` to get them, or else `--discard-copies`.",
         )
-    os.mkdir(folder, 0o700)
+    if os.path.lexists(folder):
+        raise InterlockError(f"{folder} exists already", hint="Nothing was erased. Name a new folder.")
+    os.makedirs(folder, 0o700)
     copier = disk.Copier()
     for copy in only:
         target = f"{folder}/{copy.action[:12]}{copy.name}"
