@@ -8,15 +8,17 @@ from msgspec.structs import replace
 from interlock.effects.observe import plain_effects
 from interlock.gate import actions, collect
 from interlock.gate.actions import Row
+from interlock.gate.approvals.paths import resolve_excepted
 from interlock.gate.approvals.yes import Yes
 from interlock.gate.background_control import land_recent_writes
+from interlock.gate.held import explain_conflicts, leaving_out
 from interlock.gate.history import story
 from interlock.gate.home import Home
 from interlock.gate.judge import is_worth_a_diff, summarise
 from interlock.gate.landing import exclusive, land
 from interlock.gate.place import Place
 from interlock.gate.records import Also, digest, operator_action, record_operator_action, record_outcome
-from interlock.gate.review import Counted, copy_of, explain_conflicts, leaving_out, pass_on, resolve_excepted
+from interlock.gate.review import Counted, copy_of, pass_on
 from interlock.model.errors import InterlockError, RecoveryError, StageError
 from interlock.model.report import Report
 from interlock.sandbox.git.layout import owners_among
