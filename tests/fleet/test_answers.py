@@ -15,13 +15,14 @@ from interlock.fleet.node import answers, carried, trust
 from interlock.fleet.node.trust import BARE_WORD, Entry
 from interlock.fleet.questions import carrying
 from interlock.formats.note import to_base64
-from interlock.gate import approvals, hosts, keys, review, undo
+from interlock.gate import approvals, hosts, keys, review, tasks, undo
 from interlock.gate.history import story
 from interlock.gate.on_node import copies
 from interlock.gate.on_node.answers import NodeAnswer
 from interlock.ledger.evidence import key_id
 from interlock.model.errors import UnknownActionError
 from interlock.model.evidence import Evidence
+from interlock.model.scope import Scope
 from interlock.notify.events import event_of
 
 
@@ -62,8 +63,8 @@ class Lab:
     def trust(self, *entries):
         trust.add(self.node.home, self.node.place, list(entries))
 
-    def order(self, script):
-        body = msgspec.json.encode(Submission(order=new_order("web", "bot", script=script), wait=30))
+    def order(self, script, **what):
+        body = msgspec.json.encode(Submission(order=new_order("web", "bot", script=script, **what), wait=30))
         client, start = self.gateway.client(), 0
         answer = client.post("/v1/orders", content=body, headers={"content-type": "application/json"})
         while True:
@@ -73,11 +74,11 @@ class Lab:
             start += len(progress.chunks)
             answer = client.get(f"/v1/orders/{progress.run}?start={start}&wait=30")
 
-    def hold(self, rule, text="x"):
+    def hold(self, rule, text="x", **what):
         """Two new files, which only a stage shows."""
         names = [f"{rule}-{os.urandom(3).hex()}" for _ in range(2)]
         script = f"echo '{text}' | tee $(echo {' '.join(names)[::-1]} | rev) >/dev/null"
-        report = self.order(script)
+        report = self.order(script, **what)
         assert report.outcome == "held", report
         return report.id, *(self.node.project / name for name in names)
 
@@ -128,7 +129,7 @@ def test_a_hold_is_shown_scrubbed_then_partly_approved_and_undone(lab):
     assert lab.node.home.find(id).state == "held"
     events = map(event_of, lab.gateway.home.ledger.of_action(id))
     assert [each.type for each in events if each] == ["action.pending"]
-    entries = lab.get(f"/v1/inbox/{id}/tree")["entries"]
+    entries = until(lambda: lab.get(f"/v1/inbox/{id}/tree")["entries"], 20)
     (line,) = lab.get(f"/v1/inbox/{id}/diff?file={entries[0]['key']}")["hunks"][0]["lines"]
     assert line["text"].startswith("write to ")
     assert "carol" not in line["text"]
@@ -211,6 +212,17 @@ def test_the_gateways_own_hold_needs_no_trust_and_its_demands_bind(lab):
     id, file, _ = lab.hold("guarded")
     lab.say(id, "ann", status=403)
     assert (lab.say(id, "bob")["state"], file.exists()) == ("committed", True)
+
+
+@pytest.mark.parametrize("rule", ["central", "local"])
+def test_a_hold_that_lands_is_charged_to_the_task_once(lab, rule):
+    home = lab.gateway.home
+    lab.gateway.token("bot")
+    draft = tasks.Draft(agent="bot", scope=Scope(), budgets=tasks.Budgets(bytes=1000))
+    task = tasks.create(home, lab.gateway.place, draft).id
+    id, *_ = lab.hold(rule, "1234", task=task)
+    assert lab.say(id)["state"] == "committed"
+    assert tasks.show(home, task).spent["bytes"] == 10
 
 
 def test_answers_on_the_node_reach_the_gateway(lab):

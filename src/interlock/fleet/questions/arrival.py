@@ -18,8 +18,10 @@ from interlock.gate.on_node import copies
 from interlock.gate.on_node.copies import Copy, Standing
 from interlock.gate.outbox.waking import wake
 from interlock.gate.place import Place
+from interlock.gate.policies import policy_for
 from interlock.gate.records import decision_entry, new_action, record_outcome, unpack_effects
 from interlock.gate.remote.wire import Frame
+from interlock.gate.standing import landing, went_ahead
 from interlock.model.action import Action
 from interlock.model.decision import Decision, Match
 from interlock.model.report import Report
@@ -49,15 +51,21 @@ def arrived(home: Home, place: Place, node: str, outcome: Outcome) -> None:
     elif not known:
         _open(home, node, run, id, matches, is_held=ending == "held")
     if ending == "held" and (row := actions.get(store, id)) and (row.node, row.state) == (node, "allowed"):
+        judged = next((record for record in reversed(run.records) if record.kind == "changes"), None)
+        seen = (judged and judged.details) or {}
+        effects = frame.unpack(result.effects) or unpack_effects(seen.get("effects", ()))
+        owe = None
+        # What the gateway has allowed was paid for then.
+        if run.action and not (judged and judged.fields["verdict"] == "allow"):
+            written = seen.get("written", result.written)
+            owe = landing(home, policy_for(home, place), id, run.action, effects, written, held=True)
 
         def hold(tx: Transaction) -> None:
             actions.advance(tx, id, "allowed", "held")
             tx.signal(copies.TOPIC, node)
+            if owe:
+                owe(tx)
 
-        judged = [record.details or {} for record in run.records if record.kind == "changes"]
-        effects = frame.unpack(result.effects) or unpack_effects(
-            judged[-1].get("effects", ()) if judged else ()
-        )
         report = Report(
             id=id,
             outcome="held",
@@ -202,7 +210,16 @@ def _update(
         held = story(home, row)
         note = f"It has landed on {copy.node}, approved by {standing.by or 'someone'}."
         report = replace(held.report, outcome="committed", notes=(note,))
-        record_outcome(home, row.id, report, also=keep, effects=held.effects)
+        # A stage that a later order has taken up was paid for when that was judged.
+        is_paid = not standing.by or (copy.question and home.find(copy.question).state == "used")
+        pay = None if is_paid else went_ahead(home, row.id)
+
+        def land(tx: Transaction) -> None:
+            keep(tx)
+            if pay:
+                pay(tx)
+
+        record_outcome(home, row.id, report, also=land, effects=held.effects)
     else:
         kind = "rejection" if state == "rejected" else "standing"
         fields = {"by": f"node {copy.node}", "state": state}
