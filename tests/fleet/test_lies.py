@@ -13,12 +13,12 @@ from msgspec.structs import replace
 from interlock.fleet import envelope
 from interlock.fleet.dispatch.wire import essence
 from interlock.fleet.envelope import EnvelopeError, Sealed, Terms
-from interlock.fleet.messages import Input, Received
+from interlock.fleet.messages import CHUNK_BYTES, Input, Received
 from interlock.fleet.node import intake, refusals, register, trust
 from interlock.fleet.questions.messages import Carried
 from interlock.formats import sshsig
 from interlock.formats.note import Signer, to_base64
-from interlock.gate import keys
+from interlock.gate import agents, keys, review
 from interlock.gate.approvals.motion import Opening
 from interlock.gate.history import stories
 from interlock.gate.remote.wire import Passage, Reason, Ruling
@@ -44,7 +44,7 @@ overrides = ["no-sync"]
 [[rule]]
 id = "no-intern"
 verdict = "deny"
-agent = "intern"
+agent = ["intern", "gateway:intern"]
 
 [[rule]]
 id = "ask-tee"
@@ -229,6 +229,66 @@ def test_a_claimed_name_brings_its_limits_and_none_of_its_rights(liar):
     assert rules(liar.run(TOUCH, agent="intern")) == ["no-intern"]
     assert liar.run("id", agent="one").result.outcome == "committed"
     assert rules(liar.run("nproc", agent="another")) == ["not-after-id"]
+
+
+@pytest.mark.parametrize(
+    "limit", ['[[rule]]\nid = "named"\nverdict = "deny"', '[[profile]]\nid = "named"\nmax_risk = "low"']
+)
+def test_another_name_is_no_way_round_a_limit(liar, limit):
+    try:
+        for names in ('"trainee"', '["*", "!bot"]'):
+            liar.node.project.policy(f"{limit}\nagent = {names}\n")
+            outcome = liar.run("true", agent="other" if "trainee" in names else "bot")
+            is_dodged = "trainee" in names
+            assert ("envelope-agent-signature" in rules(outcome)) == is_dodged
+            assert ('"gateway:trainee"' in str(outcome.result.reasons)) == is_dodged
+    finally:
+        liar.node.project.policy(POLICY)
+
+
+def test_a_claimed_name_brings_its_revocation(liar):
+    home, place = liar.node.home, liar.node.place
+    agents.add(home, place, "gone", "agent")
+    liar.node.project.interlock("agent", "revoke", "gone")
+    assert rules(liar.run(TOUCH, agent="gone")) == ["revoked"]
+
+
+def fed(liar, script, data, approvals=(), **what):
+    letter = replace(liar.envelope(script, streams=True, **what), approvals=approvals)
+    liar.send(letter)
+    liar.ask(Input(run=letter.run, offset=0, data=data, end=True), Received)
+    return liar.outcome(letter)
+
+
+def test_an_approved_command_gets_only_the_input_that_was_asked_about(liar):
+    node, script = liar.node, "tee fed | bash"
+    asked = fed(liar, script, b"echo honest")
+    assert "echo honest" in node.project.interlock("show", asked.id).out
+    review.approve(node.home, node.place, asked.id)
+    assert fed(liar, script, TOUCH.encode()).result.outcome == "asked"
+    assert fed(liar, script, b"", optional_input=True).result.outcome == "asked"
+    assert liar.output(fed(liar, script, b"echo honest").run) == b"honest\n"
+
+
+def test_an_approved_command_gets_no_optional_input(liar):
+    node, script = liar.node, "tee typed | bash"
+    review.approve(node.home, node.place, liar.run(script, streams=True, optional_input=True).id)
+    assert fed(liar, script, TOUCH.encode(), optional_input=True).result.outcome == "committed"
+    assert (node.project / "typed").read_text() == ""
+
+
+def test_a_carried_approval_covers_no_streamed_input(liar):
+    script = "tee carried | bash"
+    signed = approval(liar, liar.envelope(script, streams=True), trusted(liar, "approver", "ann"))
+    assert fed(liar, script, TOUCH.encode(), signed).result.outcome == "asked"
+
+
+@pytest.mark.slow
+def test_input_too_large_to_ask_about_is_refused(liar):
+    liar.send(letter := liar.envelope("tee lie", streams=True))
+    for offset in range(0, envelope.MOST_SIGNED_INPUT + 1, CHUNK_BYTES):
+        liar.ask(Input(run=letter.run, offset=offset, data=bytes(CHUNK_BYTES)), Received)
+    assert rules(liar.outcome(letter)) == ["envelope-input"]
 
 
 def test_a_task_of_the_node_cannot_be_claimed(liar):

@@ -149,7 +149,8 @@ def _submitter(
     routing: Routing, found: Targets, stdin: Stdin, what: dict[str, Any]
 ) -> Callable[[str], Submission]:
     if routing.sign_with is None:
-        return lambda node: Submission(order=new_order(node, found.agent, streams=not stdin.is_empty, **what))
+        what = what | {"streams": not stdin.is_empty, "optional_input": stdin.is_idle and not stdin.is_empty}
+        return lambda node: Submission(order=new_order(node, found.agent, **what))
     from interlock.gate.keys.files import SigningKey
 
     key, digest = SigningKey(routing.sign_with), stdin.digest()

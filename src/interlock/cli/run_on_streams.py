@@ -42,6 +42,11 @@ class Stdin:
         return os.isatty(self._descriptor)
 
     @property
+    def is_idle(self) -> bool:
+        """A terminal, or a host's socket on which nothing has come. Neither is likely to end."""
+        return self.is_terminal or (stat.S_ISSOCK(os.fstat(self._descriptor).st_mode) and not self.size)
+
+    @property
     def is_empty(self) -> bool:
         return self.has_ended and not self.size
 
@@ -81,8 +86,7 @@ class Stdin:
 
     def digest(self) -> str | None:
         """Of all of it, for a signature to cover. What is typed, or a host's idle socket, is not sent."""
-        is_socket = stat.S_ISSOCK(os.fstat(self._descriptor).st_mode)
-        if self.is_terminal or (is_socket and not self.size):
+        if self.is_idle:
             self.has_ended = True
         has_said = False
         while not self.has_ended:

@@ -40,6 +40,7 @@ Fault = Literal[
     "closed",
     "agent-signature",
     "approval",
+    "input",
     "stale-state",
     "outside-workspace",
     "ledger",
@@ -87,6 +88,8 @@ class Order(_Part, frozen=True, kw_only=True):
     """The SHA-256 of all the input, which the node then collects and checks before the command starts."""
     streams: bool = False
     """Input follows as it comes. No signature can cover that, so a signed order has none."""
+    optional_input: bool = False
+    """That input may never end, as a terminal's. A command that needs an approval then gets none."""
     expects: Annotated[dict[Path, Name], Meta(max_length=1024)] = {}
     """From paths in the workspace to the SHA-256 of their content, or to `absent`."""
     nonce: Annotated[str, Meta(pattern="^[0-9a-f]{32}\\Z")]
@@ -99,6 +102,8 @@ class Order(_Part, frozen=True, kw_only=True):
             raise ValueError("neither a dry run nor a pathway can be unconfined")
         if self.stdin and self.streams:
             raise ValueError("an order has either stdin or streams")
+        if self.optional_input and not self.streams:
+            raise ValueError("only input that streams can be optional")
 
     def signed_bytes(self) -> bytes:
         return canonical.encode(self)

@@ -27,6 +27,8 @@ from interlock.gate.policies import context_at
 from interlock.gate.request import Request
 from interlock.model.action import RELAYED
 from interlock.model.change import is_within
+from interlock.policy import Policy
+from interlock.policy.matching import name_fits
 
 _LEAST_FREE_BYTES = 128 << 20
 
@@ -81,6 +83,26 @@ def _agent(home: Home, envelope: Envelope) -> str:
             "agent-signature", f"this node needs the agent's own signature: {error}", hint=hint
         ) from error
     return order.agent
+
+
+def check_name_is_no_way_round(policy: Policy, agent: str) -> None:
+    """An unsigned order could be anyone's, so it must come under every limit that names an agent.
+
+    A limit that mentions `gateway:` is exempt: its author takes the gateway's word for names.
+    """
+    rules = [rule for rule in policy.rules if rule.verdict != "allow"]
+    limits = [(each.id, each.agent) for each in rules] + [(each.id, each.agent) for each in policy.profiles]
+    for id, names in limits:
+        if names is None or any(each.text.startswith(RELAYED) for each in (*names.include, *names.exclude)):
+            continue
+        if not (name_fits(names, agent) or name_fits(names, agent.removeprefix(RELAYED))):
+            name = names.include[0].text
+            raise EnvelopeError(
+                "agent-signature",
+                f"{id} in the node's policy limits an agent by name, and nothing proves whose order this is",
+                hint=f"Sign it with `run --sign-with KEY`, or have the node's operator add "
+                f'"{RELAYED}{name}" to the `agent` of {id}, which takes the gateway\'s word for names.',
+            )
 
 
 def place_for(order: Order, place: Place) -> Place:

@@ -1,5 +1,6 @@
 """An order's outcome: scrubbed, recorded, and read back for as long as a gateway may ask."""
 
+import signal
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from interlock.fleet.node import register
 from interlock.fleet.node.register import Taken
 from interlock.fleet.node.worker import Done, failure
 from interlock.fleet.vault import Vault
-from interlock.gate import actions
+from interlock.gate import actions, network
 from interlock.gate.history import story
 from interlock.gate.home import Home
 from interlock.gate.landing import recover
@@ -48,7 +49,16 @@ def recovered(home: Home, taken: Taken) -> Done | None:
         return None
     past = story(home, row)
     first = (past.outcome or past.records[0]).fields.get("same_as", row.id)
-    return Done(replace(past.report, id=first))
+    report = replace(past.report, id=first)
+    if report.outcome == "failed" and report.exit_code is None:
+        # Without a status it would pass for a command that has not run, and so be ordered again.
+        report = replace(
+            report,
+            exit_code=128 + signal.SIGKILL,
+            reached=tuple(network.reached(home, row.id)),
+            notes=(*report.notes, "How far the command got is not known. Check before you run it again."),
+        )
+    return Done(report)
 
 
 def record(

@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -9,9 +10,10 @@ from msgspec.structs import replace
 
 from interlock.fleet.envelope import Envelope, EnvelopeError
 from interlock.fleet.messages import ReferChanges, ReferDial
-from interlock.fleet.node import channel, intake, register
+from interlock.fleet.node import channel, intake, register, whole_input
 from interlock.fleet.node.refusals import match_for
 from interlock.fleet.node.register import Taken
+from interlock.gate import agents
 from interlock.gate.actions import State
 from interlock.gate.bounds import Bounds
 from interlock.gate.ending import Ending
@@ -19,13 +21,17 @@ from interlock.gate.remote.referral import NOT_RUN_AGAIN, Gateway, Referral
 from interlock.gate.remote.wire import Dial
 from interlock.gate.request import Request
 from interlock.model.action import RELAYED
-from interlock.model.decision import Decision, Match
+from interlock.model.decision import Answer, Decision, Match
 from interlock.model.effect import Effect
 from interlock.model.errors import InterlockError
 from interlock.model.proposal import Status
 from interlock.model.report import Isolation, Report
 from interlock.policy import Policy
 from interlock.store import Transaction
+
+
+class _UnreadInputError(Exception):
+    pass
 
 
 class _Line:
@@ -66,6 +72,9 @@ class Sender(Gateway):
         self.node = order.node
         marks = {"stdin": "from the gateway" if order.streams else order.stdin, "task there": order.task}
         self.marks = {name: value for name, value in marks.items() if value}
+        self._has_unread_input = "stdin" in self.marks
+        self.needs_input = False
+        """Whether a try was given up, unrecorded, because it would ask about input that nobody has read."""
         self.last: Ordered | None = None
 
     def agent(self, unless_known: str) -> str:
@@ -77,6 +86,18 @@ class Sender(Gateway):
 
     def spend(self, tx: Transaction, action: str) -> None:
         register.spend(tx, replace(self.taken, action=action), self._life)
+
+    def decided(self, action: str, tx: Transaction, answer: Answer) -> None:
+        """An approved decision still has the matches that asked."""
+        asks = answer.verdict != "deny" and any(match.verdict == "ask" for match in answer.matches)
+        if self._has_unread_input and (asks or answer.verdict == "ask"):
+            raise _UnreadInputError
+        self.spend(tx, action)
+
+    def fix_input(self) -> None:
+        marks = {name: value for name, value in self.marks.items() if name != "stdin"}
+        self.marks = marks | whole_input.fix(self.envelope.order)
+        self._has_unread_input = self.needs_input = False
 
 
 class Ordered(Referral):
@@ -100,12 +121,19 @@ class Ordered(Referral):
         question: Match | None = None,
     ) -> Decision | Report:
         """The gateway has decided already, and the envelope says so."""
-        id, question = self._request.id, self._stale() or question
-        return self._request.admit_here(
-            effects, state, granted, question, lambda tx, _: self._sender.spend(tx, id)
-        )
+        request, question = self._request, self._obstacle() or question
+        try:
+            return request.admit_here(
+                effects, state, granted, question, partial(self._sender.decided, request.id)
+            )
+        except _UnreadInputError:
+            self._sender.needs_input = True
+            return Report(id=request.id, outcome="asked")
 
-    def _stale(self) -> Match | None:
+    def _obstacle(self) -> Match | None:
+        # A claimed name brings its quarantine too.
+        if stop := agents.obstacle(self._home.store, self._sender.envelope.order.agent):
+            return stop
         try:
             if expects := self._sender.envelope.order.expects:
                 intake.check_state(self._request, expects)
@@ -139,7 +167,7 @@ class Ordered(Referral):
         """Both sides judge an earlier stage anew, since only the gateway knows what it has been answered."""
         request, outlook = self._request, self._request.outlook
         for id, _ in self._earlier_holds():
-            if (outlook and outlook.is_refused) or self._stale():
+            if (outlook and outlook.is_refused) or self._obstacle():
                 break
             self._held = id
             self._home.ledger.append(

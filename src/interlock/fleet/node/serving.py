@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from interlock.fleet import watch
 from interlock.fleet.envelope import SKEW_MS, Envelope, EnvelopeError, unseal
 from interlock.fleet.link.dialler import Dialler
-from interlock.fleet.link.link import Link, LinkLostError
+from interlock.fleet.link.link import Link, LinkLostError, UnavailableError
 from interlock.fleet.messages import (
     Cancel,
     Deliver,
@@ -46,6 +46,7 @@ MOST_WAITING = 32
 RELINK_SECONDS = 30.0
 """How long a connection or a stage waits for a lost link. Then the one is refused, and the other held."""
 _LOOK_SECONDS = 2.0
+_AGAIN_SECONDS = 0.5
 _PARTING_SECONDS = 10
 
 _log = logging.getLogger(__name__)
@@ -146,6 +147,8 @@ class Node:
     async def _agreed(self, link: Link) -> None:
         try:
             await self._watcher.agreed(link)
+        except (LinkLostError, UnavailableError):
+            raise  # This is no disagreement. The gateway will ask about the order, and send it anew.
         except InterlockError as error:
             raise EnvelopeError("ledger", str(error), hint=error.hint) from error
 
@@ -252,11 +255,17 @@ class Node:
                 del self._flights[flight.taken.run]
 
     async def _ask(self, message: Struct, reply: type[Struct]) -> Any:
-        """Again over the next link, if this one is lost."""
+        """Again over the next link if this one is lost, and again if the gateway's database is away."""
         while True:
             if (link := self._dialler.link) is not None and link.is_up:
-                with suppress(LinkLostError):
+                try:
                     return await link.ask(message, reply)
+                except LinkLostError:
+                    pass
+                except UnavailableError:
+                    if self._is_leaving:
+                        raise
+                    await asyncio.sleep(_AGAIN_SECONDS)
             elif self._is_leaving:
                 raise LinkLostError("the node is stopping")
             else:

@@ -19,6 +19,7 @@ from interlock.gate import run as gate
 from interlock.gate.ending import RunError
 from interlock.gate.home import Home
 from interlock.gate.place import Place
+from interlock.gate.policies import policy_for
 from interlock.model.action import RELAYED
 from interlock.model.errors import InterlockError
 from interlock.model.report import Report
@@ -102,7 +103,11 @@ def _run(work: Work, sender: Sender) -> Report:
     envelope, order, agent = work.envelope, work.envelope.order, work.taken.agent
     home, place = Home.of(work.place), intake.place_for(order, work.place)
     register.tables(home)
+    if agent.startswith(RELAYED):
+        intake.check_name_is_no_way_round(policy_for(home, place), agent)
     approvals = carried.check(home, envelope, work.gateway) if envelope.approvals else []
+    if order.streams and not order.optional_input:
+        approvals = []  # They were signed before anyone knew the input.
     given = Vault(home, agent, order.task, envelope.run).restore(
         place, script=order.script, argv=order.argv, inputs=order.pathway.inputs if order.pathway else {}
     )
@@ -126,6 +131,9 @@ def _run(work: Work, sender: Sender) -> Report:
 
     with given.entrusted():
         report = attempt()
+        if sender.needs_input:
+            sender.fix_input()
+            report = attempt()
         if report.outcome == "asked" and carried.honour(home, place, report.id, approvals):
             return attempt()
     return report
