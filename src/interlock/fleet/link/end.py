@@ -9,8 +9,16 @@ from typing import Any
 from interlock.fleet.link.link import Handlers, Link, LinkLostError
 from interlock.gate.home import Home
 from interlock.gate.place import Place
+from interlock.model.errors import LedgerError
 
 _log = logging.getLogger(__name__)
+
+
+def _complain(what: str, error: BaseException) -> None:
+    if isinstance(error, LedgerError):  # A database that is away is no fault in the code.
+        _log.warning("%s: %s", what, error)
+    else:
+        _log.error(what, exc_info=error)
 
 
 class End:
@@ -33,15 +41,15 @@ class End:
     def _reap(self, task: asyncio.Future[Any]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()) and not isinstance(error, LinkLostError):
-            _log.error("a task failed", exc_info=error)
+            _complain("a task failed", error)
 
     def _announce(self, listeners: Sequence[Callable[[Link], object]], link: Link) -> None:
         for listener in listeners:
             try:
                 if inspect.isawaitable(result := listener(link)):
                     self.spawn(result)
-            except Exception:
-                _log.exception("a listener failed")
+            except Exception as error:
+                _complain("a listener failed", error)
 
     def _start_tasks(self) -> None:
         for work in self.alongside:

@@ -17,7 +17,7 @@ from typing import Any, TypeVar, cast, overload
 from msgspec import Struct, msgpack
 
 from interlock.formats.secrets import scrub
-from interlock.model.errors import InterlockError, LimitError
+from interlock.model.errors import InterlockError, LedgerError, LimitError, VerificationError
 
 Message = TypeVar("Message", bound=Struct)
 Reply = TypeVar("Reply")
@@ -52,6 +52,10 @@ class ShutOutError(RefusedError):
     """The gateway will not have this node, so trying again is of no use."""
 
 
+class UnavailableError(RefusedError):
+    """The peer cannot use its database just now. That says nothing about the message, so ask again."""
+
+
 class _Kind(IntEnum):
     BEAT = 0
     TELL = 1
@@ -65,14 +69,16 @@ class _Problem(Struct, frozen=True):
     message: str
     hint: str
     is_final: bool
+    is_passing: bool = False
 
     @classmethod
     def of(cls, error: InterlockError) -> "_Problem":
         message, hint = (scrub(text).encode(errors="replace").decode() for text in (str(error), error.hint))
-        return cls(message, hint, isinstance(error, ShutOutError))
+        is_passing = isinstance(error, LedgerError) and not isinstance(error, VerificationError)
+        return cls(message, hint, isinstance(error, ShutOutError), is_passing)
 
     def error(self) -> RefusedError:
-        kind = ShutOutError if self.is_final else RefusedError
+        kind = ShutOutError if self.is_final else UnavailableError if self.is_passing else RefusedError
         return kind(self.message[:_LONGEST_PROBLEM], hint=self.hint[:_LONGEST_PROBLEM])
 
 
