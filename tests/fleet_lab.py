@@ -35,9 +35,9 @@ def until(condition, seconds=60, explain=lambda: "it never happened"):
 
 
 class Node:
-    def __init__(self, fleet, name):
+    def __init__(self, fleet, name, project=None):
         self.fleet, self.name, self.process = fleet, name, None
-        self.project = Project(fleet.root / f"node-{name}")
+        self.project = project or Project(fleet.root / f"node-{name}")
         self.place = Place.of(str(self.project.path), self.project.env)
         self.log_file = self.project.root / "node.log"
 
