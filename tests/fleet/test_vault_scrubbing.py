@@ -31,6 +31,8 @@ HIDDEN = [
     ("machine example.com login ada password {}", "n3trc-pw"),
     ('{{"password": "{}", "user": "app"}}', "correct horse 9"),
     ("postgres://app:{}@db.example.com/shop", "s3cr3t-pw"),
+    ("postgres://app:{}@db/shop", "k9/Xq+2mZ/r7w="),
+    ("call {} now", "415.555.2671"),
     ("Authorization: Bearer {}", "abcdefghij0123456789xyz"),
     ("mysql -u root -p{} shop", "hunter2hunter2"),
     ("app --api-key {} serve", "k3y-0123456789"),
@@ -81,6 +83,7 @@ AS_PRINTED = [
     "GET /?email=@%40example.com&KEPT",
 ]
 ORDINARY = """\
+GET http://localhost:4873/packages/left-pad@latest
 Jan  2 10:00:01 web sshd[812]: Failed password for root from 203.0.113.9 port 52814 ssh2
 Jan  2 10:00:02 web sshd[812]: pam_unix(sshd:auth): authentication failure; logname= uid=0 euid=0
 Jan  2 10:00:03 web systemd[1]: Started getty@tty1.service and user@1000.service.

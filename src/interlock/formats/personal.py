@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from interlock.formats.hints import Hints
 from interlock.formats.secrets import REDACTED
 
-_HINT = r"@|\+\d|[2-6]\d{14}|\d{3}\)?[ -]\d{2,6}[ -]\d{4}|[A-Z][A-Z]\d\d ?(?:[A-Z]|\d){4}"
+_HINT = r"@|\+\d|[2-6]\d{14}|\d{3}\)?[ .-]\d{2,6}[ .-]\d{4}|[A-Z][A-Z]\d\d ?(?:[A-Z]|\d){4}"
 _HINTS = Hints(lambda: [_HINT.replace(r"\d", r"[0-9\x{80}-\x{10ffff}]")])  # other scripts have digits too
 # After one of these programs, `name@host` is a login.
 _LOGIN = r"(?<![\w.-])(?:ssh|scp|sftp|rsync|mosh|autossh|ssh-copy-id|sshfs)(?![\w.-])"
@@ -30,14 +30,14 @@ _NUMBER = (
     r"(?P<iban>[A-Z]{2}\d\d(?: ?[A-Z\d]{4}){2,7}(?: ?[A-Z\d]{1,3})?)"
     r"|(?P<card>(?:4\d|5[1-5]|2[2-7]|35|6[025])\d\d(?:[ -]?\d{4}){3}|3[47]\d\d[ -]?\d{6}[ -]?\d{5})"
     r"|(?<!-[cns] )(?P<phone>\+[1-9](?:[ -]?\(?\d\)?){9,14})"
-    r"|(?:\([2-9]\d\d\) ?|[2-9]\d\d-)[2-9]\d\d-\d{4}"
+    r"|(?:\([2-9]\d\d\) ?|[2-9]\d\d-)[2-9]\d\d-\d{4}|[2-9]\d\d\.[2-9]\d\d\.\d{4}"
     r"|(?P<ssn>(?!000|666|9)\d{3}-(?!00)\d\d-(?!0000)\d{4})"
     r")(?![\w/-]|\.\w)"
 )
 ADDRESS_HINT = r"(?:@|%40)[^\s@.]+\.[^\s@]*[A-Za-z]{2}"
 NUMBER_HINT = (
     r"\+[1-9][ ()-]*(?:\d[ ()-]*){9}"
-    r"|\\[nrt]\d{4}|\b[2-6]\d{14,15}\b|\d{3}\)?[ -]?\d{3}-\d{4}\b|\d{3}-\d\d-\d{4}\b"
+    r"|\\[nrt]\d{4}|\b[2-6]\d{14,15}\b|\d{3}\)?[ .-]?\d{3}[.-]\d{4}\b|\d{3}-\d\d-\d{4}\b"
     r"|\b[2-6]\d{3}[ -]?\d{4,6}[ -]?\d{4,5}[ -]\d{4}|\b[2-6]\d{3,7}[ -]\d{4,6}[ -]?\d{4}"
     r"|\b3\d{9}[ -]\d{5}|\b[A-Z][A-Z]\d\d ?[A-Z\d]{4}"
 )

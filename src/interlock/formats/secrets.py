@@ -58,7 +58,11 @@ _HEADER = (
     r"|\bbearer (?=[\w.~+/=-]{20}))([\w.~+/=:-]+)"
 )
 _COOKIE = r"(?i)\bcookie: *([\w.-]+=[^\s\"';$`]+(?:; ?[\w.-]+=[^\s\"';$`]*)*)"
-_URL = r"://[^\s/:\"']*:(?![$<{\[])([^\s/\"']+)@|://([0-9a-f]{32,})@"
+_URL = (
+    r"://[^\s/:\"']*:(?![$<{\[])([^\s/\"']+)@|://([0-9a-f]{32,})@"
+    # A password in base64 often has a slash. Digits there are a port, and one letter is a drive.
+    r"|://(?:[\w.-]{2,64})?:(?!\d*/@|\d+/)([\w+/=%.~-]{8,200})@"
+)
 _WEBHOOK = r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]{20,})"
 _SIGNED_URL = r"(?i)[?&](?:sig|x-amz-signature|x-goog-signature|key)=([\w%+/=-]{20,})"
 # It takes in the closing line, which would otherwise pass for the start of another key.
@@ -216,7 +220,7 @@ def line_finders() -> list[tuple[str, Callable[[str], Iterator[_Span]]]]:
         _program_options: rf"(?:{'|'.join(_PROGRAMS)})[^\n]*[ \t](?:-|pass:)",
     }
     plain = (
-        ("://[^\\s/]*@" if hints == ("@",) else f"(?i:{'|'.join(map(re.escape, hints))})", find)
+        (r"://[^\s/]*(?:@|:[^\s@]*@)" if hints == ("@",) else f"(?i:{'|'.join(map(re.escape, hints))})", find)
         for hints, find in _FINDERS
         if find not in (*closer, private_keys)
     )
