@@ -9,6 +9,9 @@ import pytest
 from fleet.faults.site_lab import Site, call, ended, work
 from fleet_lab import until
 
+from interlock.fleet.dispatch import queue, steps
+from interlock.gate import actions
+
 pytestmark = pytest.mark.slow
 
 
@@ -79,6 +82,8 @@ def test_a_silent_partition_that_outlasts_the_keep_alive(site):
     assert node.listed.state == "offline"
     for id in ids.values():
         assert site.outcomes(id) == []
+    until(lambda: actions.select(node.home.store, "state = 'held'"))
+    until(lambda: steps.is_overdue(queue.get(site.gateway.home.store, ids["unsent"])))
     node.release("hasty")
     assert site.follow(ids["hasty"], "--patience", "0").outcome == "unknown"
 
