@@ -11,11 +11,12 @@ test: lint
 	scripts/test.sh "not slow" $(ARGS)
 
 test-full: lint
-	scripts/setup.sh $(TEST_TOOLS) notify-send:libnotify-bin dbus-daemon:dbus-daemon
+	scripts/setup.sh $(TEST_TOOLS) notify-send:libnotify-bin dbus-daemon:dbus-daemon systemd-analyze:systemd
 	conformance=$$(scripts/conformance.sh) || echo "No MCP conformance suite, so its tests will skip." >&2; \
+		linters=$$(scripts/linters.sh) || echo "No linters, so their tests will skip." >&2; \
 		hosts=$$(scripts/hosts.sh) && \
 		INTERLOCK_TEST_COLD=1 INTERLOCK_TEST_HOSTS=$$hosts INTERLOCK_CONFORMANCE=$$conformance \
-		scripts/test.sh "slow or not slow" $(ARGS)
+		INTERLOCK_TEST_LINTERS=$$linters scripts/test.sh "slow or not slow" $(ARGS)
 
 lint: setup
 	$(BIN)/ruff format --check .

@@ -18,7 +18,8 @@ chmod 755 "$scratch"
 browser=$(scripts/npm.sh browser axe-core@4.14.1)
 scripts/install-wheel.sh "$scratch"
 mkdir "$scratch/project" "$scratch/home"
-cp -r pyproject.toml README.md docs examples scripts tests "$scratch/project"
+cp -r .dockerignore .github Dockerfile LICENSE README.md deploy docs examples pyproject.toml requirements scripts src \
+    tests "$scratch/project"
 [ ! -d ../shared ] || cp -r --no-preserve=mode ../shared "$scratch/shared"
 cd "$scratch/project"
 
