@@ -1,5 +1,6 @@
 """An order runs at most once, whichever process is lost on the way."""
 
+import json
 import signal
 import socket
 
@@ -57,6 +58,10 @@ def test_it_is_unknown_until_the_node_says_otherwise(fleet, laptop):
         assert (process.returncode, process.report()["outcome"]) == (125, "unknown")
         follow = "run", *laptop.flags, "--follow", process.report()["id"][:12]
         assert "the gateway has lost web" in laptop.interlock(*follow, "--patience", "0", status=125).err
+        operator, id = fleet.gateway.project, process.report()["id"]
+        for words in (["log"], ["show", id]):
+            assert "unknown" in next(x for x in operator.interlock(*words).out.splitlines() if id[:12] in x)
+        assert json.loads(operator.interlock("show", id, "--json").out)["outcome"] == "unknown"
     finally:
         fleet["web"].process.send_signal(signal.SIGCONT)
     assert laptop.interlock(*follow).out.endswith("later\n")

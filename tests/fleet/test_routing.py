@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import signal
 import subprocess
 import time
@@ -255,7 +256,41 @@ def test_a_command_ends_once_nobody_reads_on(laptop):
     process = laptop.begin("web1", "while echo more; do sleep 0.05; done", stdin=subprocess.DEVNULL)
     process.stdout.readline()
     process.stdout.close()
-    assert process.wait(30) == 128 + signal.SIGHUP
+    assert process.wait(30) == 128 + signal.SIGPIPE
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stream", [1, 2])
+def test_a_reader_that_leaves_ends_only_the_writer(fleet, laptop, stream):
+    script = f"yes >&{stream}; echo on >&{3 - stream}; touch after{stream}"
+    process = laptop.begin("web1", script, stdin=subprocess.DEVNULL)
+    left, other = (process.stdout, process.stderr)[:: 1 if stream == 1 else -1]
+    left.readline()
+    left.close()
+    assert (other.readline(), process.wait(30)) == ("on\n", 0)
+    assert (fleet["web1"].project / f"after{stream}").exists()
+
+
+@pytest.mark.slow
+def test_no_node_writes_over_the_lines_of_another(laptop):
+    screen, terminal = os.openpty()
+    process = laptop.begin("role=web", r"printf 'a\rdb1 | \033[1Aok\r\n'", stdout=terminal)
+    process.communicate(timeout=30)
+    shown = os.read(screen, 1000).decode()
+    os.close(screen)
+    os.close(terminal)
+    assert shown.startswith("web1 | a")
+    assert shown.removesuffix("ok\r\n").isprintable()
+
+
+def test_work_denied_for_many_nodes_counts_once(fleet):
+    eager = Laptop(fleet, "eager")
+
+    def rules(node):
+        return [match.rule for match in eager.give(node, "shred x").ending.report.matches]
+
+    assert [rules(node) for _ in range(9) for node in ("web1", "db1")] == [["no-shred"]] * 18
+    assert rules("db1") == ["no-shred", "quarantined"]
 
 
 @pytest.mark.slow

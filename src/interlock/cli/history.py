@@ -33,18 +33,30 @@ def _local_time(milliseconds: int) -> str:
     return datetime.fromtimestamp(milliseconds / 1000).strftime("%Y-%m-%d %H:%M:%S")
 
 
-def headline(each: Story, here: str) -> str:
-    row = each.row
+def _standing(home: Home, each: Story) -> tuple[str, str]:
+    """Its state, and a remark. An order's row does not say whether its node can still be heard."""
+    if each.row.node and each.outcome is None:
+        from interlock.fleet.dispatch import queue, steps
+
+        if (order := queue.get(queue.tables(home), each.row.id)) and order.state != "ended":
+            state, problem = steps.standing(home, order)
+            why = problem or f"The gateway has lost {order.node}, and will ask once it is back."
+            return state, f"It may have run, or may still. {why}" * (state == "unknown")
+    return each.row.state, ""
+
+
+def headline(home: Home, each: Story, here: str) -> str:
+    row, state = each.row, _standing(home, each)[0]
     command = visible(each.command[:300])
     command = command if len(command) <= 70 else command[:69] + "…"
     rules = f"  [{', '.join(each.rules)}]" if each.verdict != "allow" else ""
     where = "" if row.workspace == here else f"  in {row.workspace}"
-    state = paint(row.state.ljust(9), COLOURS.get(row.state))
+    state = paint(state.ljust(9), COLOURS.get(state))
     return f"{row.id[:12]}  {_local_time(row.created)}  {state}  {command}{visible(rules + where)}"
 
 
-def summary(each: Story) -> dict[str, Any]:
-    row = each.row
+def summary(home: Home, each: Story) -> dict[str, Any]:
+    row, state = each.row, _standing(home, each)[0]
     return {
         "id": row.id,
         "time": datetime.fromtimestamp(row.created / 1000, UTC).isoformat(timespec="milliseconds"),
@@ -53,8 +65,8 @@ def summary(each: Story) -> dict[str, Any]:
         "command": each.command,
         "verdict": each.verdict,
         "rules": each.rules,
-        "state": row.state,
-        "outcome": each.outcome_name,
+        "state": state,
+        "outcome": state if state == "unknown" else each.outcome_name,
     }
 
 
@@ -75,10 +87,10 @@ def log(limit: int | None, here: bool, as_json: bool) -> None:
     home, place = open_home()
     found = stories(home, place.workspace if here else None)
     if as_json:
-        print_json_array(map(summary, islice(found, limit)))
+        print_json_array(summary(home, each) for each in islice(found, limit))
         return
     for each in islice(found, 20 if limit is None else limit):
-        click.echo(headline(each, place.workspace))
+        click.echo(headline(home, each, place.workspace))
     if limit is None and next(found, None):
         click.echo("Older actions: interlock log -n 100", err=True)
 
@@ -117,9 +129,11 @@ def show(id: str, everything: bool, reveal: bool, as_json: bool) -> None:
         ]
         receipt = msgspec.to_builtins(home.ledger.receipt(each.records[-1].index))
         more = {"reasons": reasons, "diff": "".join(f"{line}\n" for line in lines), "receipt": receipt}
-        print_json(report_as_json(each.report) | summary(each) | more | ballot_as_json(home, place, each.row))
+        print_json(
+            report_as_json(each.report) | summary(home, each) | more | ballot_as_json(home, place, each.row)
+        )
         return
-    for line in _describe(each, most=1 << 62 if everything else _MOST_PATHS):
+    for line in _describe(home, each, most=1 << 62 if everything else _MOST_PATHS):
         click.echo(line)
     for line in islice(lines, None if everything else _MOST_DIFF_LINES):
         header = line.startswith("diff ")
@@ -159,9 +173,10 @@ def _folder(each: Story) -> str:
     return f"the workspace of {row.node}{cwd.removeprefix(row.workspace)}" if row.node else cwd
 
 
-def _describe(each: Story, most: int) -> Iterator[str]:
+def _describe(home: Home, each: Story, most: int) -> Iterator[str]:
     row, report, action = each.row, each.report, each.action
-    yield f"{paint(row.id, bold=True)}  {paint(row.state, COLOURS.get(row.state), bold=True)}"
+    state, remark = _standing(home, each)
+    yield f"{paint(row.id, bold=True)}  {paint(state, COLOURS.get(state), bold=True)}"
     facts = {
         "Command": visible(each.command, keep="\n\t").replace("\n", "\n         | "),
         "Agent": visible(row.agent),
@@ -194,7 +209,7 @@ def _describe(each: Story, most: int) -> Iterator[str]:
         if granted := record.fields.get("granted"):
             facts["Granted"] = visible(", ".join(granted))
     yield from (f"{name + ':':9}{value}" for name, value in facts.items() if value)
-    yield from map(visible, report.notes)
+    yield from map(visible, filter(None, (remark, *report.notes)))
     if reasons := [match for match in each.matches if match.verdict != "allow"]:
         yield paint("\nWhy", bold=True)
         yield from (f"  {visible(line)}" for line in describe_matches(reasons, row.workspace, most // 3))

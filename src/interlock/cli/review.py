@@ -42,10 +42,10 @@ def pending(as_json: bool) -> None:
     rows = review.pending(home)
     stories = (story(home, row) for row in rows)
     if as_json:
-        print_json_array(summary(each) | ballot_as_json(home, place, each.row) for each in stories)
+        print_json_array(summary(home, each) | ballot_as_json(home, place, each.row) for each in stories)
         return
     for each in stories:
-        click.echo(headline(each, place.workspace))
+        click.echo(headline(home, each, place.workspace))
         for line in approvals.describe(approvals.state_of(home, each.row, place=place)):
             click.echo(f"{'':14}{visible(line)}")
     click.echo(

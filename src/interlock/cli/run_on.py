@@ -43,7 +43,7 @@ class Routing(Struct, frozen=True, kw_only=True):
 class _Round:
     """Starts errands in order, each once the gateway has allowed the last.
 
-    So a denial stops the rest before they can add up to a quarantine.
+    So a denial stops the rest before any of them has begun.
     """
 
     def __init__(self, routing: Routing, terms: Terms, names: Sequence[str]) -> None:

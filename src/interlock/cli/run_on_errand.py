@@ -54,6 +54,7 @@ class Errand:
         self.signal = 0
         self.leaving = threading.Event()
         self._is_accepted = False
+        self._unheard: set[int] = set()
         self._helpers: list[threading.Thread] = []
 
     @property
@@ -63,7 +64,7 @@ class Errand:
     def interrupt(self, number: int) -> None:
         self.signal = number
         if self._is_accepted:
-            self._aside(self._pass_signal)
+            self._aside(self._pass_on, {"signal": int(number)})
 
     def carry_out(
         self, submission: Callable[[], Submission], printer: Printer, decided: Callable[[], None]
@@ -136,11 +137,12 @@ class Errand:
     ) -> None:
         self.id, start, over = progress.run, 0, threading.Event()
         bell, rope = os.pipe()
+        self._unheard.clear()
         if progress.ending is None:
             decided()
             self._is_accepted = True
             if self.signal:
-                self._aside(self._pass_signal)
+                self.interrupt(self.signal)
             if given and (given.order.streams or given.order.stdin):
                 self._aside(self._feed, over, bell)
 
@@ -175,19 +177,19 @@ class Errand:
         try:
             printer.write(stream, data)
         except OSError as error:
-            # With nobody to read on, as after `| head`, a command that never ends must still be ended.
             self.has_lost_output |= not isinstance(error, BrokenPipeError)
-            if not self.signal:
-                self.interrupt(signal.SIGHUP)
+            if stream not in self._unheard:
+                self._unheard.add(stream)
+                self._aside(self._pass_on, {"signal": int(signal.SIGPIPE), "stream": stream})
 
     def _aside(self, work: Callable[..., None], *arguments: Any) -> None:
         (thread := threading.Thread(target=work, args=arguments, daemon=True)).start()
         self._helpers.append(thread)
 
-    def _pass_signal(self) -> None:
+    def _pass_on(self, interruption: dict[str, int]) -> None:
         while self._is_accepted and not self.leaving.is_set():
             with suppress(InterlockError):
-                self._line.request("POST", f"/v1/orders/{self.id}/signal", {"signal": int(self.signal)})
+                self._line.request("POST", f"/v1/orders/{self.id}/signal", interruption)
                 return
             self.leaving.wait(_PAUSE_SECONDS)
 

@@ -11,7 +11,7 @@ import threading
 from contextlib import suppress
 from typing import IO
 
-from interlock.cli.terminal import say
+from interlock.cli.terminal import say, visible
 from interlock.fleet.messages import CHUNK_BYTES
 from interlock.model.errors import LimitError
 
@@ -125,6 +125,9 @@ class Printer:
             if len(rest) > _LONGEST_LINE:
                 lines, rest = [*lines, rest], b""
             self._partial[stream] = rest
+            if os.isatty(self._descriptors[stream]):  # where one node could write over another's lines
+                texts = (line.removesuffix(b"\r").decode(errors="backslashreplace") for line in lines)
+                lines = [visible(text, keep="\t").encode() for text in texts]
             data = b"".join(b"%b%b\n" % (self._prefix, line) for line in lines)
         view = memoryview(data)
         with self._lock:

@@ -27,7 +27,7 @@ def _running(home: Home, workspace: str | None) -> list[dict[str, Any]]:
     found = []
     for job in control.jobs(home, workspace):
         if isinstance(processes := job.ask("list"), list):
-            told = summary(story(home, home.find(job.id)))
+            told = summary(home, story(home, home.find(job.id)))
             found.append(
                 {name: told[name] for name in ("id", "time", "agent", "workspace", "command")}
                 | {"foreground": job.in_foreground}

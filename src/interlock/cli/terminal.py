@@ -15,6 +15,7 @@ COLOURS = {
     "committed": "green",
     "held": "yellow",
     "asked": "yellow",
+    "unknown": "yellow",
     "running": "cyan",
     "denied": "red",
     "rejected": "red",

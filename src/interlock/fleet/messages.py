@@ -92,6 +92,14 @@ class Cancel(_Message, frozen=True, kw_only=True):
     signal: Literal[1, 2, 3, 15] = 15
 
 
+class Unheard(_Message, frozen=True, kw_only=True):
+    """From the gateway: nobody reads these any more. The reply is `Noted`."""
+
+    run: Digest
+    streams: int
+    """1 for stdout, 2 for stderr, 3 for both."""
+
+
 class Output(_Message, frozen=True, kw_only=True):
     """From the node, numbered from 0, one at a time. Without the reply `Noted`, it comes again."""
 

@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from interlock.formats import canonical
 from interlock.gate.actions import MovedOnError, now_ms
 from interlock.gate.home import Home
 from interlock.gate.place import Place
@@ -34,6 +35,8 @@ _SCHEMA = (
     "CREATE TABLE tokens (digest BYTEA PRIMARY KEY, agent TEXT NOT NULL, expires BIGINT NOT NULL)",
     "CREATE TABLE denials (agent TEXT NOT NULL, created BIGINT NOT NULL)",
     "CREATE INDEX denials_by_agent ON denials (agent, created)",
+    "ALTER TABLE denials ADD COLUMN work TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE denials ADD COLUMN node TEXT NOT NULL DEFAULT ''",
 )
 
 QUARANTINED = Match(
@@ -262,20 +265,28 @@ class Denial(Struct, frozen=True):
     """If so, the write belongs under `home.switches.changing()`."""
     since: int
     most: int
+    work: str
+    node: str
+    """Both are empty but for an order."""
 
     def __call__(self, tx: Transaction) -> None:
-        if obstacle(tx, self.agent) or _is_last(tx, self.agent, self.since, self.most) != self.quarantines:
+        if obstacle(tx, self.agent) or self.is_last(tx) != self.quarantines:
             raise MovedOnError("denied meanwhile")
         if self.quarantines:
             _set_state(tx, self.agent, "quarantined")
         else:
             tx.execute("DELETE FROM denials WHERE agent = ? AND created <= ?", (self.agent, self.since))
-            tx.execute("INSERT INTO denials VALUES (?, ?)", (self.agent, now_ms()))
+            tx.execute(
+                "INSERT INTO denials VALUES (?, ?, ?, ?)", (self.agent, now_ms(), self.work, self.node)
+            )
 
-
-def _is_last(source: Store | Transaction, agent: str, since: int, most: int) -> bool:
-    query = "SELECT COUNT(*) FROM denials WHERE agent = ? AND created > ?"
-    return bool(source.query(query, (agent, since))[0][0] + 1 >= most)
+    def is_last(self, source: Store | Transaction) -> bool:
+        """Work that goes to many nodes is one try. It counts as often as it was tried on any one of them."""
+        query = "SELECT work, node, COUNT(*) FROM denials WHERE agent = ? AND created > ? GROUP BY work, node"
+        tries = {self.work: 1}
+        for work, node, count in source.query(query, (self.agent, self.since)):
+            tries[work] = max(tries.get(work, 0), count + ((work, node) == (self.work, self.node)))
+        return sum(tries.values()) >= self.most
 
 
 def count_denial(home: Home, policy: Policy, action: Action, decision: Decision) -> Denial | None:
@@ -288,6 +299,10 @@ def count_denial(home: Home, policy: Policy, action: Action, decision: Decision)
     if home.switches.remember(("agent", agent), lambda: _get(_tables(home), agent)) is None:
         return None
     since = now_ms() - settings.within_seconds * 1000
-    if quarantines := _is_last(home.store, agent, since, settings.quarantine_after):
-        decision = replace(decision, matches=(*decision.matches, QUARANTINED))
-    return Denial(agent, decision, quarantines, since, settings.quarantine_after)
+    # So short that a secret in the command cannot be guessed from it.
+    work = canonical.digest([action.script, action.argv, action.tool])[:4] if action.node else ""
+    denial = Denial(agent, decision, False, since, settings.quarantine_after, work, action.node or "")
+    if not denial.is_last(home.store):
+        return denial
+    last = replace(decision, matches=(*decision.matches, QUARANTINED))
+    return replace(denial, decision=last, quarantines=True)

@@ -1,5 +1,6 @@
 """Routes for `interlock run --on`: the gateway decides, and a node runs the command."""
 
+import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,7 +9,6 @@ from functools import partial
 import msgspec
 from msgspec import Struct
 
-from interlock.fleet import roster
 from interlock.fleet.dispatch import choosing, queue, steps
 from interlock.fleet.dispatch.dispatcher import Dispatcher, pause
 from interlock.fleet.dispatch.queue import Row
@@ -77,12 +77,8 @@ async def _progress(call: Call, row: Row, start: int, seconds: float) -> Progres
         else:  # erased
             ending = Ending(story(home, home.find(row.run)).report, "/")
         return Progress(row.node, row.run, "ended", chunks, ending)
-    if row.state == "queued":
-        return Progress(row.node, row.run, "queued")
-    node = roster.find(home, row.node)
-    problem = row.problem or f"{node.name} has been revoked since." * (node.state == "revoked")
-    is_known = node.state == "online" and not problem
-    return Progress(row.node, row.run, "running" if is_known else "unknown", chunks, None, problem)
+    state, problem = steps.standing(home, row)
+    return Progress(row.node, row.run, state, chunks, None, problem)
 
 
 @routes("POST", "/v1/orders/targets", PROPOSERS)
@@ -134,11 +130,15 @@ def interrupt_order(call: Call, id: str, body: Interruption) -> Interruption:
     run = _own(call, id).run
 
     def note(tx: Transaction) -> None:
-        if (row := queue.get(tx, run)) and row.state != "ended":
+        if (row := queue.get(tx, run)) is None or row.state == "ended":
+            return
+        if body.signal == int(signal.SIGPIPE):
+            queue.change(tx, row, unheard=row.unheard | body.stream)
+        else:
             queue.change(tx, row, interruption=body.signal)
 
     call.home.store.write(note)
-    if (row := queue.get(call.home.store, run)) and row.state == "queued":
+    if (row := queue.get(call.home.store, run)) and row.state == "queued" and row.interruption:
         with suppress(MovedOnError):
             steps.drop_unsent(call.home, row)
     return body

@@ -49,6 +49,7 @@ def propose_changes(call: Call, id: str, body: Staged) -> Ruling:
 @routes("POST", "/v1/runs/{id}/outcome", PROPOSERS, room=_ROOM)
 def report_run(call: Call, id: str, body: Result) -> Status:
     """Record how one's own run has ended."""
-    status = _umpire(call).conclude(id, body)
+    _umpire(call).conclude(id, body)
+    status = call.door.status(id)
     call.action = status.id
     return status

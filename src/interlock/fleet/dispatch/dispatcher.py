@@ -27,6 +27,7 @@ from interlock.fleet.messages import (
     Received,
     ReferChanges,
     ReferDial,
+    Unheard,
 )
 from interlock.gate.actions import MovedOnError, now_ms
 from interlock.gate.home import Home
@@ -171,7 +172,7 @@ class Dispatcher:
         """If this fails, the next sweep starts it again, and it then begins by asking the node."""
         assert self._hub
         feeder: asyncio.Future[Any] | None = None
-        taken, signalled = None, 0
+        taken, signalled, unheard = None, 0, 0
         try:
             with self.watching(run) as changed:
                 while link.is_up and (row := queue.get(self._store, run)) and row.state != "ended":
@@ -183,6 +184,9 @@ class Dispatcher:
                         signalled = row.interruption
                         cancel = msgspec.convert({"run": run, "signal": signalled}, Cancel)
                         await link.ask(cancel, Noted, _REPLY_SECONDS)
+                    if row.unheard != unheard:
+                        unheard = row.unheard
+                        await link.ask(Unheard(run=run, streams=unheard), Noted, _REPLY_SECONDS)
                     if (feeder is None or feeder.done()) and (
                         feed := queue.content(self._store, run, "feed")
                     ):

@@ -35,6 +35,7 @@ _SCHEMA = (
     "CREATE INDEX orders_by_age ON orders (touched)",
     """CREATE TABLE order_chunks (run TEXT NOT NULL, number BIGINT NOT NULL, stream BIGINT NOT NULL,
         data BYTEA NOT NULL, PRIMARY KEY (run, number))""",
+    "ALTER TABLE orders ADD COLUMN unheard BIGINT NOT NULL DEFAULT 0",
 )
 
 
@@ -60,6 +61,8 @@ class Row(Struct, frozen=True):
     fed: int
     is_fed: int
     """1 once the command takes no more input."""
+    unheard: int
+    """The sum of the streams, 1 and 2, whose readers have left."""
 
 
 def tables(home: Home) -> Store:

@@ -1,6 +1,7 @@
 """Each change in an order's state, with the record that explains it. All raise MovedOnError if too late."""
 
 from functools import partial
+from typing import Literal
 
 import msgspec
 from msgspec.structs import asdict, replace
@@ -66,6 +67,15 @@ def send(home: Home, place: Place, row: Row) -> Envelope | None:
         bounds = Umpire(home, place, row.agent, row.node).bounds(row.run)
         return home.store.write(lambda tx: claim(tx, row, node, given, bounds, approvals=approvals))
     return None
+
+
+def standing(home: Home, row: Row) -> tuple[Literal["queued", "running", "unknown"], str]:
+    """Of an order that has not ended. Also why waiting is of little use, if so."""
+    if row.state == "queued":
+        return "queued", ""
+    node = roster.find(home, row.node)
+    problem = row.problem or f"{node.name} has been revoked since." * (node.state == "revoked")
+    return "running" if node.state == "online" and not problem else "unknown", problem
 
 
 def _record(home: Home, row: Row, event: str, **columns: object) -> None:

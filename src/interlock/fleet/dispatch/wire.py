@@ -88,7 +88,9 @@ class Fed(Struct, frozen=True):
 
 
 class Interruption(Message, frozen=True, kw_only=True):
-    signal: Literal[1, 2, 3, 15]
+    signal: Literal[1, 2, 3, 13, 15]
+    stream: Literal[1, 2] = 1
+    """For 13, SIGPIPE: the one whose reader has left. The node closes it, and the command goes on."""
 
 
 def essence(order: Order) -> str:

@@ -88,7 +88,7 @@ def record(
         "hosts": report.reached[:_MOST_PATHS],
         "notes": (*report.notes, *notes),
     }
-    told = vault.value(told)
+    told = {name: vault.value(each) for name, each in told.items()}
     told["changes"] = Changes(*(list(map(clean, paths)) for paths in astuple(told["changes"])))
     told["notes"] = tuple(map(clean, (*told["notes"], *vault.notes())))
     told["skill"] = skill and replace(

@@ -27,6 +27,7 @@ from interlock.fleet.messages import (
     Received,
     ReferChanges,
     ReferDial,
+    Unheard,
 )
 from interlock.fleet.node import channel, intake, outcomes, register
 from interlock.fleet.node.pool import Pool, Worker
@@ -93,6 +94,7 @@ class Node:
         dialler.handlers.on(Enquire, self._enquire)
         dialler.handlers.on(Input, self._input)
         dialler.handlers.on(Cancel, self._cancel)
+        dialler.handlers.on(Unheard, self._unheard)
         dialler.on_up += [lambda link: self._linked.set(), self._catch_up]
         dialler.alongside += [self._serve, self._refusals.keep_count]
 
@@ -334,6 +336,11 @@ class Node:
     def _cancel(self, link: Link, message: Cancel) -> Noted:
         if (flight := self._flights.get(message.run)) is not None:
             flight.signal(message.signal)
+        return Noted()
+
+    def _unheard(self, link: Link, message: Unheard) -> Noted:
+        if (flight := self._flights.get(message.run)) is not None:
+            flight.outflow.shut(message.streams)
         return Noted()
 
     async def _refer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

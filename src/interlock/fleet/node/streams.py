@@ -95,7 +95,7 @@ class Outflow:
         for source in self._sources.values():
             os.set_blocking(source, False)
         self._waiting: deque[Output] = deque()
-        self._bytes = self.chunks = self.dropped = 0
+        self._bytes = self.chunks = self.dropped = self._unheard = 0
         self._has_ended = self._is_closed = False
         self._wake, self._news = asyncio.Event(), asyncio.Event()
 
@@ -104,10 +104,17 @@ class Outflow:
         self._has_ended = True
         self._wake.set()
 
+    def shut(self, streams: int) -> None:
+        """Whoever writes to these next meets a broken pipe, as in a local run."""
+        self._unheard |= streams
+        self._wake.set()
+
     async def pump(self) -> None:
         scrubbers = {}
         try:
             while True:
+                for stream in [each for each in self._sources if each & self._unheard]:
+                    os.close(self._sources.pop(stream))
                 await self._readable()
                 is_last = self._has_ended
                 for stream, source in self._sources.items():

@@ -41,7 +41,6 @@ from interlock.model.change import is_within
 from interlock.model.decision import Decision, Match
 from interlock.model.effect import Effect
 from interlock.model.errors import ProposalError, StageError, UnknownActionError
-from interlock.model.proposal import Status
 from interlock.model.receipt import Receipt
 from interlock.model.report import Report, Usage
 from interlock.policy import Policy
@@ -229,7 +228,7 @@ class Umpire:
             return Passage(refusal=str(refusal))
         return Passage(addresses=tuple(addresses), answered=answered)
 
-    def conclude(self, id: str, result: Result, from_node: FromNode | None = None) -> Status:
+    def conclude(self, id: str, result: Result, from_node: FromNode | None = None) -> None:
         run, action = self._run(id, None, "allowed", _UNLANDED, "committed")
         home, row = self._home, run.row
         effects = self._frame.unpack(result.effects)
@@ -278,7 +277,6 @@ class Umpire:
         home.ledger.write(
             outcome_entry(row.id, report, also=conclude, effects=effects, fields=fields, details=details)
         )
-        return story(home, home.find(row.id)).status
 
     def _predict(self, action: Action, theirs: Frame, cwd: str, *, staged: bool) -> list[Effect]:
         """In the client's paths, which the text may spell out. The effects are moved to the gateway's."""
