@@ -363,6 +363,9 @@ def test_a_restored_node_cannot_vouch_for_older_orders(liar):
     register.after_restore(liar.node.home)
     assert liar.enquire(old).state == "unknown"
     assert liar.send(liar.anew(old)).fault == "replay"
+    ahead = liar.envelope(TOUCH, agent="early")
+    ahead = replace(ahead, order=replace(ahead.order, expires=ahead.order.expires + 60_000))
+    assert liar.send(signed(ahead, trusted(liar, "agent", "early"))).fault == "replay"
     assert liar.run("true").result.exit_code == 0
 
 

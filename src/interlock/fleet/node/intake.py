@@ -13,6 +13,7 @@ from interlock.fleet.envelope import (
     ABSENT,
     ORDER_MS,
     ORDER_NAMESPACE,
+    SKEW_MS,
     Envelope,
     EnvelopeError,
     Order,
@@ -41,9 +42,13 @@ def check(home: Home, name: str, envelope: Envelope) -> str:
     if register.select(store, "nonce = ? OR run = ?", order.nonce, envelope.run):
         raise replayed()
     check_fresh(envelope, register.now(store))
-    if min(envelope.issued, order.expires - ORDER_MS) <= register.mark(store, "restored") > 0:
+    # A signer's clock may have been ahead. A lying gateway could give an unsigned order anew anyway.
+    made = min(envelope.issued, order.expires - ORDER_MS) - SKEW_MS * bool(envelope.signature)
+    if made <= register.mark(store, "restored") > 0:
         raise EnvelopeError(
-            "replay", "the order is older than the node's restoring from a backup, so it may have run"
+            "replay",
+            "the order may be older than the node's restoring from a backup, and may have run",
+            hint="Give a new one. Signed orders are taken again five minutes after the restoring.",
         )
     agent = _agent(home, envelope)
     room = os.statvfs(home.path)
