@@ -11,7 +11,7 @@ test: lint
 	scripts/test.sh "not slow" $(ARGS)
 
 test-full: lint
-	scripts/setup.sh $(TEST_TOOLS) notify-send:libnotify-bin dbus-daemon:dbus-daemon systemd-analyze:systemd
+	scripts/setup.sh $(TEST_TOOLS) notify-send:libnotify-bin dbus-daemon:dbus-daemon systemd-analyze:systemd ip:iproute2
 	conformance=$$(scripts/conformance.sh) || echo "No MCP conformance suite, so its tests will skip." >&2; \
 		linters=$$(scripts/linters.sh) || echo "No linters, so their tests will skip." >&2; \
 		hosts=$$(scripts/hosts.sh) && \
