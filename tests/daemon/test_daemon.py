@@ -196,3 +196,10 @@ def test_a_home_with_a_long_path(folder):
     folder.state = folder.root / ("deep" * 40)
     folder.env["INTERLOCK_HOME"] = str(folder.state)
     assert is_served(folder.warm(), words=("check", "-c", "true"))
+
+
+def test_it_starts_also_for_a_client_that_has_no_home_yet(folder):
+    del folder.env["INTERLOCK_NO_DAEMON"]
+    folder.interlock("run", "--on", "web", "--", "true", status=125)
+    folder.sh("flock $INTERLOCK_HOME/daemon.starting true")
+    assert is_served(folder)

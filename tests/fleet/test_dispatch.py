@@ -62,6 +62,11 @@ def test_it_is_unknown_until_the_node_says_otherwise(fleet, laptop):
         for words in (["log"], ["show", id]):
             assert "unknown" in next(x for x in operator.interlock(*words).out.splitlines() if id[:12] in x)
         assert json.loads(operator.interlock("show", id, "--json").out)["outcome"] == "unknown"
+        admin = fleet.gateway.client("overseer", "admin")
+        assert admin.get(f"/v1/actions/{id}").json()["state"] == "unknown"
+        assert {each["id"]: each["state"] for each in admin.get("/v1/activity").json()["entries"]}[
+            id
+        ] == "unknown"
     finally:
         fleet["web"].process.send_signal(signal.SIGCONT)
     assert laptop.interlock(*follow).out.endswith("later\n")

@@ -11,6 +11,7 @@ import msgspec
 from interlock.cli.run import report_as_json
 from interlock.cli.session import complete_ids, open_home
 from interlock.cli.terminal import COLOURS, json_option, paint, print_json, print_json_array, visible
+from interlock.fleet.standing import standing
 from interlock.gate import approvals
 from interlock.gate.actions import Row
 from interlock.gate.diff import diff
@@ -33,20 +34,8 @@ def _local_time(milliseconds: int) -> str:
     return datetime.fromtimestamp(milliseconds / 1000).strftime("%Y-%m-%d %H:%M:%S")
 
 
-def _standing(home: Home, each: Story) -> tuple[str, str]:
-    """Its state, and a remark. An order's row does not say whether its node can still be heard."""
-    if each.row.node and each.outcome is None:
-        from interlock.fleet.dispatch import queue, steps
-
-        if (order := queue.get(queue.tables(home), each.row.id)) and order.state != "ended":
-            state, problem = steps.standing(home, order)
-            why = problem or f"The gateway has lost {order.node}, and will ask once it is back."
-            return state, f"It may have run, or may still. {why}" * (state == "unknown")
-    return each.row.state, ""
-
-
 def headline(home: Home, each: Story, here: str) -> str:
-    row, state = each.row, _standing(home, each)[0]
+    row, state = each.row, standing(home, each.row, each.row.state)[0]
     command = visible(each.command[:300])
     command = command if len(command) <= 70 else command[:69] + "…"
     rules = f"  [{', '.join(each.rules)}]" if each.verdict != "allow" else ""
@@ -56,7 +45,7 @@ def headline(home: Home, each: Story, here: str) -> str:
 
 
 def summary(home: Home, each: Story) -> dict[str, Any]:
-    row, state = each.row, _standing(home, each)[0]
+    row, state = each.row, standing(home, each.row, each.row.state)[0]
     return {
         "id": row.id,
         "time": datetime.fromtimestamp(row.created / 1000, UTC).isoformat(timespec="milliseconds"),
@@ -175,7 +164,7 @@ def _folder(each: Story) -> str:
 
 def _describe(home: Home, each: Story, most: int) -> Iterator[str]:
     row, report, action = each.row, each.report, each.action
-    state, remark = _standing(home, each)
+    state, remark = standing(home, each.row, each.row.state)
     yield f"{paint(row.id, bold=True)}  {paint(state, COLOURS.get(state), bold=True)}"
     facts = {
         "Command": visible(each.command, keep="\n\t").replace("\n", "\n         | "),

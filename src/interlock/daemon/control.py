@@ -21,6 +21,7 @@ def start() -> None:
     """Start one for the next command. Everything works without it, so a failure is not reported."""
     with suppress(OSError, InterlockError):
         home = Place.here().state
+        os.makedirs(home, 0o700, exist_ok=True)  # A client that only gives orders records nothing.
         with open(f"{home}/{_STARTING}", "ab") as lock:
             # The daemon inherits the lock and keeps it until it listens, so only one starts at a time.
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

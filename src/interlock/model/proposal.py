@@ -21,7 +21,10 @@ State = Literal[
     "committed",
     "partly-undone",
     "undone",
+    "queued",
+    "unknown",
 ]
+"""The last two are never stored. They say how an `allowed` order for a node stands."""
 
 
 class Claim(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

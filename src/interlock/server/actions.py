@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from starlette.responses import PlainTextResponse
 
+from interlock.fleet.standing import standing
 from interlock.gate import listing
 from interlock.gate.actions import MovedOnError, Row
 from interlock.gate.diff import diff
@@ -99,10 +100,11 @@ async def check(call: Call, body: Proposal) -> Checked:
     return Checked(decision.verdict, decision.rules, reasons.told(call, decision.matches), decision.policy)
 
 
-def _summarise(each: Story) -> tuple[Any, ...]:
+def _summarise(call: Call, each: Story) -> tuple[Any, ...]:
     row, status, command = each.row, each.status, each.command
     command = command if len(command) <= _HEADLINE else command[: _HEADLINE - 1] + "…"
-    return row.id, status.state, status.rules, status.note, row.agent, row.created, each.verdict, command
+    state = standing(call.home, row, status.state)[0]
+    return row.id, state, status.rules, status.note, row.agent, row.created, each.verdict, command
 
 
 @routes("GET", "/v1/actions", EVERYONE)
@@ -114,7 +116,7 @@ def list_actions(call: Call, query: Selection) -> Page:
     wanted = listing.Filter(agent=agent, state=query.state, since=query.since, until=query.until)
     found = listing.rows(call.home, wanted, query.before)
     page = list(islice(found, query.limit))
-    summaries = [Summary(*_summarise(story(call.home, row))) for row in page]
+    summaries = [Summary(*_summarise(call, story(call.home, row))) for row in page]
     return Page(summaries, page[-1].serial if next(found, None) else None)
 
 
@@ -133,7 +135,7 @@ async def show_action(call: Call, id: str, query: Patience) -> Shown:
 def _show(call: Call, row: Row) -> Shown:
     each = story(call.home, row)
     members: tuple[Any, ...] = (
-        *_summarise(each),
+        *_summarise(call, each),
         each.action,
         reasons.told(call, each.matches),
         each.report.changes,

@@ -3,12 +3,14 @@
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
+from interlock.fleet.standing import standing
 from interlock.gate.actions import now_ms
 from interlock.gate.activity import search
 from interlock.gate.activity.detail import Detail, detail
 from interlock.gate.activity.figures import Figures, Range, figures
-from interlock.gate.activity.search import Search, Timeline
+from interlock.gate.activity.search import Entry, Search, Timeline
 from interlock.gate.activity.upkeep import Verification
 from interlock.server.call import Call
 from interlock.server.route import OVERSEERS, Count, Routes
@@ -26,10 +28,17 @@ class Period(Struct, forbid_unknown_fields=True):
     offset: Annotated[int, Meta(ge=-1440, le=1440, description="The viewer's minutes ahead of UTC.")] = 0
 
 
+def _as_it_stands(call: Call, entry: Entry) -> Entry:
+    if entry.state != "allowed":
+        return entry
+    return replace(entry, state=standing(call.home, call.find(entry.id), "allowed")[0])
+
+
 @routes("GET", "/v1/activity", OVERSEERS)
 def search_activity(call: Call, query: Sought) -> Timeline:
     """Search actions, newest first."""
-    return search.timeline(call.gateway.upkeep.index, query, query.before, query.limit)
+    found = search.timeline(call.gateway.upkeep.index, query, query.before, query.limit)
+    return replace(found, entries=[_as_it_stands(call, each) for each in found.entries])
 
 
 @routes("GET", "/v1/activity/agents", OVERSEERS)
@@ -41,7 +50,8 @@ def list_active_agents(call: Call) -> list[str]:
 @routes("GET", "/v1/actions/{id}/records", OVERSEERS)
 def show_records(call: Call, id: str) -> Detail:
     """Show one action with its records."""
-    return detail(call.home, call.find(id))
+    found = detail(call.home, call.find(id))
+    return replace(found, entry=_as_it_stands(call, found.entry))
 
 
 @routes("GET", "/v1/overview", OVERSEERS)

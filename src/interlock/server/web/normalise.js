@@ -38,8 +38,10 @@ export const record = (shape) => (value, place) =>
 export const word = (known) => (value) => (known.includes(value) ? value : "unknown");
 
 export const verdict = word(["allow", "ask", "deny"]);
-export const state = word(
-  "denied asked approved used repeated allowed running held rejected withdrawn expired previewed failed committed partly-undone undone".split(
+const storedState = word(
+  "denied asked approved used repeated allowed queued running held rejected withdrawn expired previewed failed committed partly-undone undone".split(
     " ",
   ),
 );
+/** When the gateway itself says "unknown", it means an order that may have run. */
+export const state = (value) => (value === "unknown" ? "outcome-unknown" : storedState(value));
