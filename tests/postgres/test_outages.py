@@ -1,8 +1,11 @@
 import asyncio
+import os
 import selectors
+import signal
 import socket
 import tempfile
 import threading
+import time
 from contextlib import aclosing, closing, suppress
 
 import postgres_lab
@@ -170,3 +173,41 @@ def test_a_server_that_does_not_flush_is_refused(tmp_path):
         careless.start("-c", "fsync=off")
         with pytest.raises(LedgerError, match="fsync off"):
             postgres_lab.attach(tmp_path, careless.url())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("behind_a_thread", [False, True])
+def test_a_hung_server_stalls_an_event_loop_only_once(store, monkeypatch, behind_a_thread):
+    monkeypatch.setattr("interlock.store.postgres.server._LOOP_PATIENCE", 0.2)
+    pids = [store.query("SELECT pg_backend_pid()")[0][0], postgres_lab.shared().process.pid]
+
+    def send(number):
+        for pid in pids:
+            os.kill(pid, number)
+
+    async def read():
+        return store.query("SELECT 1")
+
+    def read_first():
+        with suppress(LedgerError):
+            store.query("SELECT 1")
+
+    asyncio.run(read())
+    send(signal.SIGSTOP)
+    if behind_a_thread:
+        threading.Thread(target=read_first).start()
+        time.sleep(0.1)
+    (rescue := threading.Timer(9, send, [signal.SIGCONT])).start()
+    try:
+        for _ in range(5):  # each would outlast the hang if it waited for a connection
+            with pytest.raises(LedgerError, match="timeout"):
+                asyncio.run(read())
+    finally:
+        rescue.cancel()
+        send(signal.SIGCONT)
+    for _ in range(100):
+        with suppress(LedgerError):
+            asyncio.run(read())
+            break
+        time.sleep(0.05)
+    assert asyncio.run(read()) == [(1,)]

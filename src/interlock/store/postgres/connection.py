@@ -1,8 +1,10 @@
 """A connection that outlasts its server's restarts, and always finds out whether it has committed."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -19,6 +21,7 @@ from interlock.store.postgres.statements import Reads, Writes
 _READ_PATIENCE = 3.0
 """Seconds from the start of an outage. Event loops read, so after that a read fails at once."""
 _RETRY_SECONDS = 0.05
+_SLOW_SECONDS = 1.0
 _SLOTS = 1 << 16
 """So many commits back, a writer can still look up its own."""
 # Not the transaction's id: after a crash, the server may give that to another.
@@ -58,6 +61,41 @@ class PostgresConnection(Connection):
         self._id = ""
         self._frozen: Writes | None = None
         self._down_since: float | None = None
+        self._silence: LedgerError | None = None
+        """What the last try to connect ended in, if that took long."""
+        self._dialled: Future[Writes] | None = None
+        self._is_read_on_loop = False
+
+    def _dial(self) -> Writes:
+        started = time.monotonic()
+        try:
+            opened = self._connect()
+        except LedgerError as error:
+            self._silence = error if time.monotonic() > started + _SLOW_SECONDS else None
+            raise
+        self._silence = None
+        return opened
+
+    def _dial_for_read(self) -> Writes:
+        """A silent server is tried on another thread, or each read would stall an event loop for seconds."""
+
+        def dial(dialled: Future[Writes]) -> None:
+            try:
+                dialled.set_result(self._dial())
+            except Exception as error:
+                dialled.set_exception(error)
+
+        if (dialled := self._dialled) and dialled.done():
+            self._dialled = None
+            if not dialled.exception():
+                return dialled.result()
+        if not (silence := self._silence):
+            dialled, self._dialled = self._dialled, None
+            return dialled.result() if dialled else self._dial()
+        if not self._dialled:
+            self._dialled = Future()
+            threading.Thread(target=dial, args=(self._dialled,), daemon=True).start()
+        raise LedgerError(str(silence), hint=silence.hint) from silence.__cause__
 
     def _connect(self) -> Writes:
         self._id, settings = self._address()
@@ -91,7 +129,8 @@ class PostgresConnection(Connection):
             try:
                 if self._open is None and not may_wait.get() and not of_outage:
                     raise WouldWaitError
-                self._open = self._open or self._connect()
+                self._open = self._open or (self._dial_for_read() if of_outage else self._connect())
+                self._open.session.serves_loop = self._is_read_on_loop
                 result = step(self._open)
             except LedgerError as error:
                 cause, was_open = error.__cause__, self._open is not None
@@ -118,6 +157,7 @@ class PostgresConnection(Connection):
         return self._persist(step, min(_READ_PATIENCE, self._timeout), of_outage=True)
 
     def query(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
+        self._is_read_on_loop = self._is_read_on_loop or server.is_on_loop()
         return self._read(lambda opened: opened.query(sql, params))
 
     def stream(self, sql: str, params: Sequence[Any] = ()) -> Iterator[Row]:

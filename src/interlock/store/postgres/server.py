@@ -1,17 +1,18 @@
 """Reaches a server, and makes a session that is durable and behaves as SQLite does."""
 
+import asyncio
 import os
+import time
 from typing import Any
 
 import psycopg
+from psycopg.abc import RV, PQGen
 from psycopg.adapt import Buffer, Dumper, Loader
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.types.numeric import Int8Dumper
 
 from interlock.model.errors import InterlockError, LedgerError
 from interlock.store.connection import BUSY_HINT, FAULT_HINT
-
-Session = psycopg.Connection[tuple[Any, ...]]
 
 SCHEMA = CHANNEL = "interlock"
 LOCK = int.from_bytes(b"intrlock", "big")
@@ -42,6 +43,35 @@ _SETUP = f"""
     SET statement_timeout = 0; SET lock_timeout = {{}}; SET idle_in_transaction_session_timeout = '20s';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
+
+
+_LOOP_PATIENCE = 5.0
+
+
+def is_on_loop() -> bool:
+    return asyncio._get_running_loop() is not None
+
+
+class Session(psycopg.Connection[tuple[Any, ...]]):
+    """Gives up on a silent server if an event loop waits. TCP does not notice one that hangs."""
+
+    serves_loop = False
+    """An event loop may be waiting for its turn behind another thread."""
+
+    def wait(self, gen: PQGen[RV], *args: Any, **options: Any) -> RV:
+        return super().wait(self._timed(gen) if self.serves_loop or is_on_loop() else gen, *args, **options)
+
+    def _timed(self, gen: PQGen[RV]) -> PQGen[RV]:
+        deadline = time.monotonic() + _LOOP_PATIENCE
+        try:
+            wanted = next(gen)
+            while (ready := (yield wanted)) or time.monotonic() < deadline:
+                wanted = gen.send(ready)
+        except StopIteration as end:
+            result: RV = end.value
+            return result
+        self.close()
+        raise psycopg.OperationalError(f"no answer in {_LOOP_PATIENCE:g} seconds")
 
 
 def escape(text: str) -> str:
@@ -98,7 +128,7 @@ def failure(settings: str, error: BaseException) -> LedgerError:
 
 
 def connect(settings: str, timeout: float) -> Session:
-    session: Session = psycopg.connect(
+    session = Session.connect(
         settings, autocommit=True, cursor_factory=psycopg.RawCursor, client_encoding="utf8"
     )
     try:
