@@ -131,3 +131,31 @@ def test_what_was_answered_outlasts_a_crash_of_the_server_under_load(pair):
     assert all(pair[0].home.ledger.of_action(each.json()["id"]) for each in answers if each.is_success)
     assert [propose(each).json()["verdict"] for each in pair] == ["allow", "allow"]
     pair[1].home.ledger.verify()
+
+
+def test_a_gateway_that_has_missed_an_edit_of_the_policy_decides_nothing(pair):
+    first, second = pair
+    assert [propose(each).json()["verdict"] for each in pair] == ["allow", "allow"]
+    first.project.policy(strict := POLICY.replace("allow", "deny"))
+    assert propose(first).json()["verdict"] == "deny"
+    assert "differs from the one in force" in propose(second).json().get("error", "")
+    (second.project.state / "policy.toml").write_bytes(strict.replace("\n", "\r\n").encode())
+    assert propose(second).json()["verdict"] == "deny"
+    second.project.policy(POLICY + "# edited here\n")
+    assert propose(second).json()["verdict"] == "allow"
+    first.project.policy(POLICY)
+    assert not propose(first).is_success
+    first.project.interlock("database", "share-policy")
+    assert [propose(each).is_success for each in pair] == [True, False]
+    second.project.policy(POLICY)
+    assert propose(second).json()["verdict"] == "allow"
+
+
+def test_an_edit_stops_the_laxer_gateway_though_nobody_calls_the_stricter(pair):
+    pair[0].project.policy(POLICY.replace("allow", "deny"))
+    deadline = time.monotonic() + 10
+    while (answer := propose(pair[1])).is_success and time.monotonic() < deadline:
+        time.sleep(0.1)
+    pair[0].project.policy(POLICY)
+    assert [propose(each).json()["verdict"] for each in pair] == ["allow", "allow"]
+    assert not answer.is_success

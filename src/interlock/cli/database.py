@@ -7,6 +7,7 @@ import click
 from interlock.gate import listing
 from interlock.gate.home import Home
 from interlock.gate.place import Place
+from interlock.model.errors import InterlockError
 from interlock.store import address
 from interlock.store.database import FILE
 
@@ -56,6 +57,19 @@ def use(url: str) -> None:
     """Share the ledger in a database, or give this home's database a new address or password."""
     if not use_database(url):
         click.echo("This home uses that database.", err=True)
+
+
+@database.command("share-policy")
+def share_policy() -> None:
+    """Put this home's policy.toml in force, although it has missed another home's edit."""
+    from interlock.gate.policies import policy_for
+    from interlock.gate.shared_policy import keep_in_step
+
+    if not (home := Home.of(place := Place.here())).store.is_shared:
+        raise InterlockError("this home shares no database", hint="Its policy.toml is in force already.")
+    policy_for(home, place, f"{home.path}/policy.toml")
+    keep_in_step(home, overrule=True)
+    click.echo("This home's policy is in force. Other homes decide nothing until they have a copy.", err=True)
 
 
 @database.command()

@@ -126,7 +126,12 @@ def policy_for(home: Home, place: Place, candidate: str | None = None) -> Policy
     trusted = project is not None and home.store.query(
         query, (actions.key(place.workspace), _digest(project))
     )
-    return _load(home, place, project, trusted=bool(trusted), user=user)
+    loaded = _load(home, place, project, trusted=bool(trusted), user=user)
+    if candidate is None and home.store.is_shared:  # after loading, so that a typo stops only this home
+        from interlock.gate.shared_policy import keep_in_step
+
+        keep_in_step(home)
+    return loaded
 
 
 class Current:

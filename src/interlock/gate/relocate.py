@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from interlock.gate.home import Home
-from interlock.gate.switches import Switches
+from interlock.gate.shared_policy import keep_in_step
 from interlock.ledger import tree
 from interlock.ledger.key import KeyFile
 from interlock.model.errors import InterlockError
@@ -44,8 +44,8 @@ def relocate(path: str, url: str) -> tuple[moving.Outcome, str]:
         ):
             raise InterlockError(
                 f"{there} holds a ledger whose key this home does not have",
-                hint=f"Copy ledger.key and policy.toml from one of its gateways to {path}, or share that "
-                "gateway's home folder.",
+                hint=f"From one of its gateways' homes, copy ledger.key to {path}, with policy.toml, "
+                "secrets/ and authority/ if it has them. Then repeat this. Or share that home folder.",
             )
         elif "home_files" in theirs.tables() and (
             missing := sorted(
@@ -72,10 +72,12 @@ def relocate(path: str, url: str) -> tuple[moving.Outcome, str]:
             ) from None
         _start(path)
         outcome = moving.attach(Path(path), settings, check)
-    store = Store(Path(path))
-    Switches(store).renew()  # so that running processes begin to watch for other machines' changes
+    store = (home := Home(path)).store
+    home.switches.renew()  # so that running processes begin to watch for other machines' changes
     store.ensure("home files", _SCHEMA)
     store.write(note_files)
+    if outcome == "moved":
+        keep_in_step(home, overrule=True)
     store.close()
     return outcome, there
 

@@ -30,6 +30,7 @@ from interlock.server.connection import Connection
 from interlock.server.journal import Journal
 from interlock.server.listeners import is_localhost, listen
 from interlock.server.pages import Pages
+from interlock.server.policy_watch import watching_policy
 from interlock.server.rate import Limiter
 from interlock.server.route import Route
 from interlock.skills.catalogue import require_sound
@@ -188,7 +189,7 @@ def serve(place: Place, options: Options, announce: Callable[[str], None]) -> No
         )
         running = _Server(config, gateway)
         url = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
-        with running.capture_signals(), gateway.upkeep:
+        with running.capture_signals(), gateway.upkeep, watching_policy(gateway):
             journal.note("started", url=url)
             announce(f"Serving {url}")
             if addresses:
