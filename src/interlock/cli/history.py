@@ -35,7 +35,8 @@ def _local_time(milliseconds: int) -> str:
 
 
 def headline(home: Home, each: Story, here: str) -> str:
-    row, state = each.row, standing(home, each.row, each.row.state)[0]
+    row = each.row
+    state: str = standing(home, row, row.state)[0]
     command = visible(each.command[:300])
     command = command if len(command) <= 70 else command[:69] + "…"
     rules = f"  [{', '.join(each.rules)}]" if each.verdict != "allow" else ""

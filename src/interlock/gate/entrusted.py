@@ -50,7 +50,7 @@ def sending(connection: Effect) -> Effect:
 
 def with_sending(effects: Sequence[Effect]) -> list[Effect]:
     """One answer then covers a host and what goes to it. The proxy judges a host that the text hides."""
-    judged = []
+    judged: list[Effect] = []
     for each in effects:
         if each.kind == "net.connect" and each.host and UNKNOWN_TEXT not in each.host:
             judged += replace(each, traits=each.traits - {"confined"}), sending(each)
