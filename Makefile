@@ -29,7 +29,7 @@ fix: setup
 	$(BIN)/ruff format .
 
 lock: setup
-	$(BIN)/uv pip compile --quiet pyproject.toml --group dev --universal --python-version 3.11 \
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--generate-hashes --no-header --output-file requirements/dev.txt
 
 bench:

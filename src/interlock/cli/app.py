@@ -39,7 +39,7 @@ _COMMANDS = {
     },
     "Own agents": {"serve": "serve", "mcp": "mcp", "agent": "agents", "task": "tasks", "skill": "skills"},
     "Fleet": {"node": "nodes"},
-    "Approvers": {"key": "keys", "notify": "notify"},
+    "Approvers": {"key": "keys", "notify": "notify", "autonomy": "autonomy"},
     "Upkeep": {
         **dict.fromkeys(("uninstall", "hook", "shell"), "hosts"),
         "database": "database",
