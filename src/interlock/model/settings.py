@@ -69,6 +69,54 @@ class SkillSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """Patterns of the pathways that A2A callers may run in the gateway's workspace. Empty means none."""
 
 
+class AutonomySettings(Struct, frozen=True, forbid_unknown_fields=True):
+    approvals: int = 10
+    """How many approved, successful actions a claim needs."""
+    window: int = 5
+    """On how many further actions the would-be grant must agree with the person."""
+    days: int = 30
+    """A certificate's life."""
+    automatic: bool = False
+    """Whether an authorizing claim is promoted without a person's command."""
+
+
+class AskSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """What `interlock ask` uses, by name."""
+
+    model: str | None = None
+    panel: str | None = None
+
+
+Provider = Literal["openai", "anthropic"]
+
+
+class ModelSettings(Struct, frozen=True):
+    name: str
+    provider: Provider
+    model: str
+    """The provider's own name for it."""
+    url: str | None = None
+    """None stands for the provider's own service."""
+    secret: str | None = None
+    """The name of the stored secret that is its key."""
+    seconds: int = 60
+    max_tokens: int = 2048
+
+
+class Member(Struct, frozen=True):
+    name: str
+    model: str
+    angle: str
+    """The question that this member puts to an action, in full."""
+
+
+class PanelSettings(Struct, frozen=True):
+    name: str
+    members: tuple[Member, ...]
+    quorum: int
+    seconds: int = 60
+
+
 class Settings(Struct, frozen=True):
     sandbox: SandboxSettings = SandboxSettings()
     network: NetworkSettings = NetworkSettings()
@@ -78,3 +126,5 @@ class Settings(Struct, frozen=True):
     agents: AgentSettings = AgentSettings()
     approvals: ApprovalSettings = ApprovalSettings()
     skills: SkillSettings = SkillSettings()
+    autonomy: AutonomySettings = AutonomySettings()
+    ask: AskSettings = AskSettings()

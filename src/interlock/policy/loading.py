@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from interlock.model.settings import Settings
 from interlock.policy.examples import Predict, run_examples
 from interlock.policy.matching import Place
+from interlock.policy.panels import check_defined
 from interlock.policy.parsing import BUILT_IN
 from interlock.policy.policy import Policy
 from interlock.policy.profile import Profile
@@ -35,6 +36,7 @@ def load(
     _refuse_reused_ids(mine, known)
     known |= {rule.id: rule for rule in mine.rules}
     _check_overrides(mine, known)
+    _check_names(mine, mine)
 
     theirs = _rename_reused_ids(_read(project, place, predict), known)
     if theirs.notifies:
@@ -48,6 +50,7 @@ def load(
     their_signers = () if trusted else theirs.settings.get(SIGNERS, ())
     if trusted:
         _check_overrides(theirs, known | {rule.id: rule for rule in theirs.rules})
+        _check_names(theirs, mine)
         base = wanted + [_tightening(rule) for rule in base if rule.locked and rule not in wanted]
         unmatched = BUILT_IN[their_base]
     else:
@@ -74,6 +77,9 @@ def load(
         unmatched=unmatched,
         settings=settings,
         signers=(settings.skills.signers, their_signers),
+        # A project cannot send what the user's rules show to a model anywhere else by reusing its name.
+        models=theirs.models | mine.models,
+        panels=theirs.panels | mine.panels,
         ignored=ignored,
         digest=_digest(
             [ready_made, *(file.spot.source for file in (*built_in.values(), mine, theirs))],
@@ -176,8 +182,30 @@ def _check_overrides(file: PolicyFile, known: dict[str, Rule]) -> None:
             raise spots[circle[0]].error(message, "Remove one of them.") from None
 
 
+def _check_names(file: PolicyFile, mine: PolicyFile) -> None:
+    """Each model and panel that `file` names is its own or the user's."""
+    known = {"model": [*file.models | mine.models], "panel": [*file.panels | mine.panels]}
+    for name, panel in file.panels.items():
+        for member in panel.members:
+            where = ("members",) if len({each.model for each in panel.members}) > 1 else ("model",)
+            check_defined(file.spot.at("panel", name, *where), "model", member.model, known["model"])
+    for number, rule in enumerate(file.rules):
+        if rule.panel is not None:
+            check_defined(file.spot.at("rule", number, "panel"), "panel", rule.panel, known["panel"])
+    for what, names in known.items():
+        check_defined(file.spot.at("ask", what), what, file.settings.get(("ask", what)), names)
+
+
 def _tightening(rule: Rule) -> Rule:
-    return replace(rule, tightens_only=True, overrides=(), terms=None)
+    return replace(
+        rule,
+        tightens_only=True,
+        overrides=(),
+        terms=None,
+        promotable=False if rule.promotable is False else None,
+        panel=None,
+        panel_decides=False,
+    )
 
 
 def _tightening_part(file: PolicyFile) -> PolicyFile:
@@ -186,6 +214,8 @@ def _tightening_part(file: PolicyFile) -> PolicyFile:
         rules=[_tightening(rule) for rule in file.rules if rule.verdict != "allow"],
         tools=[replace(table, trusted=False) for table in file.tools],
         settings={key: value for key, value in file.settings.items() if key in _TIGHTENING_SETTINGS},
+        models={},
+        panels={},
     )
 
 
@@ -200,6 +230,10 @@ def _loosening(file: PolicyFile, my_base: str) -> list[str]:
         else:
             wishes += [f"The override of {name!r} by {rule.id!r}" for name in rule.overrides]
             wishes += [f"The grant of {rule.id!r}"] * bool(rule.terms)
+            wishes += [f"The panel of {rule.id!r}"] * bool(rule.panel)
+            wishes += [f"That {rule.id!r} is promotable"] * bool(rule.promotable)
+    wishes += [f"The model {name!r}" for name in file.models]
+    wishes += [f"The panel {name!r}" for name in file.panels]
     for table in file.tools:
         if table.reversible or table.passive:
             wishes.append(f"That the tool {table.name.include[0].text!r} is harmless or can be undone")

@@ -84,6 +84,9 @@ class _RuleTable(_Matchers, kw_only=True):
     passkey: bool = False
     signature: bool = False
     approval_seconds: Annotated[int, Meta(ge=1)] | None = None
+    promotable: bool | None = None
+    panel: str | None = None
+    panel_decides: bool = False
 
 
 class _ExampleTable(Struct):
@@ -125,6 +128,7 @@ def read_rule(spot: Spot, raw: object, place: Place) -> Rule:
             "only an allow rule can have 'only_args', since one more argument would get past this one",
             "Remove it.",
         )
+    _check_stand_ins(spot, table)
     return replace(
         rule,
         only_args=table.only_args,
@@ -141,6 +145,10 @@ def read_rule(spot: Spot, raw: object, place: Place) -> Rule:
         terms=_terms(spot, table, place),
         demand=_demand(spot, table),
         approval_seconds=table.approval_seconds,
+        promotable=table.promotable,
+        panel=table.panel,
+        panel_decides=table.panel_decides,
+        stated=cast(dict[str, Any], raw),
         examples=(
             *_examples(spot, "match", table.match, place),
             *_examples(spot, "not_match", table.not_match, place),
@@ -234,8 +242,21 @@ def _terms(spot: Spot, table: _RuleTable, place: Place) -> Terms | None:
     return read_terms(spot, place, words, reach, outside=table.outside)
 
 
+def _check_stand_ins(spot: Spot, table: _RuleTable) -> None:
+    """Neither a certificate nor a panel may take the place of a person whom the rule insists on."""
+    if table.panel_decides and table.panel is None:
+        raise spot.at("panel_decides").error("'panel_decides' needs 'panel'", "Name the panel.")
+    for key, bars in (
+        ("promotable", ("locked", "passkey")),
+        ("panel_decides", ("passkey", "signature", "approvers")),
+    ):
+        for bar in bars if getattr(table, key) else ():
+            if getattr(table, bar):
+                raise spot.at(key).error(f"a rule with {bar!r} cannot have {key!r}", "Remove one of the two.")
+
+
 def _demand(spot: Spot, table: _RuleTable) -> Demand | None:
-    for key in ("approvers", "quorum", "passkey", "signature", "approval_seconds"):
+    for key in ("approvers", "quorum", "passkey", "signature", "approval_seconds", "promotable", "panel"):
         if table.verdict != "ask" and getattr(table, key):
             raise spot.at(key).error(
                 f"only an ask rule can have {key!r}", 'Set verdict = "ask", or remove it.'

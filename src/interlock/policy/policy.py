@@ -1,6 +1,6 @@
 """The rules in force, and the decision that they give."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Final
 
 from msgspec import Struct
@@ -9,7 +9,7 @@ from interlock.model.action import RELAYED, Action
 from interlock.model.decision import Decision, Match, Verdict
 from interlock.model.effect import KINDS, Effect
 from interlock.model.scope import Scope
-from interlock.model.settings import Settings
+from interlock.model.settings import ModelSettings, PanelSettings, Settings
 from interlock.policy.commands import PROGRAM, command_fit
 from interlock.policy.cover import Cover
 from interlock.policy.examples import ExampleResult, Predict, run_examples
@@ -52,6 +52,8 @@ class Policy:
         imposed: bool,
         settings: Settings,
         signers: Sequence[Sequence[str]],
+        models: Mapping[str, ModelSettings],
+        panels: Mapping[str, PanelSettings],
         ignored: Sequence[str],
         digest: str,
         place: Place,
@@ -68,10 +70,13 @@ class Policy:
         self.settings = settings
         self.signers = tuple(filter(None, signers))
         """Lists of keys' fingerprints. A skill needs a signature by one key of each list."""
+        self.models = models
+        self.panels = panels
         self.ignored = tuple(ignored)
         """What an untrusted project file asked for and did not get, in sentences."""
         self.hash = digest
         self.grants_anything = any(rule.terms for rule in self.rules)
+        self._by_id = {rule.id: rule for rule in self.rules}
         self._demands = {rule.id: rule.demand for rule in self.rules if rule.demand}
         self._seconds = {rule.id: rule.approval_seconds for rule in self.rules if rule.approval_seconds}
         self.binds_approvals = bool(self._demands or self._seconds)
@@ -172,6 +177,10 @@ class Policy:
             for rule in sorted(rules, key=lambda rule: rule.id)
             if not rule.shadow and (rule.demand or rule.approval_seconds)
         ]
+
+    def rule(self, id: str) -> Rule | None:
+        """The rule in force with this id. The names of the gate's own verdicts have none."""
+        return self._by_id.get(id)
 
     def approval_seconds(self, rules: Iterable[str]) -> int:
         """How long a yes to these rules lasts."""

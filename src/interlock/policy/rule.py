@@ -1,5 +1,6 @@
 """A rule, and how well one effect fits it."""
 
+import hashlib
 from typing import Any
 
 from msgspec import Struct
@@ -29,6 +30,7 @@ GATE_RULES = frozenset(
 )
 """The names under which the gate gives verdicts of its own. It acts on them, so no file may use one."""
 BUILT_IN_SOURCE = "built-in"
+_WORDING = ("reason", "attack", "match", "not_match")
 
 
 class Subject(Struct, frozen=True, gc=False):
@@ -110,6 +112,29 @@ class Rule(Struct, frozen=True, eq=False, kw_only=True):
     terms: Terms | None = None
     demand: Demand | None = None
     approval_seconds: int | None = None
+    promotable: bool | None = None
+    """True: also for effects that cannot be undone or were not observed. False: never."""
+    panel: str | None = None
+    panel_decides: bool = False
+    stated: dict[str, Any] = {}
+    """The rule's table, as its file has it."""
+
+    @property
+    def hash(self) -> str:
+        """Changes with what the rule matches or demands, but not with its wording, examples or place."""
+        import json
+
+        def plain(value: object) -> str:
+            return json.dumps(value, sort_keys=True, default=repr)
+
+        keys = {
+            key: sorted(set(map(plain, value if isinstance(value, list) else [value])))
+            for key, value in self.stated.items()
+            if value and key not in _WORDING
+        }
+        # Trust and the base decide how much of the table holds.
+        in_force = self.tightens_only, sorted(self.overrides), bool(self.terms), self.promotable, self.panel
+        return hashlib.sha256(plain([keys, in_force]).encode()).hexdigest()
 
     def fit(self, subject: Subject, agent: str, server: str | None) -> int:
         """By all matchers but those of `fit_call`."""

@@ -8,9 +8,10 @@ from msgspec import Struct
 
 from interlock.formats.hosts import plain_host
 from interlock.model.effect import KINDS
-from interlock.model.settings import Settings
+from interlock.model.settings import ModelSettings, PanelSettings, Settings
 from interlock.policy.globs import Glob
 from interlock.policy.matching import Patterns, Place
+from interlock.policy.panels import read_models, read_panels
 from interlock.policy.parsing import (
     BUILT_IN,
     Words,
@@ -30,7 +31,18 @@ from interlock.policy.source import Source, Spot, read_toml
 from interlock.policy.tools import ToolTable
 
 SIGNERS = ("skills", "signers")
-_KEYS = ("extends", "rule", "profile", "profiles", "tool", "notify", *Settings.__struct_fields__)
+_MOST_DAYS = 3660
+_KEYS = (
+    "extends",
+    "rule",
+    "profile",
+    "profiles",
+    "tool",
+    "notify",
+    "model",
+    "panel",
+    *Settings.__struct_fields__,
+)
 _FROM_ARGUMENTS = {
     "file.read": "reads",
     "file.create": "writes",
@@ -74,6 +86,8 @@ class PolicyFile(Struct, frozen=True):
     settings: dict[tuple[str, str], Any]
     """The values that the file states, by table and key."""
     notifies: bool
+    models: dict[str, ModelSettings]
+    panels: dict[str, PanelSettings]
 
 
 def parse(source: Source, place: Place) -> PolicyFile:
@@ -94,7 +108,10 @@ def parse(source: Source, place: Place) -> PolicyFile:
     tools = [_tool(here, table) for here, table in _tables(spot, document, "tool")]
     assigned = _assigned(spot.at("profiles"), document.pop("profiles", {}))
     notifies = bool(read_receivers(spot.at("notify"), document.pop("notify", [])))
-    return PolicyFile(spot, extends, rules, profiles, assigned, tools, _settings(spot, document), notifies)
+    models = read_models(spot.at("model"), document.pop("model", {}))
+    panels = read_panels(spot.at("panel"), document.pop("panel", {}))
+    settings = _settings(spot, document)
+    return PolicyFile(spot, extends, rules, profiles, assigned, tools, settings, notifies, models, panels)
 
 
 def _tables(spot: Spot, document: dict[str, Any], key: str) -> list[tuple[Spot, object]]:
@@ -168,10 +185,12 @@ def _settings(spot: Spot, tables: dict[str, Any]) -> dict[tuple[str, str], Any]:
             value = stated[name, key] = getattr(checked, key)
             here, least = (
                 spot.at(name, key),
-                0 if name == "limits" or key in ("quarantine_after", "most_tools") else 1,
+                0 if name == "limits" or key in ("quarantine_after", "most_tools", "window") else 1,
             )
             if type(value) is int and value < least:
                 raise here.error(f"{key!r} is {value}", f"Give a number of {least} or more.")
+            if (name, key) == ("autonomy", "days") and value > _MOST_DAYS:
+                raise here.error(f"'days' is {value}", f"A certificate can last up to {_MOST_DAYS} days.")
             for entry in value if isinstance(value, tuple) else ():
                 if isinstance(entry, int) and not 0 < entry <= 65535:
                     raise here.error(f"{entry} in {key!r} is not a port", "Give a number from 1 to 65535.")
