@@ -17,3 +17,13 @@ class Demand(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     passkey: bool = False
     signature: bool = False
     """By a signing key or a passkey."""
+
+
+def member_name(panel: str, member: str) -> str:
+    """Under which a model votes. No person can be registered with a colon."""
+    return f"panel:{panel}:{member}"
+
+
+def is_member(name: str) -> bool:
+    """Whether a record's `by` is a panel's model, and so no person."""
+    return name.startswith("panel:")
