@@ -20,7 +20,7 @@ class Endpoint(Struct, frozen=True):
     authorities: Path
 
 
-def endpoint_of(name: str, settings: ModelSettings, secrets: Mapping[str, bytes], home: str) -> Endpoint:
+def endpoint_of(settings: ModelSettings, secrets: Mapping[str, bytes], home: str) -> Endpoint:
     # People paste the address of the call itself, and each client adds its own ending.
     url = (settings.url or _OWN_URLS[settings.provider]).rstrip("/")
     if settings.provider == "anthropic":
@@ -51,7 +51,7 @@ def endpoint_of(name: str, settings: ModelSettings, secrets: Mapping[str, bytes]
             "has neither a `url` nor a `secret`",
             hint="Store the key with `interlock secret set NAME`, and name it with `secret` in the policy.",
         )
-    proxy = f"model-{name}-proxy"
+    proxy = f"model-{settings.name}-proxy"
     return Endpoint(
         url,
         _word(secrets, settings.secret) if settings.secret else "",

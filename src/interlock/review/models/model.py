@@ -23,8 +23,8 @@ _MOST_SCRUBBED, _MOST_QUOTED = 20_000, 400
 class Model:
     """It keeps nothing between questions, so any number may be open at once, on any event loop."""
 
-    def __init__(self, home: Home, name: str, settings: ModelSettings) -> None:
-        self._home, self.name, self._settings = home, name, settings
+    def __init__(self, home: Home, settings: ModelSettings) -> None:
+        self._home, self.name, self._settings = home, settings.name, settings
 
     async def answer(
         self, instructions: str, data: Mapping[str, object], shape: type[T], *, seconds: float | None = None
@@ -37,7 +37,7 @@ class Model:
         try:
             secrets = self._home.secrets()
             learn(self._home.path, list(secrets.values()))
-            endpoint = endpoint_of(self.name, self._settings, secrets, self._home.path)
+            endpoint = endpoint_of(self._settings, secrets, self._home.path)
             schema = schema_of(shape)
             request = Request(endpoint.url, self._settings, *framed(instructions, data, schema), schema)
             wire = await asyncio.to_thread(wire_of, self._settings.provider)

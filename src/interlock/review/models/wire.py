@@ -43,7 +43,7 @@ def wire_of(provider: str) -> Wire:
         raise NoAnswerError(
             "setup",
             f"needs the `{provider}` package, which cannot be imported ({error})",
-            hint="Install Interlock with its extra `models`: in its source folder, `pip install '.[models]'`.",
+            hint="Install the extra `models`: in Interlock's source folder, `pip install '.[models]'`.",
         ) from None
 
 
