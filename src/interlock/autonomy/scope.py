@@ -246,4 +246,4 @@ def _part(column: Sequence[Token], *, is_often: bool) -> Part | None:
         return Serial(shapes.pop())
     if len(shapes) < max(_OFTEN, _FRESH * len(values)):
         return None
-    return Name(re.sub("[^_-]*$", "", commonprefix(values)))
+    return Name(re.sub("[^_-]*$", "", commonprefix(values)))  # noqa: RUF071 (these are no paths)

@@ -8,7 +8,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Literal, NamedTuple
 
 from interlock.model.action import Action
@@ -39,6 +39,7 @@ _DESTINATION = re.compile(
 )
 """Options and arguments whose value says where, as whom or with what. Its neighbour is another thing."""
 _NUMBERS_ARE_NAMES = frozenset({"chmod", "chown", "chgrp", "kill", "umask"})
+_INTERPRETER = re.compile(r"(ba|da|z|k)?sh|source|\.|python[0-9.]*|node|ruby|perl|php")
 _TAKE_PROSE = frozenset({"git", "gh", "glab"})
 _PROSE_OPTIONS = frozenset({"-m", "-am", "--message", "--title", "--body", "--notes", "--description"})
 _PROSE_KEYS = frozenset(
@@ -91,7 +92,8 @@ def _fixed(text: str) -> Token:
 def _merged(tokens: Iterable[Token]) -> Row:
     row: list[Token] = []
     for is_fixed, run in groupby(tokens, lambda token: token.kind == "fixed"):
-        row += [_fixed("".join(token.text for token in run))] if is_fixed else run
+        alike = list(run)
+        row += [_fixed("".join(token.text for token in alike))] if is_fixed else alike
     return tuple(row)
 
 
@@ -124,15 +126,25 @@ def _argument(text: str, before: str) -> list[Token]:
     return _word(text, before if before.startswith("-") else "") if quoted == text else [_fixed(quoted)]
 
 
+def _is_name(program: str, before: str, text: str) -> bool:
+    """Whether the word is a mode, a process or a script, which only looks like a number or a serial."""
+    name = program.rpartition("/")[2]
+    if name in _NUMBERS_ARE_NAMES:
+        return text.isdigit()
+    return bool(_INTERPRETER.fullmatch(name)) and (
+        before == program or bool(re.fullmatch("-[a-z]+|<", before))
+    )
+
+
 def _argv(argv: Sequence[str]) -> Iterator[Token]:
     program = argv[0]
     yield _fixed(shlex.quote(program))
-    for before, text in zip(argv, argv[1:], strict=False):
+    for before, text in pairwise(argv):
         yield _fixed(" ")
         if program in _TAKE_PROSE and before in _PROSE_OPTIONS:
             yield Token("prose", shlex.quote(text))
-        elif program in _NUMBERS_ARE_NAMES and text.isdigit():
-            yield _fixed(text)
+        elif _is_name(program, before, text):
+            yield _fixed(shlex.quote(text))
         else:
             yield from _argument(text, before)
 
@@ -151,14 +163,14 @@ def _script(script: str) -> Iterator[Token]:
         elif text.isspace():
             yield _fixed(text)
         elif not program:
-            program = text
+            program = before = text
             yield _fixed(text)
         elif is_quoted and quotes_are_plain and program in _TAKE_PROSE and before in _PROSE_OPTIONS:
             before = ""
             yield Token("prose", text)
         else:
             inner, quote = (text[1:-1], text[0]) if is_quoted else (text, "")
-            is_fixed = program in _NUMBERS_ARE_NAMES and inner.isdigit()
+            is_fixed = _is_name(program, before, inner)
             label = before if before.startswith("-") else ""
             before = text
             yield _fixed(quote)
