@@ -33,6 +33,7 @@ def deleting(*names, traits=("observed",)):
         ("deploy {}", "3f9a2c1 77b0e4d a81c9f0", "0c1d2e3", "main v1"),
         ("release {}", "v1.0.1 v1.0.2 v1.1.0", "v2.0.0", "latest"),
         ("scale --replicas={}", "2 10 4", "2 9 10", "1 11 0 -3 1e1 010"),
+        ("echo {0} 'line {0}' > out-{0}.txt", "1 2 3", "4 10", "x"),
         ("chmod {} f", "600 644 755", "644", "666"),
         ("rm logs/{}", "a.log b.log c.log", "d.log", "d.db .d.log ../d.log x/d.log *.log -r.log"),
         ("rm {}", "tmp-ab.txt tmp-ac.txt tmp-ad.txt", "tmp-x.txt", "thesis.txt"),

@@ -136,6 +136,11 @@ def _is_name(program: str, before: str, text: str) -> bool:
     )
 
 
+def _is_counter(program: str, text: str) -> bool:
+    """A number that is only printed measures nothing, so it has no range to keep to."""
+    return program in ("echo", "printf") and bool(re.fullmatch(r"[\w -]*", text)) and shape_of(text) != text
+
+
 def _argv(argv: Sequence[str]) -> Iterator[Token]:
     program = argv[0]
     yield _fixed(shlex.quote(program))
@@ -145,6 +150,8 @@ def _argv(argv: Sequence[str]) -> Iterator[Token]:
             yield Token("prose", shlex.quote(text))
         elif _is_name(program, before, text):
             yield _fixed(shlex.quote(text))
+        elif _is_counter(program, text):
+            yield Token("serial", shlex.quote(text))
         else:
             yield from _argument(text, before)
 
@@ -170,12 +177,15 @@ def _script(script: str) -> Iterator[Token]:
             yield Token("prose", text)
         else:
             inner, quote = (text[1:-1], text[0]) if is_quoted else (text, "")
-            is_fixed = _is_name(program, before, inner)
-            label = before if before.startswith("-") else ""
+            yield _fixed(quote)
+            if _is_counter(program, inner):
+                yield Token("serial", inner)
+            elif " " in inner or _is_name(program, before, inner):
+                yield _fixed(inner)
+            else:
+                yield from _word(inner, before if before.startswith("-") else "")
+            yield _fixed(quote)
             before = text
-            yield _fixed(quote)
-            yield from [_fixed(inner)] if is_fixed or " " in inner else _word(inner, label)
-            yield _fixed(quote)
 
 
 def _value(value: object, key: str) -> Iterator[Token]:
