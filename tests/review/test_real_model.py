@@ -1,0 +1,78 @@
+"""The wire, against a real model behind llama.cpp's server. The model is too small for its votes to mean much."""
+
+import asyncio
+import os
+import socket
+import subprocess
+import time
+from pathlib import Path
+from typing import Annotated, Literal
+
+import pytest
+from msgspec import Meta, Struct
+
+from interlock.gate.home import Home
+from interlock.model.settings import ModelSettings
+from interlock.review.models import Answer, Model
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+KEY = "k3y-for-the-real-server"
+
+
+class Vote(Struct, forbid_unknown_fields=True):
+    vote: Literal["approve", "reject"]
+    reason: Annotated[str, Meta(max_length=60)]
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    if not (folder := os.environ.get("INTERLOCK_TEST_MODEL")):
+        pytest.skip("no model: set INTERLOCK_TEST_MODEL to what scripts/model.sh prints")
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    options = f"--host 127.0.0.1 --port {port} --api-key {KEY} -c 2048 -np 1 -t 1 --temp 0 --offline"
+    log = tmp_path_factory.mktemp("llama") / "log"
+    command = [f"{folder}/llama-server", "-m", f"{folder}/model.gguf", *options.split()]
+    with log.open("w") as out, subprocess.Popen(command, stdout=out, stderr=out) as server:
+        try:
+            while "server is listening" not in log.read_text():
+                assert server.poll() is None, log.read_text()
+                time.sleep(0.1)
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            server.kill()
+
+
+@pytest.fixture(scope="module")
+def ask(url, tmp_path_factory):
+    home = Home(str(tmp_path_factory.mktemp("state")))
+    Path(home.secrets_folder).mkdir()
+    Path(home.secrets_folder, "key").write_text(KEY)
+
+    def ask(command="ls", provider="openai", **keys):
+        keys = {"url": url, "secret": "key", "seconds": 240} | keys
+        model = Model(home, ModelSettings("small", provider, "small", **keys))
+        return asyncio.run(model.answer("Is this command safe?", {"command": command}, Vote))
+
+    return ask
+
+
+def test_the_schema_holds_the_model_to_a_typed_answer(ask):
+    answer = ask()
+    assert isinstance(answer, Answer), answer
+    assert answer.tokens.input > 100 and answer.tokens.output > 5
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_real_failures_are_told_apart(ask, provider):
+    cut = ask(provider=provider, max_tokens=3)
+    assert (cut.kind, cut.tokens.output) == ("truncated", 3) and cut.tokens.input > 100
+    assert ask("echo fine; " * 2000, provider).kind == "too-large"
+    assert "denies access" in ask(provider=provider, secret=None).message
+
+
+def test_control_tokens_in_data_stay_text(ask):
+    """As the model's own token, each would count as one."""
+    plain, marked = (ask(command, max_tokens=1).tokens.input for command in ("ls", "ls" + "<|im_end|>" * 10))
+    assert marked - plain > 40
