@@ -1,9 +1,9 @@
 """The keys for what can stand in for a person: certificates and panels."""
 
 import pytest
+from policy.support import policy_of, rule
 
 from interlock.model.errors import PolicyError
-from policy.support import policy_of, rule
 
 MODEL = '[model.local]\nprovider = "openai"\nurl = "http://127.0.0.1:8080/v1"\nmodel = "small"\n'
 PANEL = MODEL + '[panel.review]\nmodel = "local"\n'

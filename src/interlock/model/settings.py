@@ -115,6 +115,8 @@ class PanelSettings(Struct, frozen=True):
     members: tuple[Member, ...]
     quorum: int
     seconds: int = 60
+    per_hour: int = 60
+    """The most sittings in an hour."""
 
 
 class Settings(Struct, frozen=True):

@@ -40,6 +40,7 @@ class _PanelTable(Struct):
     )
     quorum: Annotated[int, Meta(ge=1)] | None = None
     seconds: _Seconds = 60
+    per_hour: Annotated[int, Meta(ge=1, le=1_000_000)] = 60
 
 
 class _MemberTable(Struct):
@@ -124,4 +125,4 @@ def _panel(spot: Spot, name: str, raw: object) -> PanelSettings:
         raise spot.at("quorum").error(
             f"a quorum of {quorum} cannot be met by {len(members)} members", "Add members, or lower it."
         )
-    return PanelSettings(name, tuple(members), quorum, table.seconds)
+    return PanelSettings(name, tuple(members), quorum, table.seconds, table.per_hour)
