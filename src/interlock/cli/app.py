@@ -39,10 +39,11 @@ _COMMANDS = {
     },
     "Own agents": {"serve": "serve", "mcp": "mcp", "agent": "agents", "task": "tasks", "skill": "skills"},
     "Fleet": {"node": "nodes"},
-    "Approvers": {"key": "keys", "notify": "notify", "autonomy": "autonomy"},
+    "Approvers": {"key": "keys", "notify": "notify", "panel": "panel", "autonomy": "autonomy"},
     "Upkeep": {
         **dict.fromkeys(("uninstall", "hook", "shell"), "hosts"),
         "database": "database",
+        "conformance": "conformance",
         "gc": "upkeep",
         "recover": "upkeep",
         "daemon": "daemon",

@@ -1,0 +1,1 @@
+"""Published vectors, and the means to hold an implementation to them."""
