@@ -275,6 +275,29 @@ def test_what_is_sent_is_scrubbed(ask, server):
     assert server.asked[0].data["argv"] == ["mysql", "--password", "[redacted]", "shop"]
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        """echo 'password="'; rm -r data; echo '"'""",
+        """echo "token='";reboot #'""",
+        """rm -r 'password="' data '"'""",
+        'echo "<password>" && rm -r data && echo "</password>"',
+    ],
+)
+def test_scrubbing_never_takes_a_command_out_of_sight(ask, server, script):
+    for data in ({"script": script}, {"argv": ["sh", "-c", script]}, {"history": [script]}):
+        assert (ask(data=data).kind, server.asked) == ("withheld", [])
+
+
+def test_lines_lists_and_numbers_are_scrubbed_for_what_they_are(ask, server):
+    ask(data={"history": ["TOKEN=abc123def rm -r data"], "password": ["a;b&c"], "card": 4111111111111111})
+    assert server.asked[0].data == {
+        "history": ["TOKEN=[redacted] rm -r data"],
+        "password": ["[redacted]"],
+        "card": "[redacted]",
+    }
+
+
 def test_keys_that_scrub_alike_both_show(ask, server):
     ask(data={"ada@example.org": "delete", "bob@example.org": "keep"})
     assert list(server.asked[0].data.values()) == ["delete", "keep"]

@@ -9,7 +9,7 @@ import msgspec
 
 from interlock.fleet.vault.finding import without_secrets
 from interlock.formats.personal import scrub_personal, scrub_personal_words
-from interlock.formats.secrets import REDACTED, is_secret_entry, scrub, scrub_words
+from interlock.formats.secrets import REDACTED, conceal, is_secret_entry, scrub, scrub_words
 from interlock.formats.visible import visible
 from interlock.review.models.results import NoAnswerError
 
@@ -52,24 +52,46 @@ def _shown(text: str) -> str:
     return visible(without_secrets(text), keep="\n\t")
 
 
-def _clean(value: Any) -> Any:
+def _clean(value: Any, key: str = "") -> Any:
+    if isinstance(value, (str, int)) and is_secret_entry(key, str(value)):
+        return REDACTED
     if isinstance(value, str):
-        return scrubbed(value)
+        return _faithful(value, scrubbed(value))
+    if isinstance(value, int) and scrub_personal(conceal(str(value))) != str(value):
+        return REDACTED
     if isinstance(value, dict):
         members: dict[str, Any] = {}
-        for place, (key, member) in enumerate(value.items()):
-            name = scrubbed(key)
-            while name in members:  # two keys that scrub alike must not hide one another
-                name += f" ({place})"
-            is_secret = isinstance(member, (str, int)) and is_secret_entry(key, str(member))
-            members[name] = REDACTED if is_secret else _clean(member)
+        for name, member in value.items():
+            shown = _clean(name)
+            while shown in members:  # two keys that scrub alike must not hide one another
+                shown += f" ({len(members)})"
+            members[shown] = _clean(member, name)
         return members
-    if isinstance(value, (list, tuple)):
-        if all(isinstance(each, str) for each in value):
-            # They may be a command's words, where an option and its secret are two.
-            return [_shown(word) for word in scrub_personal_words(scrub_words(value))]
-        return [_clean(each) for each in value]
-    return value
+    if not isinstance(value, (list, tuple)):
+        return value
+    if not all(isinstance(each, str) and not is_secret_entry(key, each) for each in value):
+        return [_clean(each, key) for each in value]
+    # These may be a command's words, where an option and its secret are two, or else whole lines.
+    words = []
+    for given, word in zip(value, scrub_personal_words(scrub_words(value)), strict=True):
+        if word == REDACTED:
+            words.append(word)
+        else:
+            is_line = key != "argv" and " " in given
+            words.append(_clean(given) if is_line else _faithful(given, _shown(word)))
+    return words
+
+
+def _faithful(text: str, shown: str) -> str:
+    """In `echo 'password="'; rm -r data; echo '"'`, what looks like a secret is a command that will run."""
+    if REDACTED in shown and any(shown.count(mark) < conceal(text).count(mark) for mark in ";&|`'\""):
+        raise NoAnswerError(
+            "withheld",
+            "was not asked, because text that looks like a secret has quotes or operators in it, "
+            "so hiding it could hide a command",
+            hint="Keep the value out of the action with `interlock secret set`, or let a person decide.",
+        )
+    return shown
 
 
 def _length(value: Any, depth: int) -> int:

@@ -10,6 +10,7 @@ T = TypeVar("T")
 Kind = Literal[
     "setup",
     "too-large",
+    "withheld",
     "time-out",
     "rate-limit",
     "unreachable",
