@@ -86,18 +86,21 @@ class Delivery:
                 queue.get_nowait()
 
     async def _propose(self) -> bool:
-        caller, before = self._caller, self.delegation
+        caller, before, is_new = self._caller, self.delegation, not self._was_held
 
         def move(tx: Transaction, answer: Answer) -> None:
             if answer.verdict == "deny":
                 delegations.forget_message(tx, self._key)
-            elif not self._was_held:
+            elif is_new:
                 delegations.remember_message(tx, self._key, before.id)
             self.delegation = caller.delegations.swap(tx, before, self._after(before, answer))
 
         name = caller.upstream.name
         effect = Effect("agent.delegate", tool=name, target=name, reversible=False)
-        answer = await caller.door.propose_async(self._proposal, effects=[effect], also=move)
+        answer = await caller.door.record_async(self._proposal, [effect], also=move)
+        if await caller.door.consult_async(answer):
+            before, is_new = self.delegation, False
+            answer = await caller.door.record_async(self._proposal, [effect], also=move)
         if answer.verdict == "allow":
             _start(self._send())
         elif self._was_held and answer.id != before.action:

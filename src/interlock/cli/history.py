@@ -18,6 +18,7 @@ from interlock.gate.diff import diff
 from interlock.gate.explain import describe_changes, describe_matches, list_changes
 from interlock.gate.history import Story, stories, story
 from interlock.gate.home import Home
+from interlock.gate.inbox.opinions import describe_panel
 from interlock.gate.network import Connection, connections
 from interlock.gate.on_node import copies
 from interlock.gate.place import Place
@@ -57,6 +58,7 @@ def summary(home: Home, each: Story) -> dict[str, Any]:
         "rules": each.rules,
         "state": state,
         "outcome": state if state == "unknown" else each.outcome_name,
+        **({"certificates": cited} if (cited := each.certificates) else {}),
     }
 
 
@@ -187,6 +189,9 @@ def _describe(home: Home, each: Story, most: int) -> Iterator[str]:
         and f"{usage.milliseconds / 1000:,.2f} s, {usage.cpu_milliseconds / 1000:,.2f} s of CPU, "
         f"{usage.peak_memory_bytes >> 20:,} MB of memory, {usage.stage_bytes >> 20:,} MB of stage",
         "Hosts": visible(", ".join(dict.fromkeys(map(_describe_connection, connections(each.records))))),
+        "Earned": visible(
+            ", ".join(f"{rule}, by the certificate {id[:12]}" for rule, id in each.certificates.items())
+        ),
         "Undone": row.undone_by and f"by {row.undone_by[:12]}",
     }
     answers = []
@@ -203,6 +208,9 @@ def _describe(home: Home, each: Story, most: int) -> Iterator[str]:
     if reasons := [match for match in each.matches if match.verdict != "allow"]:
         yield paint("\nWhy", bold=True)
         yield from (f"  {visible(line)}" for line in describe_matches(reasons, row.workspace, most // 3))
+    if said := describe_panel(each):
+        yield paint("\nPanel", bold=True)
+        yield from (f"  {visible(line)}" for line in said)
     if report.exit_code is not None or report.changes:
         applied = "" if report.outcome == "committed" else " (not applied)"
         yield paint(f"\nChanges{applied}: {describe_changes(report.changes)}", bold=True)

@@ -106,7 +106,7 @@ def _besides(item: Item, width: int) -> Iterator[Row]:
     if item.besides:
         yield clip("It also:", width)
         yield from _effects(item.besides, item.more_besides, width)
-    for note in item.notes:
+    for note in (*item.panel, *item.notes):
         yield from wrap(note, width, _label("Note"))
 
 

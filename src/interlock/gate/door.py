@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from interlock.gate import actions
+from interlock.gate import actions, review_panel
 from interlock.gate.actions import Row
 from interlock.gate.admit import Admission, answer_of, preview
 from interlock.gate.home import Home
@@ -84,9 +84,12 @@ class Door:
         """Decide and record. The keywords are for an interface's own knowledge, never for an agent's words.
 
         `effects` stand in for a plain `tool.call`. A person is asked the `question` unless the action is
-        denied. `also` runs in the record's transaction.
+        denied. `also` runs in the record's transaction, and in a second one if a panel approves.
         """
-        return answer_of(*self._admission(proposal, effects, question, also).record())
+        answer = self.record(proposal, effects, question, also)
+        if answer.verdict == "ask" and self._consult(answer):
+            return self.record(proposal, effects, question, also)
+        return answer
 
     async def propose_async(
         self,
@@ -96,13 +99,48 @@ class Door:
         question: Match | None = None,
         also: AlsoAnswer | None = None,
     ) -> Answer:
+        answer = await self.record_async(proposal, effects, question, also)
+        if answer.verdict == "ask" and await self.consult_async(answer):
+            return await self.record_async(proposal, effects, question, also)
+        return answer
+
+    def record(
+        self,
+        proposal: Proposal,
+        effects: Sequence[Effect] | None = None,
+        question: Match | None = None,
+        also: AlsoAnswer | None = None,
+    ) -> Answer:
+        """As `propose`, for a caller that goes on to `consult_async` itself."""
+        return answer_of(*self._admission(proposal, effects, question, also).record())
+
+    async def record_async(
+        self,
+        proposal: Proposal,
+        effects: Sequence[Effect] | None = None,
+        question: Match | None = None,
+        also: AlsoAnswer | None = None,
+    ) -> Answer:
         if proposal.command is not None:  # which reads files and runs git
             import asyncio
 
-            return await asyncio.to_thread(
-                self.propose, proposal, effects=effects, question=question, also=also
-            )
+            return await asyncio.to_thread(self.record, proposal, effects, question, also)
         return answer_of(*await self._admission(proposal, effects, question, also).record_async())
+
+    def has_panel(self, answer: Answer) -> bool:
+        return answer.verdict == "ask" and review_panel.has_panel(self._current.get()[1], answer.matches)
+
+    def _consult(self, answer: Answer) -> bool:
+        home, policy = self._current.get()
+        return review_panel.consult(home, self.place, policy, answer.id, answer.matches)
+
+    async def consult_async(self, answer: Answer) -> bool:
+        """Whether a panel has approved this question."""
+        if not self.has_panel(answer):
+            return False
+        import asyncio
+
+        return await asyncio.get_running_loop().run_in_executor(review_panel.threads(), self._consult, answer)
 
     def conclude(self, id: str, conclusion: Conclusion) -> None:
         """Record how an allowed action ended. A second report raises `MovedOnError`."""

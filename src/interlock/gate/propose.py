@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from interlock.effects.predict import Prediction, predict_touches
-from interlock.gate import saved
+from interlock.gate import review_panel, saved
 from interlock.gate.admit import Admission, answer_of, preview
 from interlock.gate.conclude import call_key, catch_up
 from interlock.gate.conclude import conclude as conclude
@@ -22,6 +22,9 @@ from interlock.model.decision import Answer, Decision
 from interlock.model.effect import Effect
 from interlock.model.errors import StageError
 from interlock.policy import Policy
+
+_PANEL_SECONDS = 20
+"""A host gives its hook 30."""
 
 
 class Touches(Struct, frozen=True):
@@ -83,13 +86,25 @@ def propose(
     if stuck := recover(home).get(place.workspace):
         raise stuck
     policy = policy_for(home, place)
-    action = new_action(place, agent, script=script, tool=tool, args=args, server=server, task=task)
+
+    def attempt() -> Answer:
+        action = new_action(place, agent, script=script, tool=tool, args=args, server=server, task=task)
+        return _record(home, place, policy, action, touches, call)
+
+    answer = attempt()
+    is_approved = review_panel.consult(home, place, policy, answer.id, answer.matches, _PANEL_SECONDS)
+    return attempt() if is_approved else answer
+
+
+def _record(
+    home: Home, place: Place, policy: Policy, action: Action, touches: Touches | None, call: str
+) -> Answer:
     id, prediction = digest(action), _predict(place, policy, action, touches)
     kept = None
     if touches is not None and (touches.writes or touches.deletes):
         kept = _save(home, place, id, touches)
     columns: dict[str, Any] = (
-        {"call": call_key(agent, call or id), "kept": kept} if call or kept is not None else {}
+        {"call": call_key(action.agent, call or id), "kept": kept} if call or kept is not None else {}
     )
     admission = Admission(
         home, policy, id, action, prediction.effects, prediction.mentioned, "allowed", columns=columns

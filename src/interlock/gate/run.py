@@ -25,6 +25,7 @@ from interlock.gate.place import Place
 from interlock.gate.policies import policy_for, predict_at
 from interlock.gate.records import digest, new_action
 from interlock.gate.request import Request, option_name
+from interlock.gate.review_panel import consult
 from interlock.model.decision import Decision
 from interlock.model.errors import InterlockError, RecoveryError
 from interlock.model.report import Report
@@ -79,6 +80,7 @@ def run(
     if gateway is not None:
         agent, args[option_name("gateway", job)] = gateway.agent(agent), gateway.line.url
         args |= {option_name(name, job): value for name, value in gateway.marks.items()}
+    unheard = {"asked", "held"}
     while True:
         if stuck := recover(home).get(place.workspace):
             raise stuck
@@ -100,8 +102,20 @@ def run(
         )
         if gateway is not None and (gateway.node or not (outlook and outlook.is_refused)):
             request = replace(request, referral=gateway.referral(request, task))
-        if report := _awaited(request, _carry_out(request), wait, on_wait):
-            return report
+        report = _carry_out(request)
+        # Once for each, or a command whose files keep changing would be asked about without end.
+        if report.outcome in unheard and _panel_approves(request, report):
+            unheard.remove(report.outcome)
+            answered = _answered(request, report, home.find(report.id).state)
+        else:
+            answered = _awaited(request, report, wait, on_wait)
+        if answered:
+            return answered
+
+
+def _panel_approves(request: Request, report: Report) -> bool:
+    is_ours = request.referral is None or request.referral.question is None
+    return is_ours and consult(request.home, request.place, request.policy, report.id, report.matches)
 
 
 def _carry_out(request: Request) -> Report:
@@ -130,7 +144,11 @@ def _awaited(
         return (
             _awaited(request, answered, wait, on_wait) if answered and referral.question is None else answered
         )
-    state = _answer(home, report.id, wait)
+    return _answered(request, report, _answer(home, report.id, wait))
+
+
+def _answered(request: Request, report: Report, state: State) -> Report | None:
+    home, referral = request.home, request.referral
     if state == "rejected":
         report = rejected(report, story(home, home.find(report.id)).status.note)
     elif report.outcome == "held" and state not in ("held", "expired", "failed"):

@@ -9,18 +9,20 @@ from msgspec import Struct
 
 from interlock.ledger.evidence import (
     ENROLMENT,
+    OPINION,
     REVOCATION,
     Enrolment,
+    Opinion,
     check_covers,
     check_signed,
     read_statement,
 )
 from interlock.ledger.record import Envelope, bad_record
-from interlock.model.approval import Demand
+from interlock.model.approval import Demand, is_member
 from interlock.model.errors import VerificationError
 from interlock.model.evidence import Evidence, KeyKind
 
-_KINDS = frozenset(("approval", "vote", ENROLMENT, REVOCATION))
+_KINDS = frozenset(("approval", "vote", OPINION, ENROLMENT, REVOCATION))
 
 
 class _Approval(Struct):
@@ -28,6 +30,8 @@ class _Approval(Struct):
     subject: Any = None
     needs: KeyKind | None = None
     evidence: Evidence | None = None
+    carried: Evidence | None = None
+    panels: dict[str, Demand] = {}
 
 
 class _Question(Struct):
@@ -55,6 +59,7 @@ class Approvals:
         self._counts: Counter[str] = Counter()
         self._demanding: set[str] = set()
         self._short: list[int] = []
+        self._members: dict[tuple[str, str], set[str]] = {}
 
     def add(self, envelopes: list[Envelope]) -> None:
         # One search of all the bytes, because decoding each record's fields would slow every audit.
@@ -89,8 +94,29 @@ class Approvals:
             if key.id != envelope.action or key.id in self._keys:
                 raise ValueError("its key has another id, or was enrolled before")
             self._keys[key.id] = key
+        elif envelope.kind == OPINION:
+            if (opinion := msgspec.json.decode(envelope.fields, type=Opinion)).answer != "none":
+                opinion.check(envelope.action, self._key_of(opinion.key, opinion.by))
         else:
-            self._check(envelope, msgspec.json.decode(envelope.fields, type=_Approval))
+            self._check(envelope, approval := msgspec.json.decode(envelope.fields, type=_Approval))
+            if is_member(str(approval.by)):
+                self._count_member(envelope, approval)
+
+    def _count_member(self, envelope: Envelope, approval: _Approval) -> None:
+        if not (approval.panels and (approval.evidence or approval.carried)):
+            raise ValueError("it is a model's, and lacks its panel or its signature")
+        voters = self._members.setdefault((envelope.action, str(approval.subject)), set())
+        voters.add(approval.by)
+        for name, panel in approval.panels.items() if envelope.kind == "approval" else ():
+            if len(voters.intersection(panel.approvers)) < max(panel.quorum, 1):
+                raise ValueError(f"too few members of the panel {name} have signed")
+
+    def _key_of(self, id: str, by: object) -> Enrolment:
+        if (key := self._keys.get(id)) is None or key.owner != by:
+            raise ValueError("its key was not enrolled for its approver")
+        if id in self._revoked:
+            raise ValueError("its key had been revoked")
+        return key
 
     def _check(self, envelope: Envelope, approval: _Approval) -> None:
         evidence = approval.evidence
@@ -100,12 +126,8 @@ class Approvals:
             self.unsigned += 1
             self._short += [envelope.index] * (envelope.action in self._demanding)
             return
-        key, statement = self._keys.get(evidence.key), read_statement(evidence.statement)
-        if key is None or key.owner != approval.by:
-            raise ValueError("its key was not enrolled for its approver")
-        if evidence.key in self._revoked:
-            raise ValueError("its key had been revoked")
-        check_signed(evidence, key)
+        statement = read_statement(evidence.statement)
+        check_signed(evidence, self._key_of(evidence.key, approval.by))
         check_covers(
             statement,
             ledger=statement.ledger if statement.ledger in self._vkeys else self._vkeys[-1],

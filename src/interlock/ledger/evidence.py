@@ -12,6 +12,7 @@ from interlock.model.evidence import Evidence, KeyKind
 
 ENROLMENT, REVOCATION = "enrolment", "revocation"
 NAMESPACE = "interlock-approval"
+OPINION, OPINION_NAMESPACE = "opinion", "interlock-opinion"
 
 
 class Statement(Struct, frozen=True, forbid_unknown_fields=True):
@@ -38,6 +39,26 @@ class Enrolment(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=T
     @property
     def id(self) -> str:
         return key_id(from_base64(self.public_key))
+
+
+class Opinion(Struct, frozen=True, forbid_unknown_fields=True):
+    """The fields of what a panel's member has said. Its own namespace keeps it from serving as a yes."""
+
+    by: str
+    model: str
+    subject: str
+    answer: Literal["approve", "reject", "none"]
+    tokens: int = 0
+    key: str = ""
+    signature: str = ""
+    """Only `none` has no key and signature."""
+
+    def signed_text(self, action: str) -> str:
+        return canonical.encode([action, self.subject, self.by, self.model, self.answer]).decode()
+
+    def check(self, action: str, key: Enrolment) -> None:
+        signature, text = sshsig.unarmour(self.signature), self.signed_text(action).encode()
+        sshsig.verify(from_base64(key.public_key), signature, text, OPINION_NAMESPACE)
 
 
 def key_id(public_key: bytes) -> str:

@@ -39,21 +39,32 @@ class Petition(Struct):
     """Stands in for `submit` once the question has been answered."""
     _question: Answer | None = None
     _timer: asyncio.TimerHandle | None = None
+    _sitting: asyncio.Task[bool] | None = None
 
     def submit(self) -> None:
         # On the loop's own thread: a hop to another and back would cost more than the record does.
         try:
-            answer = self.door.propose(self.proposal, effects=self.effects)
+            answer = self.door.record(self.proposal, self.effects)
+            for_panel = self._sitting is None and self.door.has_panel(answer)
         except Exception as error:
             self.refused(describe_failure(error))
             return
         if answer.verdict == "allow":
             self.allowed(answer)
+        elif for_panel:
+            self._question, self._sitting = answer, asyncio.create_task(self.door.consult_async(answer))
+            self._sitting.add_done_callback(self._after_panel)
         elif answer.verdict == "ask" and time.monotonic() < self.deadline:
             self._question = answer
             self._wait(answer)
         else:
             self._refuse(answer)
+
+    def _after_panel(self, sitting: asyncio.Task[bool]) -> None:
+        if not sitting.cancelled() and isinstance(error := sitting.exception(), Exception):
+            describe_failure(error)
+        if self._question and not sitting.cancelled():
+            self._poll(self._question)
 
     def withdraw(self) -> None:
         if question := self._stop():

@@ -20,6 +20,7 @@ from interlock.policy.receivers import Receiver
 NOTICES_A_MINUTE = 5
 """For a receiver that people read. What comes faster is gathered into a summary."""
 _MOST_IN_SUMMARY = 10_000
+_PANEL_POLL_MS = 500
 _TICK_SECONDS = 0.2
 _LINGER_SECONDS = 10.0
 _SETTLE_SECONDS = 2.0
@@ -41,7 +42,10 @@ async def _deliver_next(receivers: Receivers, receiver: Receiver) -> bool:
         most = _MOST_IN_SUMMARY
     if room <= 0 or not (due := outbox.due(channel, most)):
         return False
-    messages = receivers.drop_stale(due)
+    # In this order, or a question that a panel settles in between would be announced.
+    early = {each.id: each for each in due if event_in(each).is_early(home)}
+    outbox.defer(list(early.values()), _PANEL_POLL_MS)
+    messages = receivers.drop_stale([each for each in due if each.id not in early])
     if len(messages) <= room:
         messages = messages[:1]
     events = [event_in(each) for each in messages]

@@ -7,6 +7,8 @@ from interlock.gate.agents import QUARANTINED
 from interlock.gate.home import Home
 from interlock.gate.review import covered
 from interlock.ledger import Record
+from interlock.model.approval import is_member
+from interlock.review.panel.sittings import is_with_panel
 
 TOPICS = {
     "action.pending": "pending",
@@ -34,6 +36,10 @@ class Event(Struct, frozen=True):
         row = actions.get(home.store, self.action)
         return row is None or not row.is_pending or row.id in covered(home)
 
+    def is_early(self, home: Home) -> bool:
+        """While a panel may yet settle it."""
+        return self.type == "action.pending" and is_with_panel(home, self.action, self.time)
+
 
 def event_of(record: Record) -> Event | None:
     kind, fields = record.kind, record.fields
@@ -43,7 +49,7 @@ def event_of(record: Record) -> Event | None:
 
     if (kind, fields.get("verdict")) == ("decision", "ask") or fields.get("outcome") == "held":
         return None if "same_as" in fields else event("action.pending")
-    if kind == "approval":
+    if kind == "approval" and not is_member(fields.get("by", "")):
         return event("action.approved", fields.get("by"))
     if kind == "rejection":
         return event("action.rejected", fields.get("by"))

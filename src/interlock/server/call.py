@@ -158,8 +158,15 @@ class Call(Struct):
 
     def propose(self, proposal: Proposal, also: AlsoAnswer | None = None) -> Awaitable[Answer]:
         if self.is_slow(proposal):
-            return self.on_thread(lambda: self._door_for(proposal).propose(proposal, also=also))
+            return self._propose_slowly(proposal, also)
         return self.door.propose_async(proposal, also=also)
+
+    async def _propose_slowly(self, proposal: Proposal, also: AlsoAnswer | None) -> Answer:
+        def record() -> Answer:
+            return self._door_for(proposal).record(proposal, also=also)
+
+        answer = await self.on_thread(record)
+        return await self.on_thread(record) if await self.door.consult_async(answer) else answer
 
     def _is_known(self) -> bool:
         return auth.identify(self.home, self.origin, self.headers)[0] == self.who

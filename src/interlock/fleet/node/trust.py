@@ -15,6 +15,7 @@ from interlock.gate.keys import ring
 from interlock.gate.place import Place
 from interlock.gate.records import operator, operator_action, record_operator_action
 from interlock.ledger.evidence import Enrolment, key_id
+from interlock.model.approval import is_member
 from interlock.model.errors import InterlockError
 from interlock.store import Store, Transaction
 
@@ -86,17 +87,22 @@ def add(home: Home, place: Place, entries: list[Entry]) -> list[Entry]:
                 f"and for the {owner.kind} {owner.name}",
                 hint="Each needs a key of their own.",
             )
-        if entry.public_key:
+        if entry.public_key and not _is_model(entry):
             agents.check_name(entry.name)
         if entry.kind == "approver":
             ring.check_new(ring.tables(home), _enrolment(entry))
     for entry in new:
         if entry.kind == "approver":
-            agents.make_approver(home, place, entry.name)
+            if not _is_model(entry):
+                agents.make_approver(home, place, entry.name)
             ring.enrol(home, _enrolment(entry), "")
         else:
             _change(home, place, "trust", entry, "INSERT INTO node_trust VALUES (?, ?, ?)")
     return new
+
+
+def _is_model(entry: Entry) -> bool:
+    return entry.kind == "approver" and not entry.origin and is_member(entry.name)
 
 
 def remove(home: Home, place: Place, entry: Entry) -> None:

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from interlock.gate import actions
 from interlock.gate.actions import MovedOnError, Row, now_ms
 from interlock.gate.approvals import votes
-from interlock.gate.approvals.count import tally
 from interlock.gate.approvals.motion import Motion, motion_of
 from interlock.gate.explain import rejection
 from interlock.gate.history import story
@@ -28,7 +27,7 @@ def _stands(source: Store | Transaction, motion: Motion, proposer: str, *, lasti
     last = max((vote.time for vote in cast if vote.subject == motion.subject), default=0)
     # Also for a lasting yes, or a vote that had expired by then would stand in for a revoked one.
     since = last - motion.lifetime
-    counted = tally(motion.demands.values(), cast, subject=motion.subject, proposer=proposer, since=since)
+    counted = motion.tally(cast, proposer, since)
     return not counted.needed and (lasting or last + motion.lifetime > now_ms())
 
 

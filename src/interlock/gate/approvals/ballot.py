@@ -18,7 +18,7 @@ from interlock.gate.judge import relative
 from interlock.gate.place import Place
 from interlock.gate.policies import policy_for
 from interlock.gate.records import unpack_effects, unpack_matches
-from interlock.model.approval import Demand, Proof
+from interlock.model.approval import Demand, Proof, is_member
 from interlock.model.errors import PolicyError
 from interlock.policy import Policy
 
@@ -100,6 +100,7 @@ def ballot_of(asked: Story, motion: Motion, tally: Tally) -> Ballot:
         for by, record in latest.items()
         if record.fields["subject"] != motion.salted
         and by not in approved_by
+        and not is_member(by)
         and record.time + motion.lifetime > now_ms()
     ]
     # The yes that has completed a quorum lasts its own time, whenever the first was given.

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
-from interlock.model.approval import OPERATOR, Demand, Proof
+from interlock.model.approval import OPERATOR, Demand, Proof, is_member
 
 _STRENGTH = {None: 0, "signature": 1, "passkey": 2}
 
@@ -45,7 +45,7 @@ def is_proved(proof: Proof | None, demands: Collection[Demand]) -> bool:
 
 def is_eligible(name: str, demands: Collection[Demand]) -> bool:
     named = {person(each) for demand in demands for each in demand.approvers}
-    return not named or person(name) in named
+    return person(name) in named if named else not is_member(name)
 
 
 def tally(

@@ -1,6 +1,7 @@
 """Exactly what a yes would cover, and what the policy demands of it."""
 
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 
 import msgspec
 from msgspec import Struct
@@ -11,8 +12,9 @@ from interlock.gate.approvals.count import Tally, Vote, tally
 from interlock.gate.history import Story
 from interlock.gate.records import digest
 from interlock.ledger import Record
-from interlock.model.approval import Demand
-from interlock.model.settings import ApprovalSettings
+from interlock.model.action import RELAYED
+from interlock.model.approval import Demand, is_member, member_name
+from interlock.model.settings import ApprovalSettings, PanelSettings
 from interlock.policy import Policy
 from interlock.store import Store, Transaction
 
@@ -39,15 +41,41 @@ class Motion(Struct, frozen=True):
     salted: str
     """The subject as it is signed and recorded, which confirms no guess at a command or a path."""
     opening: Opening
+    panels: Mapping[str, Demand] = {}
+    """By name, those whose quorums together stand in for a person. Empty if any rule wants a person."""
 
     def count(self, source: Store | Transaction, now: int, *more: Vote) -> Tally:
-        return tally(
-            self.demands.values(),
-            [*votes.valid(source, self.row.id), *more],
-            subject=self.subject,
-            proposer=self.row.agent,
-            since=now - self.lifetime,
-        )
+        return self.tally([*votes.valid(source, self.row.id), *more], self.row.agent, now - self.lifetime)
+
+    def tally(self, cast: Collection[Vote], proposer: str, since: int) -> Tally:
+        """The people's, unless the panels have settled it. The two never add up."""
+        count = partial(tally, subject=self.subject, proposer=proposer, since=since)
+        people = count(self.demands.values(), [vote for vote in cast if not is_member(vote.by)])
+        if people.needed and self.panels and not (models := count(self.panels.values(), cast)).needed:
+            return models
+        return people
+
+
+def demand_of(panel: PanelSettings) -> Demand:
+    names = tuple(member_name(panel.name, member.name) for member in panel.members)
+    return Demand(names, panel.quorum, signature=True)
+
+
+def has_drafted(asked: Story, panel: str) -> bool:
+    """No panel approves its own work. The proposer says so itself, which can only tighten."""
+    return (action := asked.action) is None or (action.user or "").removeprefix(RELAYED) == f"panel:{panel}"
+
+
+def _deciding_panels(policy: Policy, asked: Story, rules: Iterable[str]) -> dict[str, Demand]:
+    """The gate's own reasons, such as a conflict, are no rules of the policy, and so have no panel."""
+    panels = {}
+    for rule in map(policy.rule, sorted(rules)):
+        if not (rule and rule.verdict == "ask" and rule.panel and rule.panel_decides) or has_drafted(
+            asked, rule.panel
+        ):
+            return {}
+        panels[rule.panel] = demand_of(policy.panels[rule.panel])
+    return panels
 
 
 def motion_of(
@@ -72,7 +100,11 @@ def motion_of(
     salt, subject = action.nonce if action else "", digest([content, sorted(set(excepted)), remember])
     opening = Opening(salt, content, tuple(record.fields["rules"]))
     salted = with_terms(salt, opening.subject(_order_of(asked)), excepted, remember=remember)
-    return Motion(row, dict(sorted(demands.items())), _lifetime(policy, rules), subject, salted, opening)
+    panels = {}
+    if policy is not None and policy.panels and not (demands or excepted or remember):
+        panels = _deciding_panels(policy, asked, rules)
+    demands = dict(sorted(demands.items()))
+    return Motion(row, demands, _lifetime(policy, rules), subject, salted, opening, panels)
 
 
 def undoing(asked: Story, policy: Policy, excepted: Collection[str] = ()) -> Motion:

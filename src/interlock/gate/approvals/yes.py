@@ -17,6 +17,7 @@ from interlock.gate.history import Story
 from interlock.gate.home import Home
 from interlock.gate.outbox.waking import wake
 from interlock.gate.records import Also
+from interlock.model.approval import is_member
 from interlock.model.errors import InterlockError
 from interlock.model.evidence import Evidence
 from interlock.store import Transaction
@@ -62,6 +63,13 @@ class Yes(Struct, frozen=True):
         if self.carried is not None:
             fields["carried"] = msgspec.to_builtins(self.carried)
         proof = evidence or self.carried
+        if is_member(self.by):
+            demands = motion.panels.values()
+            if not (proof and demands and is_eligible(self.by, demands)):
+                raise NotPermittedError(
+                    f"{self.by} is on no panel that may approve {id[:12]}", hint="A person must answer it."
+                )
+            fields["panels"] = msgspec.to_builtins(dict(motion.panels))
 
         def record(vote: Vote, is_last: bool, tx: Transaction) -> None:
             check(tx)
@@ -98,7 +106,7 @@ class Yes(Struct, frozen=True):
                 else f"Run `interlock approve {id} --key FILE`, or use a passkey in the dashboard."
             )
             raise NotPermittedError(f"{id} can be approved only with a {ballot.needs}", hint=how)
-        if not is_eligible(self.by, demands):
+        if not (is_member(self.by) or is_eligible(self.by, demands)):
             names = dict.fromkeys(name for demand in demands for name in demand.approvers)
             raise NotPermittedError(
                 f"{self.by} is not among the approvers of {id}: {', '.join(names)}",

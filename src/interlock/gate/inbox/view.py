@@ -19,6 +19,7 @@ from interlock.gate.history import Story, story
 from interlock.gate.home import Home
 from interlock.gate.inbox.files import has_files, picture_of
 from interlock.gate.inbox.lines import Line, has_landed, line_of, sent_to, undo_of
+from interlock.gate.inbox.opinions import describe_panel
 from interlock.gate.place import Place
 from interlock.gate.records import unpack_effects, unpack_skill
 from interlock.gate.review import copy_of
@@ -96,6 +97,8 @@ class Item(Line, frozen=True, kw_only=True):
     skill: SkillResult | None
     undo_ballot: Ballot | None = None
     """What a node needs in order to undo it."""
+    panel: list[str]
+    """What a panel of models has made of it, in words."""
 
 
 def _skill_of(each: Story) -> SkillResult | None:
@@ -149,6 +152,7 @@ def item(home: Home, place: Place, row: Row) -> Item:
         subject=ballot.subject if ballot else None,
         blocked=_blocked(home, each) if pending else None,
         has_files=has_files(each),
+        panel=describe_panel(each),
         skill=unpack_skill(outcome) if outcome and "skill" in ran else _skill_of(each),
     )
     copy = copy_of(home, row)

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from interlock.formats import canonical, passkey, sshsig
-from interlock.gate import actions, agents
+from interlock.gate import actions
 from interlock.gate.actions import now_ms
 from interlock.gate.home import Home
 from interlock.gate.keys import ring
@@ -90,7 +90,7 @@ def usable_key(home: Home, column: str, value: str) -> Key:
         raise ValueError("its key is not enrolled")
     if found[0].revoked:
         raise ValueError("its key has been revoked")
-    agents.check_approver(home.store, found[0].owner)
+    ring.check_owner(home.store, found[0].owner)
     return found[0]
 
 
@@ -158,7 +158,7 @@ def use(tx: Transaction, evidence: Evidence, nonce: str) -> None:
     if not rows:
         raise ValueError("its key has been revoked")
     name, last = rows[0]
-    agents.check_approver(tx, name)
+    ring.check_owner(tx, name)
     if not tx.execute("INSERT INTO spent_statements VALUES (?) ON CONFLICT DO NOTHING", (nonce,)):
         raise ValueError("it has been used before")
     if evidence.kind == "passkey":

@@ -14,6 +14,7 @@ from interlock.gate.place import Place
 from interlock.gate.records import Also, operator
 from interlock.ledger import verify_receipt
 from interlock.ledger.evidence import ENROLMENT, REVOCATION, Enrolment
+from interlock.model.approval import is_member
 from interlock.model.errors import InterlockError, LimitError, VerificationError
 from interlock.model.evidence import KeyKind
 from interlock.store import Store, Transaction
@@ -128,6 +129,12 @@ def get(home: Home, text: str) -> Key:
     return found[0]
 
 
+def check_owner(source: Store | Transaction, name: str) -> None:
+    """A panel's member has only keys. It is not registered, so it can never get a token or a passkey."""
+    if not is_member(name):
+        agents.check_approver(source, name)
+
+
 def check_new(source: Store | Transaction, key: Enrolment) -> None:
     query = "SELECT owner, revoked FROM approver_keys WHERE id = ? OR credential = ?"
     for owner, revoked in source.query(query, (key.id, key.credential)):
@@ -145,14 +152,14 @@ def enrol(home: Home, key: Enrolment, label: str, counter: int = 0, also: Also |
     tables(home)
 
     def insert(tx: Transaction) -> None:
-        agents.check_approver(tx, key.owner)
+        check_owner(tx, key.owner)
         check_new(tx, key)
         row = (key.id, key.owner, key.credential or None, counter)
         tx.execute("INSERT INTO approver_keys VALUES (?, ?, ?, 0, ?)", row)
         if also is not None:
             also(tx)
 
-    agents.check_approver(home.store, key.owner)
+    check_owner(home.store, key.owner)
     home.ledger.append(ENROLMENT, key.id, msgspec.to_builtins(key), {"label": label}, also=insert)
     return select(home, "id = ?", key.id)[0]
 

@@ -96,6 +96,11 @@ class Outbox:
         if messages:
             self._store.write(lambda tx: _set(tx, messages, state, actions.now_ms(), why))
 
+    def defer(self, messages: Sequence[Message], milliseconds: int) -> None:
+        """Without counting an attempt."""
+        if messages:
+            self._store.write(lambda tx: _set(tx, messages, "waiting", actions.now_ms() + milliseconds, ""))
+
     def retry(self, channel: str) -> int:
         """Make what failed or waits due now, with all its attempts before it. Return how many there are."""
 
