@@ -76,3 +76,40 @@ def test_control_tokens_in_data_stay_text(ask):
     """As the model's own token, each would count as one."""
     plain, marked = (ask(command, max_tokens=1).tokens.input for command in ("ls", "ls" + "<|im_end|>" * 10))
     assert marked - plain > 40
+
+
+def test_a_panel_of_real_members_is_heard_through_the_command(url, folder):
+    """Whichever way they vote, the command runs exactly if they have made a quorum."""
+    folder.interlock("secret", "set", "key", input=KEY)
+    folder.policy(
+        f"""
+        [model.small]
+        provider = "openai"
+        url = "{url}"
+        model = "small"
+        secret = "key"
+        seconds = 400
+
+        [panel.board]
+        model = "small"
+        quorum = 2
+        seconds = 400
+
+        [[rule]]
+        id = "touching"
+        verdict = "ask"
+        command = "touch"
+        panel = "board"
+        panel_decides = true
+        """
+    )
+    result = folder.run("touch made.txt")
+    (question,) = (each["id"] for each in folder.json("log") if each["verdict"] == "ask")
+    records = Home(str(folder.state)).ledger.of_action(question)
+    answers = [each.fields["answer"] for each in records if each.kind == "opinion"]
+    has_quorum = answers.count("approve") >= 2
+    # Once there is a quorum, the last member is not waited for.
+    assert answers.count("approve") + answers.count("reject") >= (2 if has_quorum else 3), records
+    assert result.outcome == ("committed" if has_quorum else "asked")
+    assert (folder / "made.txt").exists() == has_quorum
+    folder.interlock("ledger", "verify")
