@@ -127,6 +127,10 @@ class Door:
             return await asyncio.to_thread(self.record, proposal, effects, question, also)
         return answer_of(*await self._admission(proposal, effects, question, also).record_async())
 
+    def panel_seconds(self) -> int:
+        """The longest that a proposal can be kept waiting."""
+        return max((panel.seconds for panel in self._current.get()[1].panels.values()), default=0)
+
     def has_panel(self, answer: Answer) -> bool:
         return answer.verdict == "ask" and review_panel.has_panel(self._current.get()[1], answer.matches)
 

@@ -27,6 +27,8 @@ from interlock.sdk.errors import GatewayError, no_decision
 
 _PAUSES = (0.05, 0.25)
 _LONGEST_PAUSE = 2.0
+_PROPOSING = re.compile(r"/v1/(actions|orders|runs(/pathways|/\w+/connections)?)")
+_MOST_PATIENCE = 3600
 _LONGEST_POLL = 20.0
 _MOST_BYTES = 64 << 20
 _PASSING = (429, 500, 502, 503, 504)
@@ -72,6 +74,7 @@ class _Reply:
     def __init__(self, response: httpx2.Response, deadline: float) -> None:
         self.status = response.status_code
         self.retry_after = response.headers.get("retry-after", "")
+        self.patience = response.headers.get("interlock-patience", "")
         self.body = bytearray()
         self._deadline = deadline
 
@@ -96,6 +99,8 @@ class Remote:
         self.ca_file = ca_file and os.path.abspath(ca_file)
         self.token = token
         self._timeout = timeout
+        self._patience = 0
+        """The further seconds that the gateway has asked for, because a review panel may sit."""
         self._options: dict[str, Any] = {
             "headers": {"accept-encoding": "identity"},
             "verify": _trust(address, self.ca_file),
@@ -255,7 +260,10 @@ class Remote:
         except (TypeError, ValueError) as error:
             raise ProposalError(f"cannot send this as JSON: {error}", hint="Use valid Unicode.") from None
         request = {"method": method, "url": self.url + path, "headers": headers, "content": content}
-        deadline = time.monotonic() + self._timeout + seconds
+        patience = None
+        if method == "POST" and _PROPOSING.fullmatch(path):
+            headers["interlock-patience"] = str(patience := self._patience)
+        deadline = time.monotonic() + self._timeout + seconds + (patience or 0)
         is_repeatable = method == "GET" or bool(key)
         pauses = iter(_PAUSES)
         while True:
@@ -271,6 +279,12 @@ class Remote:
             else:
                 if reply.status in (200, 201):
                     return self._decode(reply, type)
+                asked = int(reply.patience) if re.fullmatch("[0-9]{1,4}", reply.patience) else 0
+                if reply.status == 428 and patience is not None and patience < asked <= _MOST_PATIENCE:
+                    deadline += asked - patience
+                    self._patience = patience = asked
+                    headers["interlock-patience"] = str(asked)
+                    continue
                 failure = self._failure(reply)
                 again = reply.status == 429 or (is_repeatable and reply.status in _PASSING)
                 if pause and re.fullmatch("[0-9]{1,6}", reply.retry_after):

@@ -85,6 +85,7 @@ class Patience(Struct, forbid_unknown_fields=True):
 @routes("POST", "/v1/actions", PROPOSERS, headers={"Idempotency-Key": idempotency.Key})
 async def propose(call: Call, body: Proposal) -> Decided:
     """Decide on an action and record it. Every verdict is answered with 200."""
+    call.require_patience()
     if (key := call.headers.get(b"idempotency-key")) is not None:
         answer = await idempotency.propose_once(call, body, key)
     else:

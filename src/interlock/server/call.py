@@ -142,6 +142,17 @@ class Call(Struct):
         workers = gateway.agents_workers if is_agent else gateway.peoples_workers
         return await asyncio.get_running_loop().run_in_executor(workers, partial(work, *args, **kwargs))
 
+    def require_patience(self) -> None:
+        """A client that says how long it waits for a panel hears that it must wait longer, before all else."""
+        said = self.headers.get(b"interlock-patience", b"")
+        if said.isdigit() and int(said[:9]) < (needed := self.door.panel_seconds()):
+            raise RequestError(
+                428,
+                f"a review panel may take {needed} seconds",
+                hint=f"Send it again with Interlock-Patience: {needed}, and wait that much longer.",
+                headers={"interlock-patience": str(needed)},
+            )
+
     def is_slow(self, proposal: Proposal) -> bool:
         """Predicting a command reads files and may run git."""
         return self.is_large or proposal.command is not None

@@ -93,6 +93,7 @@ async def choose_nodes(call: Call, body: Wish) -> Targets:
 @routes("POST", "/v1/orders", PROPOSERS, room=_ROOM)
 async def submit_order(call: Call, body: Submission) -> Progress:
     """Decide on work for a node, and queue it if it is allowed. The same order is never queued twice."""
+    call.require_patience()
     if ending := await _dispatcher(call).submit(call.who.name, body):
         call.action, call.verdict = ending.report.id, "ask" if ending.report.outcome == "asked" else "deny"
         return Progress(body.order.node, ending.report.id, "ended", (), ending)

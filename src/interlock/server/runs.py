@@ -24,12 +24,14 @@ def _logged(call: Call, ruling: Ruling) -> Ruling:
 @routes("POST", "/v1/runs", PROPOSERS, room=_ROOM)
 def propose_run(call: Call, body: Intent) -> Ruling:
     """Decide on a command that the caller will run in its own sandbox, and record it."""
+    call.require_patience()
     return _logged(call, _umpire(call).admit(body))
 
 
 @routes("POST", "/v1/runs/pathways", PROPOSERS)
 def propose_pathway(call: Call, body: PathwayIntent) -> Ruling:
     """Decide on a pathway that the caller will run, from the gateway's own copy of its skill."""
+    call.require_patience()
     outline = outline_at(call.home, call.gateway.place, body.called)
     return _logged(call, _umpire(call).admit_pathway(body, outline))
 
@@ -37,6 +39,7 @@ def propose_pathway(call: Call, body: PathwayIntent) -> Ruling:
 @routes("POST", "/v1/runs/{id}/connections", PROPOSERS)
 def propose_connection(call: Call, id: str, body: Dial) -> Passage:
     """Decide on a connection of one's own run."""
+    call.require_patience()
     return _umpire(call).permit(id, body)
 
 

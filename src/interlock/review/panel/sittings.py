@@ -136,8 +136,9 @@ def is_with_panel(home: Home, id: str, asked: int) -> bool:
         return is_open(home, id)
     if now_ms() - asked < _START_MS and (row := actions.get(home.store, id)):
         with suppress(InterlockError):
-            policy = policy_over(home, Place("/", "/", "/", home.path, {}), row)
-            return any((rule := policy.rule(each)) and rule.panel for each in story(home, row).rules)
+            policy, told = policy_over(home, Place("/", "/", "/", home.path, {}), row), story(home, row)
+            has_panel = any((rule := policy.rule(each)) and rule.panel for each in told.rules)
+            return has_panel and "changes_of" not in told.records[0].fields
     return False
 
 
