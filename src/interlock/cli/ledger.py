@@ -80,8 +80,10 @@ def verify(
     earlier, roots = _read(since) if since else None, _roots(ca) if ca else None
     kept = key and _key(key), earlier, list(map(_key, witness)), roots
     if folder is None:
+        from interlock.autonomy.record import TERMS
+
         home, _ = open_home()
-        verified = _with_disagreements(home, home.ledger.verify(*kept))
+        verified = _with_disagreements(home, home.ledger.verify(*kept, terms=TERMS))
     else:
         verified = verify_export(folder, *kept)
     if as_json:

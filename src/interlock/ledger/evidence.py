@@ -21,7 +21,7 @@ class Statement(Struct, frozen=True, forbid_unknown_fields=True):
     action: str
     subject: str
     approver: str
-    nonce: Annotated[str, Meta(pattern="^[0-9a-f]{32}$")]
+    nonce: Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]
     expires: int
 
 

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,11 +15,13 @@ from interlock.ledger.verify import Audit, Stamped, Verified, open_key, verify_r
 from interlock.ledger.writer import Latest, Writer
 from interlock.model.errors import LedgerError, VerificationError
 from interlock.model.receipt import Receipt
-from interlock.store import Store, Transaction
+from interlock.store import Snapshot, Store, Transaction
 from interlock.store.group import Group
 
 if TYPE_CHECKING:
     from cryptography.x509 import Certificate
+
+    from interlock.ledger.view import Terms, View
 
 _PAGE = 256
 _PAST_EVERY_INDEX = 2**63 - 1
@@ -155,12 +158,56 @@ class Ledger:
         since: bytes | None = None,
         witnesses: Sequence[str] = (),
         roots: "Sequence[Certificate] | None" = None,
+        *,
+        terms: "Terms | None" = None,
     ) -> Verified:
         """Verify all that is stored, also against what was kept elsewhere.
 
         That is a verifier key, an earlier checkpoint, the keys of witnesses that must have cosigned, and
-        the roots under which it must have been stamped.
+        the roots under which it must have been stamped. With `terms`, a large one is made ready for `view`.
         """
+        from interlock.ledger import view
+
+        with self._auditing(key, since, witnesses, roots) as (snapshot, head, audit):
+            verified = self._verify_whole(snapshot, head, audit)
+            if terms is not None and verified.size >= view.LARGE:
+                with suppress(LedgerError):  # with --key, the signing key may be lost
+                    view.View(self._store, terms).extend(snapshot, audit, self.sign)
+            return verified
+
+    def view(self, terms: "Terms", *, whole: bool = False) -> "View":
+        """Verify, for searching. Unless `whole`, a large ledger goes on from its last verification."""
+        from interlock.ledger.view import View
+
+        if not whole and (kept := View.kept(self._store, terms, self.vkey())):
+            # After a restore the kept part no longer fits. Verifying it all says whether anything is wrong.
+            with suppress(VerificationError), self._auditing() as (snapshot, head, audit):
+                audit.skip_to(kept.start())
+                rows.verify(snapshot, head, audit)
+                kept.extend(snapshot, audit, self.sign)
+                return kept
+        with self._auditing() as (snapshot, head, audit):
+            self._verify_whole(snapshot, head, audit)
+            (view := View(self._store, terms)).extend(snapshot, audit, self.sign)
+            return view
+
+    def _verify_whole(self, snapshot: Snapshot, head: tree.Head, audit: Audit) -> Verified:
+        try:
+            return rows.verify(snapshot, head, audit)
+        except VerificationError:
+            from interlock.ledger.view import forget
+
+            forget(self._store.home)  # or the next view would step over what is wrong
+            raise
+
+    @contextmanager
+    def _auditing(
+        self,
+        key: str | None = None,
+        since: bytes | None = None,
+        witnesses: Sequence[str] = (),
+        roots: "Sequence[Certificate] | None" = None,
+    ) -> Iterator[tuple[Snapshot, tree.Head, Audit]]:
         self._writer.start()
         # The key file, not the database, says which key is ours: whoever edits one may not have the other.
         verifier = self.latest().signer.verifier if key is None else open_key(key)
@@ -170,7 +217,7 @@ class Ledger:
             if head.vkey != audit.succession.current.vkey:
                 raise tree.stored_hashes_changed()
             attestations.demand(audit, attestations.lines(snapshot), witnesses, roots)
-            return rows.verify(snapshot, head, audit)
+            yield snapshot, head, audit
 
     def _select(self, columns: str, where: str, *params: Any) -> list[Any]:
         self._store.ensure("ledger", tree.TABLES)

@@ -49,7 +49,10 @@ def drop_details(tx: Transaction, action: str) -> None:
 
 
 def verify(snapshot: Snapshot, head: tree.Head, audit: Audit) -> Verified:
-    stream = snapshot.stream("SELECT idx, kind, action, record, details FROM ledger_records ORDER BY idx")
+    rest, first = ("WHERE idx >= ?", [audit.frontier.size]) if audit.frontier.size else ("", [])
+    stream = snapshot.stream(
+        f"SELECT idx, kind, action, record, details FROM ledger_records {rest} ORDER BY idx", first
+    )
     erased = 0
     nodes_match = True
     while True:

@@ -75,6 +75,15 @@ class Verified(Struct, frozen=True):
     stamps: tuple[Stamped, ...] = ()
 
 
+class Start(Struct, frozen=True):
+    """The end of the records that an earlier audit has verified."""
+
+    frontier: merkle.Frontier
+    previous: str
+    keys: list[Envelope]
+    """The enrolments and revocations among them."""
+
+
 def _as_written(saved: bytes, what: str) -> str:
     """Take off what editors and shells add. No key or checkpoint of ours holds any of it."""
     try:
@@ -171,6 +180,16 @@ class Audit:
         self._earlier.append((size, root, what))
         if size:
             heapq.heappush(self._waiting, size)
+
+    def skip_to(self, start: Start) -> None:
+        """Call it after `expect` and before `add`. The signed root still has to come from `start`."""
+        size = start.frontier.size
+        if size > self.signed.size:
+            check_size(size, self.signed)
+        self.frontier, self._previous = start.frontier, start.previous
+        self._earlier = [each for each in self._earlier if each[0] > size]
+        self._waiting = sorted(each for each in self._waiting if each > size)
+        self._approvals.add(start.keys)
 
     def add(self, leaves: list[bytes]) -> tuple[list[Envelope], list[tuple[int, list[bytes]]]]:
         """Return the records' envelopes and the subtrees that they complete."""

@@ -4,7 +4,7 @@ import click
 
 from interlock.cli.lazy import LazyGroup
 
-_MODULES: dict[str, str] = {}
+_MODULES: dict[str, str] = {"assess": "assess"}
 
 
 @click.group(cls=LazyGroup, modules={name: f"autonomy.{module}" for name, module in _MODULES.items()})
