@@ -5,3 +5,10 @@ They are named, not imported, so every process has them, and loads one only when
 
 APPROVALS = "interlock.review.panel.source"
 """Loaded when a rule that names a panel asks."""
+
+GRANTS = "interlock.autonomy.grants"
+GRANTS_PART = "certificates"
+"""`GRANTS` is loaded once the store has this part's tables, or the policy promotes automatically."""
+
+PARTICIPANTS = {GRANTS_PART: GRANTS}
+"""By the part whose tables make it needed. Create those under `Switches.changing`, so that all notice."""

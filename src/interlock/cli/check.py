@@ -60,7 +60,8 @@ def check(script: str | None, batch: bool, explain: bool, agent: str, as_json: b
             if explain
             else {}
         )
-        return {"verdict": decision.verdict, "rules": decision.rules, **more}
+        cited = {"certificates": dict(decision.certificates)} if decision.certificates else {}
+        return {"verdict": decision.verdict, "rules": decision.rules, **cited, **more}
 
     if script is None:
         policy_for(home, place)
@@ -101,6 +102,8 @@ def _print(decision: Decision, effects: Sequence[Effect], workspace: str) -> Non
     if decision.verdict != "allow":
         for line in describe_matches(decision.matches, workspace, 10):
             click.echo(f"  {visible(line)}")
+    for rule, id in decision.certificates:
+        click.echo(f"  {visible(rule)}: the certificate {id[:12]} answers for this.")
     if effects:
         click.echo("Effects:")
     for effect in effects:

@@ -10,7 +10,7 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from interlock.gate import actions, agents, placement, standing, tasks
+from interlock.gate import actions, agents, placement, seams, standing, tasks
 from interlock.gate.actions import MovedOnError, NewRow, State, open_question
 from interlock.gate.home import Home
 from interlock.gate.place import Place
@@ -184,6 +184,8 @@ class Admission(Struct, gc=False):
             steps.append(lambda tx: actions.advance(tx, id, state, state, **self.columns or {}))
         if step := standing.participant(home, self.policy, id, action, effects, decision, state):
             steps.append(step)
+        if decision.verdict == "allow":
+            steps += seams.steps(home, decision)
         result = links.get("same_as", id), decision
         if (
             action.task is not None
@@ -202,6 +204,7 @@ class Admission(Struct, gc=False):
             also=partial(_take, steps) if steps else None,
             insert=_insert_unless_stopped if goes_ahead else actions.insert,
             granted=self.granted if goes_ahead else (),
+            policy=self.policy,
             **links,
         )
         return entry, result

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from interlock.formats.hosts import plain_host
 from interlock.gate import actions, hosts, standing, tasks
 from interlock.gate.actions import MovedOnError, open_question
@@ -12,9 +14,11 @@ from interlock.gate.admit import stop_for
 from interlock.gate.entrusted import sending
 from interlock.gate.explain import describe_demand
 from interlock.gate.history import Story, story
+from interlock.gate.lifting import lift
 from interlock.gate.policies import policy_for
-from interlock.gate.records import Also, decision_entry, digest, new_action
+from interlock.gate.records import Also, decision_entry, digest, new_action, remarks, unpack_effects
 from interlock.gate.request import Request
+from interlock.gate.review_panel import consult
 from interlock.model.decision import Decision, Match, Verdict
 from interlock.model.effect import Effect
 from interlock.model.errors import InterlockError
@@ -182,14 +186,20 @@ class Connections:
         self, policy: Policy, to: Destination, host: str, decision: Decision
     ) -> tuple[Decision, str | None]:
         """The decision that allows `host` and the approval behind it. Otherwise, records and raises."""
+        if decision.verdict == "ask":
+            decision = self._certified(policy, host, decision)
         if decision.verdict == "allow":
             return decision, None
         subject = to.host if host == to.host else f"{to.host} ({host})"
         question = None
         if decision.verdict == "ask":
             question, approved = self._ask(policy, host, decision)
+            place = self._request.place
+            if question and not approved and consult(self._home, place, policy, question, decision.matches):
+                self._questions = {mark: id for mark, id in self._questions.items() if id != question}
+                question, approved = self._ask(policy, host, decision)
             if approved:
-                return Decision("allow", decision.matches, decision.policy), question
+                return replace(decision, verdict="allow", shadow=()), question
         why = " ".join(
             f"{match.rule}: {match.reason or 'The policy says so.'}"
             for match in decision.matches
@@ -210,6 +220,17 @@ class Connections:
             refusal += f' A person can add an allow rule with host = "{host}" to the policy.'
         self._record("connection", to, decision, question, refusal)
         raise ProxyError(403, refusal)
+
+    def _certified(self, policy: Policy, host: str, decision: Decision) -> Decision:
+        """A certificate that has let the command run answers for the hosts in its text, while it stands."""
+        first = self._command.records[0]
+        if "certificates" not in first.fields or first.details is None:
+            return decision
+        effects = unpack_effects(first.details["effects"])
+        if not any(each.kind == "net.connect" and plain_host(each.host or "") == host for each in effects):
+            return decision
+        lifted = lift(self._home, policy, self._request.action, effects, decision)
+        return lifted if first.fields["certificates"].keys() >= dict(lifted.certificates).keys() else decision
 
     def _ask(self, policy: Policy, host: str, decision: Decision) -> tuple[str | None, bool]:
         """The question about a host, and whether a person has said yes to it."""
@@ -243,7 +264,7 @@ class Connections:
                 elif len(self._questions) >= _MOST_QUESTIONS:
                     return None, False
                 else:
-                    id = self._raise_question(host, decision, mark)
+                    id = self._raise_question(policy, host, decision, mark)
                 self._questions[mark] = id
                 return id, question is not None and question.is_approved
 
@@ -261,7 +282,7 @@ class Connections:
         asked = {(match.rule, match.demand) for match in decision.matches}
         return command.records[0].fields.get("approval") if answered >= asked else None
 
-    def _raise_question(self, host: str, decision: Decision, mark: str) -> str:
+    def _raise_question(self, policy: Policy, host: str, decision: Decision, mark: str) -> str:
         request = self._request
         action = new_action(request.place, request.action.agent, tool="connect", args={"host": host})
         id = digest(action)
@@ -272,7 +293,9 @@ class Connections:
             actions.advance(tx, id, "asked", "asked", fingerprint=mark)
 
         effects = [_effect(host), *[sending(_effect(host))] * bool(request.entrusted)]
-        entry = decision_entry(id, action, effects, decision, "asked", also=ask, connection_of=request.id)
+        entry = decision_entry(
+            id, action, effects, decision, "asked", also=ask, policy=policy, connection_of=request.id
+        )
         self._home.ledger.write(entry)
         return id
 
@@ -299,8 +322,7 @@ class Connections:
         fields = {"verdict": decision.verdict, "rules": decision.rules, "policy": decision.policy}
         details = {"host": to.host, "port": to.port, "refusal": refusal}
         links: dict[str, object] = {"question": question} if question else {}
-        if shadow := (made.decision if made else decision).shadow:
-            links["shadow"] = {match.rule: match.verdict for match in shadow}
+        links |= remarks(replace(decision, shadow=made.decision.shadow) if made else decision)
         self._home.ledger.append(
             kind, self._request.id, fields | links, details, also=made.pay if made else None
         )

@@ -15,7 +15,7 @@ from interlock.gate.home import Home
 from interlock.gate.job import UNDECLARED, Job
 from interlock.gate.judge import Start, judge, summarise
 from interlock.gate.landing import bytes_replaced, changes_something, exclusive, land
-from interlock.gate.records import Also, digest, outcome_entry
+from interlock.gate.records import Also, digest, outcome_entry, remarks, rule_hashes
 from interlock.model.action import Action
 from interlock.model.change import Change
 from interlock.model.decision import Decision, Match
@@ -56,7 +56,8 @@ class Ending:
         self._state: State = "running"
         self._leaks: tuple[Match, ...] = ()
         self._undeclared: tuple[Match, ...] = ()
-        self._shadow: tuple[Match, ...] = ()
+        self._decision: Decision | None = None
+        """This machine's, on the stage."""
         self._for_later: dict[str, str] = {}
         """What a hold notes for the gateway's sake."""
         self._home = home
@@ -149,7 +150,7 @@ class Ending:
         decision = standing.decide_observed(
             self._home, self._policy, self._action, self._effects, written=written
         )
-        self._shadow = decision.shadow
+        self._decision = decision
         if self._referral is None or decision.verdict == "deny" or not changes_something(manifest):
             return decision
         essence = essence or digest(_essence(manifest))
@@ -196,7 +197,14 @@ class Ending:
     def _paying(self, also: Also, manifest: Manifest, *, held: bool) -> Also:
         written = standing.bytes_written(manifest)
         pay = standing.landing(
-            self._home, self._policy, self._stage.id, self._action, self._effects, written, held=held
+            self._home,
+            self._policy,
+            self._stage.id,
+            self._action,
+            self._effects,
+            written,
+            held=held,
+            decision=self._decision,
         )
 
         def both(tx: Transaction) -> None:
@@ -272,7 +280,9 @@ class Ending:
         self._write(report, move)
 
     def _write(self, report: Report, also: Also, **details: str) -> None:
-        fields = {"shadow": {match.rule: match.verdict for match in self._shadow}} if self._shadow else {}
+        fields = remarks(self._decision) if self._decision else {}
+        if report.outcome == "held":
+            fields |= rule_hashes(self._policy, report.rules)
         entry = outcome_entry(
             self._stage.id, report, also=also, effects=self._effects, fields=fields, details=details
         )

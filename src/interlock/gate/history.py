@@ -87,6 +87,11 @@ class Story(Struct, frozen=True):
         return list(self._deciding.fields["rules"])
 
     @property
+    def certificates(self) -> dict[str, str]:
+        """By rule, those that have answered in place of a person."""
+        return {rule: id for each in self.records for rule, id in each.fields.get("certificates", {}).items()}
+
+    @property
     def matches(self) -> tuple[Match, ...]:
         return unpack_matches((self._deciding.details or {}).get("matches", ()))
 

@@ -12,7 +12,7 @@ from interlock import policy
 from interlock.effects.predict import Context, Prediction, predict
 from interlock.effects.programs.table import Program
 from interlock.effects.shell.elsewhere import OtherFiles
-from interlock.gate import actions
+from interlock.gate import actions, seams
 from interlock.gate.home import Home
 from interlock.gate.place import Place, rooted
 from interlock.gate.records import operator_action, record_operator_action
@@ -120,18 +120,26 @@ def _load(
 
 def policy_for(home: Home, place: Place, candidate: str | None = None) -> Policy:
     """With the file `candidate`, the policy as it would be with that in place of the user's."""
+    loaded = read_policy(home, place, candidate)
+    if candidate is None:
+        if home.store.is_shared:  # after loading, so that a typo stops only this home
+            from interlock.gate.shared_policy import keep_in_step
+
+            keep_in_step(home)
+        if source := seams.grants(home, loaded):
+            source.notice(home, place, loaded)
+    return loaded
+
+
+def read_policy(home: Home, place: Place, candidate: str | None = None) -> Policy:
+    """As the files have it. Only `policy_for` puts it in force."""
     user = None if candidate is None else _read(candidate)
     project = _read(os.path.join(place.workspace, PROJECT_FILE))
     query = "SELECT 1 FROM trusted WHERE workspace = ? AND digest = ?"
     trusted = project is not None and home.store.query(
         query, (actions.key(place.workspace), _digest(project))
     )
-    loaded = _load(home, place, project, trusted=bool(trusted), user=user)
-    if candidate is None and home.store.is_shared:  # after loading, so that a typo stops only this home
-        from interlock.gate.shared_policy import keep_in_step
-
-        keep_in_step(home)
-    return loaded
+    return _load(home, place, project, trusted=bool(trusted), user=user)
 
 
 class Current:

@@ -24,6 +24,7 @@ from interlock.model.approval import Demand
 from interlock.model.decision import Decision, Match
 from interlock.model.effect import Effect
 from interlock.model.report import Product, Report, SkillResult
+from interlock.policy import Policy
 from interlock.store import Transaction
 
 Also = Callable[[Transaction], None]
@@ -121,6 +122,22 @@ def _demands(matches: Iterable[Match]) -> dict[str, Any]:
     return {"demands": demands} if demands else {}
 
 
+def rule_hashes(policy: Policy, rules: Iterable[str]) -> dict[str, Any]:
+    """What the asking rules were at the time, so that a yes is evidence for no other rule of that name."""
+    hashes = {rule.id: rule.hash for rule in map(policy.rule, rules) if rule}
+    return {"hashes": hashes} if hashes else {}
+
+
+def remarks(decision: Decision) -> dict[str, Any]:
+    """The fields that say what shadow rules would have said, and which certificates have answered."""
+    fields: dict[str, Any] = {}
+    if decision.shadow:
+        fields["shadow"] = {match.rule: match.verdict for match in decision.shadow}
+    if decision.certificates:
+        fields["certificates"] = dict(decision.certificates)
+    return fields
+
+
 def decision_entry(
     id: str,
     action: Action,
@@ -131,6 +148,7 @@ def decision_entry(
     also: Also | None = None,
     insert: Callable[[Transaction, list[NewRow]], None] = actions.insert,
     granted: Sequence[str] = (),
+    policy: Policy | None = None,
     **links: str,
 ) -> Entry:
     """The intent. `links` names related actions, such as the `approval` that this one uses."""
@@ -142,15 +160,15 @@ def decision_entry(
         **links,
     }
     if decision.verdict == "ask":
-        fields |= _demands(decision.matches)
+        fields |= _demands(decision.matches) | (rule_hashes(policy, decision.rules) if policy else {})
     if action.skill is not None:
         fields["skill"] = {"name": action.tool, "hash": action.skill}
     if granted:
         fields["granted"] = list(granted)
     if action.task is not None and re.fullmatch("[0-9a-f]{64}", action.task):
         fields["task"] = action.task
-    if decision.shadow:
-        fields["shadow"] = {match.rule: match.verdict for match in decision.shadow}
+    if decision.shadow or decision.certificates:
+        fields |= remarks(decision)
     details: dict[str, Any] = {
         "action": action,
         "effects": pack_effects(effects),

@@ -43,7 +43,9 @@ def replay(home: Home, candidate_in: Callable[[str], Policy]) -> Iterator[Replay
         first, action = story.records[0], story.action
         if _is_not_the_policys(first):
             continue
-        was: Verdict = "ask" if "approval" in first.fields else first.fields["verdict"]
+        was: Verdict = first.fields["verdict"]
+        if was == "allow" and ("approval" in first.fields or story.certificates):
+            was = "ask"  # whoever has answered it
         if action is None or first.details is None:
             yield Replayed(story, was, None)
             continue

@@ -1,11 +1,17 @@
 """All that the gate knows of the capabilities above it. `interlock.composition` says which they are."""
 
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Protocol, cast
 
 from interlock import composition
 from interlock.gate.home import Home
 from interlock.gate.place import Place
+from interlock.model.action import Action
+from interlock.model.decision import Decision, Match
+from interlock.model.effect import Effect
+from interlock.policy import Policy
+from interlock.store import Transaction
 
 
 class Approvals(Protocol):
@@ -17,3 +23,46 @@ class Approvals(Protocol):
 
 def approvals() -> Approvals:
     return cast(Approvals, import_module(composition.APPROVALS))
+
+
+class Grants(Protocol):
+    """A source of grants. Both calls may write records, so neither is made in a transaction."""
+
+    def answering(
+        self, home: Home, policy: Policy, action: Action, effects: Sequence[Effect], asking: Match
+    ) -> str | None:
+        """The id of the certificate that answers for this rule."""
+
+    def notice(self, home: Home, place: Place, policy: Policy) -> None:
+        """Told of each policy that is put in force, before anything is decided by it."""
+
+
+class Participant(Protocol):
+    """Takes part in the transaction of a record that lets an action run, or its stage land."""
+
+    def take_part(self, home: Home, decision: Decision) -> Callable[[Transaction], None] | None:
+        """If the step raises `MovedOnError`, the action is decided anew, or its stage is held."""
+
+
+def has_part(home: Home, part: str) -> bool:
+    known = home.switches.known()
+    if (parts := known.get("parts")) is None:
+        parts = known["parts"] = {name for (name,) in home.store.query("SELECT name FROM parts")}
+    return part in parts
+
+
+def grants(home: Home, policy: Policy) -> Grants | None:
+    if policy.settings.autonomy.automatic or has_part(home, composition.GRANTS_PART):
+        return cast(Grants, import_module(composition.GRANTS))
+    return None
+
+
+def steps(home: Home, decision: Decision) -> list[Callable[[Transaction], None]]:
+    """What the participants do when this decision is carried out."""
+    found = []
+    for part, name in composition.PARTICIPANTS.items():
+        if has_part(home, part) and (
+            step := cast(Participant, import_module(name)).take_part(home, decision)
+        ):
+            found.append(step)
+    return found

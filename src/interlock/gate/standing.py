@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from interlock.gate import past
+from interlock.gate import past, seams
 from interlock.gate.actions import MovedOnError, State, now_ms
 from interlock.gate.home import Home
+from interlock.gate.lifting import lift
 from interlock.gate.records import Also
 from interlock.gate.tasks import budgets, clock, life, stored, tries
 from interlock.gate.tasks.bill import Bill
@@ -100,7 +101,8 @@ def _chain(home: Home, action: Action) -> tuple[Chain, Match | None]:
 
 def _is_stricter(now: Decision, before: Decision) -> bool:
     """`before` may be a question that a person has answered, which keeps its rules."""
-    return now.verdict == "deny" or (now.verdict == "ask" and not set(now.rules) <= set(before.rules))
+    answered = {*before.rules, *dict(before.certificates)}
+    return now.verdict == "deny" or (now.verdict == "ask" and not answered.issuperset(now.rules))
 
 
 def _is_plain(policy: Policy, action: Action, effects: Sequence[Effect]) -> bool:
@@ -112,9 +114,11 @@ def _is_plain(policy: Policy, action: Action, effects: Sequence[Effect]) -> bool
 def decide(home: Home, policy: Policy, action: Action, effects: Sequence[Effect]) -> Decision:
     """On an action that has not begun."""
     if action.task is None and not policy.looks_back(action, effects):
-        return policy.decide(action, effects)
-    case = _Case(home, policy, action, effects)
-    return case.admit(case.store, tries.call_of(action, case.chain))[0]
+        decision = policy.decide(action, effects)
+    else:
+        case = _Case(home, policy, action, effects)
+        decision = case.admit(case.store, tries.call_of(action, case.chain))[0]
+    return lift(home, policy, action, effects, decision) if decision.verdict == "ask" else decision
 
 
 def participant(
@@ -190,9 +194,11 @@ def decide_observed(
 ) -> Decision:
     """On what a command has changed."""
     if action.task is None and not policy.looks_back(action, effects):
-        return policy.decide(action, effects)
-    case = _Case(home, policy, action, effects)
-    return case.review(case.store, written)
+        decision = policy.decide(action, effects)
+    else:
+        case = _Case(home, policy, action, effects)
+        decision = case.review(case.store, written)
+    return lift(home, policy, action, effects, decision) if decision.verdict == "ask" else decision
 
 
 def landing(
@@ -205,22 +211,34 @@ def landing(
     *,
     held: bool = False,
     real: bool = False,
+    decision: Decision | None = None,
 ) -> Also | None:
     """What changes with a command's outcome. It raises `StageError` if the stage may no longer land.
 
     A `held` stage pays once it is approved. Changes that are `real` already pay even past a budget.
+    `decision` is the one on the stage.
     """
-    if _is_plain(policy, action, effects):
-        return None
-    case = _Case(home, policy, action, effects)
-    bill = case.bill(Cost(bytes=written))
+    steps = seams.steps(home, decision) if decision and not held else []
+    if not _is_plain(policy, action, effects):
+        case = _Case(home, policy, action, effects)
+        bill, lifted = case.bill(Cost(bytes=written)), dict(decision.certificates if decision else ())
 
-    def pay(tx: Transaction) -> None:
-        if not real and (now := case.review(tx, written)).verdict != "allow":
-            raise StageError(f"cannot land the changes. {now.matches[0].reason.rstrip('.')}")
-        bill.pay(tx)
+        def pay(tx: Transaction) -> None:
+            for match in () if real else case.review(tx, written).matches:
+                if match.verdict == "deny" or (match.verdict == "ask" and match.rule not in lifted):
+                    raise StageError(f"cannot land the changes. {match.reason.rstrip('.')}")
+            bill.pay(tx)
 
-    return (lambda tx: bill.defer(tx, id)) if held else pay
+        steps.append((lambda tx: bill.defer(tx, id)) if held else pay)
+
+    def land(tx: Transaction) -> None:
+        try:
+            for step in steps:
+                step(tx)
+        except MovedOnError as error:
+            raise StageError(f"cannot land the changes: {error}") from error
+
+    return land if steps else None
 
 
 class Connection:

@@ -35,6 +35,8 @@ class Decision(Struct, frozen=True, gc=False):
     """The marks of earlier actions that were consulted."""
     scopes: tuple[Scope, ...] = ()
     """The grants that were consulted: the task's and its ancestors'."""
+    certificates: tuple[tuple[str, str], ...] = ()
+    """Each rule that would have asked, with the id of the certificate that has answered for it."""
 
     @property
     def rules(self) -> list[str]:

@@ -30,12 +30,14 @@ from interlock.gate.records import (
     new_action,
     outcome_entry,
     pack_effects,
+    remarks,
     unpack_effects,
 )
 from interlock.gate.remote.blind import UNSEEN_VALUE, Blind, built_in_guards, is_unseen
 from interlock.gate.remote.outline import Outline
 from interlock.gate.remote.wire import Dial, Frame, Intent, Passage, PathwayIntent, Result, Ruling, Staged
 from interlock.gate.request import Request
+from interlock.gate.review_panel import consult
 from interlock.model.action import Action
 from interlock.model.change import is_within
 from interlock.model.decision import Decision, Match
@@ -184,7 +186,11 @@ class Umpire:
             admission.also = lambda tx, said: also(
                 tx, ruling(said.id, Decision(said.verdict, said.matches, ""))
             )
-        return ruling(*admission.record())
+        id, decision = admission.record()
+        if consult(home, self._place, policy, id, decision.matches):
+            again = replace(action, nonce=new_action(self._place, self._agent).nonce)
+            id, decision = replace(admission, id=digest(again), action=again).record()
+        return ruling(id, decision)
 
     def bounds(self, id: str) -> Bounds:
         """As they are now, for a run that has waited."""
@@ -316,7 +322,7 @@ class Umpire:
                 decision = replace(decision, matches=matches)
         lands = decision.verdict == "allow" and not is_dry
         pay = lands and standing.landing(
-            home, policy, id, action, effects, staged.written, real=bool(question)
+            home, policy, id, action, effects, staged.written, real=bool(question), decision=decision
         )
 
         def land(tx: Transaction) -> None:
@@ -333,8 +339,7 @@ class Umpire:
             "policy": decision.policy,
         }
         fields |= {"question": asked_as} if asked_as else {}
-        if decision.shadow:
-            fields["shadow"] = {match.rule: match.verdict for match in decision.shadow}
+        fields |= remarks(decision)
         details = {"effects": pack_effects(effects), "stage": staged.stage, "written": staged.written}
         home.ledger.append("changes", id, fields, details, also=land if lands else no.tell if no else None)
         return self._ruling(answer, decision)
@@ -352,7 +357,9 @@ class Umpire:
             actions.advance(tx, question, "asked", "asked", fingerprint=mark)
 
         self._home.ledger.write(
-            decision_entry(question, action, effects, decision, "asked", also=ask, changes_of=id)
+            decision_entry(
+                question, action, effects, decision, "asked", also=ask, policy=self._policy, changes_of=id
+            )
         )
         return question
 

@@ -1,0 +1,63 @@
+"""Takes the rules that certificates answer for out of a question, and knows which none can."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from interlock.gate import seams
+from interlock.gate.home import Home
+from interlock.model.action import Action
+from interlock.model.decision import Decision, Match
+from interlock.model.effect import Effect
+from interlock.policy import Policy, covering
+from interlock.policy.rule import Rule
+
+
+def why_never(rule: Rule | None) -> str | None:
+    """Why no certificate can answer for a rule, as the rest of a sentence about it."""
+    if rule is None:
+        return "is no rule of the policy in force"
+    if rule.verdict != "ask":  # a deny rule asks where it only may match
+        return f"does not ask: its verdict is {rule.verdict}"
+    if rule.locked:
+        return "is locked"
+    if rule.demand is not None:  # or one operator could stand in for those whom it names, and for their keys
+        return "demands named approvers, a quorum, a signature or a passkey"
+    return "says promotable = false" if rule.promotable is False else None
+
+
+def _is_open(policy: Policy, match: Match) -> bool:
+    """The gate's own questions come with no rule or no effect. What touches Interlock is for a person."""
+    return (
+        match.demand is None
+        and bool(match.effects)
+        and not why_never(policy.rule(match.rule))
+        and not any(each.kind == "guard.tamper" or "guard" in each.traits for each in match.effects)
+    )
+
+
+def lift(home: Home, policy: Policy, action: Action, effects: Sequence[Effect], asked: Decision) -> Decision:
+    """`asked` is a question. Every rule that no certificate answers for goes on asking."""
+    if (source := seams.grants(home, policy)) is None:
+        return asked
+    cited = {
+        match.rule: id
+        for match in asked.matches
+        if _is_open(policy, match) and (id := source.answering(home, policy, action, effects, match))
+    }
+    if not cited:
+        return asked
+    left = [match for match in asked.matches if match.rule not in cited]
+    if not left and len(own := [each for each in effects if "claimed" not in each.traits]) < len(effects):
+        # A claim can override one rule and set off another, which must not be all that is left to answer.
+        covers = [covering(scope, action.workspace) for scope in asked.scopes]
+        plain = policy.decide(action, own, covers=covers, past=asked.past)
+        left = [match for match in plain.matches if match.verdict == "ask" and match.rule not in cited]
+    decision = replace(asked, matches=tuple(left), certificates=tuple(cited.items()))
+    if left:
+        return decision
+    passed = (
+        replace(match, verdict="allow", reason=f"The certificate {cited[match.rule][:12]} answers for this.")
+        for match in asked.matches
+    )
+    return replace(decision, verdict="allow", matches=tuple(passed))
