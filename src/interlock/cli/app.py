@@ -25,6 +25,7 @@ _COMMANDS = {
         "undo": "review",
         "log": "history",
         "check": "check",
+        "ask": "ask",
         "install": "hosts",
         "doctor": "upkeep",
     },

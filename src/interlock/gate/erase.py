@@ -26,8 +26,8 @@ from interlock.store.purging import purge
 
 _TRIES = ("approval", "same_as", "order")
 """Fields that name another try of the same thing, or the order of a node's question."""
-_CAUSES = ("follows", "connection_of", "changes_of")
-"""Fields that name the action which raised this one, and whose command it quotes."""
+_CAUSES = ("follows", "connection_of", "changes_of", "ran")
+"""Fields that name the action whose command this one quotes: one that raised it, or a request's step."""
 
 
 class Copy(Struct, frozen=True):
@@ -48,7 +48,7 @@ def family(home: Home, first: Row) -> list[Row]:
     """With the actions that hold the same content: its other tries, what it raised, and its undo."""
     near: dict[str, list[str]] = {}
     with home.store.snapshot() as snapshot:
-        query = "SELECT record FROM ledger_records WHERE kind IN ('decision', 'outcome')"
+        query = "SELECT record FROM ledger_records WHERE kind IN ('decision', 'outcome', 'ask')"
         for (leaf,) in snapshot.stream(query):
             record = msgspec.json.decode(tree.as_bytes(leaf), type=_Links)
             for name in record.fields.keys() & {*_TRIES, *_CAUSES}:

@@ -4,10 +4,13 @@ import os
 import selectors
 import subprocess
 import time
+from collections.abc import Callable
 from typing import IO
 
 _PIECE = 1 << 16
 _TICK_SECONDS = 0.1
+Watch = Callable[[int, bytes], None]
+"""Hears each piece of stdout (1) and stderr (2) as it comes."""
 
 
 class Output:
@@ -31,8 +34,10 @@ class Output:
 
 
 class Capture:
-    def __init__(self, process: "subprocess.Popen[bytes]", data: bytes, most: int) -> None:
-        self._process = process
+    def __init__(
+        self, process: "subprocess.Popen[bytes]", data: bytes, most: int, watch: Watch | None = None
+    ) -> None:
+        self._process, self._watch = process, watch
         self._unsent = memoryview(data)
         self.out, self.err = Output(most), Output(most)
         self._open: dict[IO[bytes], Output | None] = {}
@@ -63,6 +68,8 @@ class Capture:
         for key, _ in ready:
             if output := self._open[key.data]:
                 output.add(more := os.read(key.fd, _PIECE))
+                if self._watch:
+                    self._watch(1 if output is self.out else 2, more)
             else:
                 try:
                     self._unsent = self._unsent[os.write(key.fd, self._unsent[:_PIECE]) :]

@@ -16,7 +16,7 @@ from msgspec.structs import astuple, replace
 from interlock import client
 from interlock.model.errors import InterlockError, ProposalError, SandboxError
 from interlock.model.report import Changes, Isolation, Outcome, Product, StepResult, Usage
-from interlock.sdk.capture import Capture
+from interlock.sdk.capture import Capture, Watch
 
 Command = str | Sequence[str | os.PathLike[str]]
 Inputs = Mapping[str, str | os.PathLike[str] | int | float | bool | None]
@@ -181,11 +181,11 @@ class Run:
         """From any thread. `finish` still returns the report."""
         self._process.terminate()
 
-    def finish(self) -> RunReport:
+    def finish(self, watch: Watch | None = None) -> RunReport:
         given = self._options.get("input") or b""
         data = given.encode(errors="surrogateescape") if isinstance(given, str) else given
         with self._folder, self._process as process:
-            capture = Capture(process, data, self._options.get("most_bytes", _MOST_BYTES))
+            capture = Capture(process, data, self._options.get("most_bytes", _MOST_BYTES), watch)
             try:
                 seconds = self._options.get("timeout")
                 capture.until_end(math.inf if seconds is None else seconds)
