@@ -189,6 +189,13 @@ def test_many_callers_and_spellings_at_once_get_one_sitting(lab):
     assert ({each.verdict for each in answers}, len(lab.server.asked)) == ({"ask"}, 3)
 
 
+def test_questions_that_come_together_take_turns(lab):
+    lab.server.play(slowly(YES, 0.1))
+    lab.door().check(Proposal(tool="deploy"))
+    with ThreadPoolExecutor(3) as pool:
+        assert [each.verdict for each in pool.map(lab.deploy, "xyz")] == ["allow"] * 3
+
+
 def test_the_bill_is_bounded(lab):
     lab.policy(rule(), more="per_hour = 2")
     answers = [lab.deploy(f"qa{n}") for n in range(3)]
@@ -255,6 +262,17 @@ def test_a_hold_lands_on_its_diff_and_an_undo_counts_against_the_panel(lab):
     assert "overturned its yes 1" in project.interlock("panel").out
     assert "panel:board:a (a) says yes: It is harmless." in project.interlock("show", landed.id).out
     assert "was not asked" in project.interlock("show", project.held("echo 'port = 80' > app.conf").id).out
+
+
+@pytest.mark.slow
+def test_erasing_takes_the_reasons_and_the_digest_of_the_call(lab):
+    lab.server.play([NO])
+    lab.reject(id := lab.deploy("prod").id)
+    lab.project.interlock("ledger", "erase", id)
+    shown = lab.project.interlock("show", id).out
+    assert ("says no." in shown, NO["reason"] in shown) == (True, False)
+    assert lab.home.store.query("SELECT same FROM sittings") == [("",)]
+    lab.project.interlock("ledger", "verify")
 
 
 @pytest.mark.slow

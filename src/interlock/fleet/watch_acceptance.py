@@ -13,6 +13,7 @@ from interlock.gate.home import Home
 from interlock.gate.keys.proof import usable_key
 from interlock.gate.records import operator
 from interlock.ledger.evidence import key_id
+from interlock.model.approval import is_member
 from interlock.model.errors import InterlockError
 
 NAMESPACE = "interlock-accept"
@@ -56,6 +57,8 @@ def take(home: Home, old: watch.Watched, acceptance: Acceptance) -> bool:
     with suppress(ValueError, InterlockError):
         signature = sshsig.unarmour(acceptance.signature)
         owner = usable_key(home, "id", key_id(signer := sshsig.signer_of(signature))).owner
+        if is_member(owner):
+            return False
         sshsig.verify(signer, signature, _text(acceptance.checkpoint, acceptance.time).encode(), NAMESPACE)
         watch.go_on_from(home, old, acceptance.checkpoint, old.key, owner)
         return True

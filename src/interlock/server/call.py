@@ -143,7 +143,7 @@ class Call(Struct):
         return await asyncio.get_running_loop().run_in_executor(workers, partial(work, *args, **kwargs))
 
     def require_patience(self) -> None:
-        """A client that says how long it waits for a panel hears that it must wait longer, before all else."""
+        """Before anything is recorded, tell a client that would give up on a panel too soon."""
         said = self.headers.get(b"interlock-patience", b"")
         if said.isdigit() and int(said[:9]) < (needed := self.door.panel_seconds()):
             raise RequestError(

@@ -10,6 +10,7 @@ from interlock.gate import actions
 from interlock.gate.actions import now_ms
 from interlock.gate.approvals import votes
 from interlock.gate.approvals.ballot import policy_over
+from interlock.gate.erase_seam import Holder
 from interlock.gate.history import story
 from interlock.gate.home import Home
 from interlock.gate.place import Place
@@ -69,6 +70,12 @@ class BarredError(Exception):
 def tables(home: Home) -> Store:
     votes.tables(home.store).ensure("panel", _SCHEMA)
     return home.store
+
+
+def erasing(home: Home) -> Holder:
+    """The digest of a command would confirm a guess at it."""
+    tables(home)
+    return Holder(lambda tx, id: tx.execute("UPDATE sittings SET same = '' WHERE action = ?", (id,)))
 
 
 def enter(home: Home, matter: Matter) -> bool:
