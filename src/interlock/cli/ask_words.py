@@ -8,6 +8,7 @@ from interlock.review.ask.trail import Note, Trail
 
 _STATUSES = {
     "answered": 0,
+    "unfulfilled": 1,
     "asked": AWAITING_APPROVAL,
     "held": AWAITING_APPROVAL,
     "denied": DENIED,
@@ -53,6 +54,12 @@ def _ending(facts: dict[str, Any], id: str, steps: int) -> list[str]:
         return [f"Once that is answered, `interlock ask --resume {id[:12]}` goes on from this step."]
     if outcome == "previewed":
         return ["The dry run ends here, since later steps would need these changes."]
+    if outcome == "denied":
+        return [f"Step {steps} was denied or rejected, so the request ends here."]
+    if outcome == "answered":
+        return ["The model has answered by itself. Nothing was run or looked at."]
+    if outcome == "unfulfilled":
+        return ["The request was not fulfilled."]
     if outcome == "unclear":
         return ["The request is unclear, so nothing has run. Ask again, with the answer to this:"]
     if outcome in ("stopped", "failed", "interrupted"):

@@ -176,7 +176,7 @@ class Council:
             reading, problem = None, "it is not valid bash"
         fields = fields | {"member": member.name, "verdict": "drafted" if reading else "failed"}
         effects = self._described(reading) if reading else []
-        self._trail.add("draft", step, fields, command=command, effects=effects, problem=problem)
+        self._trail.add("draft", step, fields, command=scrub(command), effects=effects, problem=problem)
         return reading
 
     def _warden(self, step: int, reading: Reading, case: Mapping[str, object]) -> str | None:

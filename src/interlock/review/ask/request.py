@@ -1,8 +1,10 @@
 """One request from its words to its end: triage, then a plan, a command and the gate for each step."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from interlock.formats.secrets import REDACTED, scrub
 from interlock.model.errors import InterlockError, LimitError
 from interlock.review.ask import roles
 from interlock.review.ask.council import Council, StoppedError
@@ -13,6 +15,8 @@ from interlock.review.models import scrubbed
 MOST_CHARACTERS = 8000
 MOST_OUTPUT = 4000
 WAITING = ("asked", "held")
+_QUESTION = r"interlock: (?:\S+: )?(?:asked|held) [0-9a-f]{12}\. .*\n(?:  .*\n)*"
+"""It says that nothing was applied, which is no longer true by the time that a model reads the output."""
 
 Execute = Callable[[str], Mapping[str, Any]]
 """Gives a command to the gate. Returns what `run --report` has, and the `output`."""
@@ -33,7 +37,7 @@ def check_intent(intent: str) -> str:
 
 def _excerpt(output: str) -> str:
     """Scrubbed before it is cut, since half of a secret would not be recognised."""
-    text, half = scrubbed(output), MOST_OUTPUT // 2
+    text, half = scrubbed(re.sub(_QUESTION, "", output)), MOST_OUTPUT // 2
     if len(text) <= MOST_OUTPUT:
         return text
     return f"{text[:half]}\n[the middle is left out]\n{text[-half:]}"
@@ -48,7 +52,7 @@ class Request:
         """Unless it `is_placed`, the intent may name a node. `terms` are kept for `resume`."""
         site, trail = self._site, self._trail
         fields = {"agent": AGENT, "panel": self._council.panel.name, "task": site.task}
-        trail.add("request", 0, fields, intent=intent, **terms)
+        trail.add("request", 0, fields, intent=scrub(intent), **terms)
 
         def work() -> None:
             fields, triage = self._council.consult(
@@ -73,11 +77,16 @@ class Request:
         def work() -> None:
             # A held command has run already. Only a gateway's `approved` needs it proposed again.
             state = self._site.state_of(last["ran"], wait) if last["outcome"] == "held" else "approved"
+            if state == "approved" and REDACTED in last["command"]:
+                raise InterlockError(
+                    "the ledger has kept only part of the command", hint="Ask again, with --wait."
+                )
             if state == "approved":
                 self._run(number, last["goal"], last["command"])
             elif state != "held":
                 outcome = "committed" if state == "committed" else "denied"
-                self._note(number, {**last, "outcome": outcome, "id": last["ran"]})
+                output = last["output"] + "\n[A person has reviewed the changes, and may have left some out.]"
+                self._note(number, {**last, "outcome": outcome, "id": last["ran"], "output": output})
             self._go_on()
 
         self._to_its_end(work)
@@ -119,7 +128,8 @@ class Request:
                 "reasoner", number, fields | {"verdict": "planned"}, plan=plan.steps, summary=plan.summary
             )
             if not plan.steps:
-                return self._end("done" if steps else "answered", answer=plan.summary)
+                outcome = "unfulfilled" if not plan.fulfilled else "done" if steps else "answered"
+                return self._end(outcome, answer=plan.summary)
             if left <= 0:
                 raise LimitError(
                     f"the plan needs more than {self._most_steps} step{'s' * (self._most_steps != 1)}",

@@ -31,6 +31,7 @@ service that a command only connects to is no such machine. Otherwise leave `mac
 class Plan(Struct, frozen=True):
     steps: Annotated[list[Sentence], Meta(max_length=50)]
     summary: Prose
+    fulfilled: bool
 
 
 REASONER = f"""\
@@ -39,7 +40,8 @@ List in `steps` what remains to be done, in order, each as one sentence that a s
 Write no commands: others will, and they need exact names and paths from you. Look before you change \
 anything, change as little as the request needs, and use no more than `steps_left`. Only the first step is \
 carried out before you are asked again. Once the request is fulfilled, or cannot be, give no steps, and \
-tell the person in `summary` what was found and done. Claim nothing that `done` does not show."""
+tell the person in `summary` what was found and done. Claim nothing that `done` does not show. `fulfilled` \
+says whether the person has by now got what they asked for."""
 
 
 class Draft(Struct, frozen=True):
