@@ -107,7 +107,7 @@ def _case(view: View, agent: str, yes: Record) -> Case | None:
             return None
         asked = (each for each in (question, *run) if record.is_question(each) or _is_answered(each))
         rules = frozenset(rule for each in asked for rule in each.fields["rules"])
-        proof = sorted({question.index, yes.index, start.index, outcome.index})
+        proof = sorted({records[0].index, question.index, yes.index, start.index, outcome.index})
         return Case(action, effects, yes, outcome, tuple(proof), rules)
     return None
 

@@ -14,7 +14,7 @@ from interlock.ledger.view import Terms, View
 
 _Topic = Literal["asked", "yes", "setback", "use", "standing", "revoked", "erased undo"]
 
-_PARENTS = ("follows", "changes_of", "connection_of", "order")
+PARENTS = ("follows", "changes_of", "connection_of", "order")
 """The fields by which a decision belongs to another action."""
 _UNDO, _AGENT = "interlock undo", "interlock agent "
 
@@ -39,7 +39,7 @@ def questions(view: View, agent: str, rule: str) -> Iterator[Record]:
 
 
 def yeses(view: View, agent: str, rule: str, hashes: Iterable[str]) -> Iterator[Record]:
-    """People's, to questions that name one of these hashes: the rule's, or else the whole policy's."""
+    """People's, to the questions that the rule asked while it had one of these hashes."""
     return _found(view, *(_term("yes", agent, rule, each) for each in hashes))
 
 
@@ -84,7 +84,7 @@ def question_of(view: View, yes: Record) -> Record | None:
 def family(view: View, action: str) -> list[Record]:
     """An action's records, then those of the run that it is a part of."""
     records = view.of_action(action)
-    parent = next((records[0].fields[key] for key in _PARENTS if records and key in records[0].fields), None)
+    parent = next((records[0].fields[key] for key in PARENTS if records and key in records[0].fields), None)
     return records + (view.of_action(parent) if parent else [])
 
 
@@ -93,7 +93,7 @@ def _is_person(by: str) -> bool:
     return by.startswith("operator:") or not {" ", ":"} & set(by)
 
 
-def _is_setback(record: Record) -> bool:
+def is_setback(record: Record) -> bool:
     fields = record.fields
     return (
         record.kind == "rejection"
@@ -118,7 +118,7 @@ def _terms(view: View, record: Record) -> Iterator[str]:
     elif is_question(record):
         agent = _decision(view, record).fields.get("agent", "")
         yield from (_term("asked", agent, rule) for rule in fields["rules"])
-    elif _is_setback(record):
+    elif is_setback(record):
         yield from _against(view, record.action)
     elif kind in ("approval", "answer") and _is_person(fields["by"]):
         yield from _of_yes(view, record)
@@ -130,9 +130,8 @@ def _decision(view: View, record: Record) -> Record:
 
 def _of_yes(view: View, yes: Record) -> Iterator[str]:
     if question := question_of(view, yes):
-        decided, hashes = _decision(view, question).fields, question.fields.get("hashes", {})
-        for rule in question.fields["rules"]:
-            yield _term("yes", decided["agent"], rule, hashes.get(rule, decided["policy"]))
+        agent = _decision(view, question).fields["agent"]
+        yield from (_term("yes", agent, *asked) for asked in question.fields.get("hashes", {}).items())
 
 
 def _of_operator(view: View, decision: Record) -> Iterator[str]:

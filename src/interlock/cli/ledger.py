@@ -78,7 +78,7 @@ def verify(
       interlock ledger verify --key safe/vkey --since safe/checkpoint
     """
     earlier, roots = _read(since) if since else None, _roots(ca) if ca else None
-    kept = key and _key(key), earlier, list(map(_key, witness)), roots
+    kept = key and given_key(key), earlier, list(map(given_key, witness)), roots
     if folder is None:
         from interlock.autonomy.record import TERMS
 
@@ -198,7 +198,7 @@ def moment(seconds: int) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(max(0, min(seconds, _LAST_SECOND))))
 
 
-def _key(given: str) -> str:
+def given_key(given: str) -> str:
     return _read(Path(given)).decode(errors="replace") if os.path.isfile(given) else given
 
 

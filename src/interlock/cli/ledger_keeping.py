@@ -27,7 +27,14 @@ from interlock.model.errors import InterlockError
 from interlock.store import Store
 from interlock.store.database import FILE
 
-_HOLDERS = ("a2a.delegations", "fleet.dispatch.queue", "fleet.questions.erasing", "fleet.vault.retention")
+_HOLDERS = (
+    "a2a.delegations",
+    "autonomy.certificate_store",
+    "fleet.dispatch.queue",
+    "fleet.questions.erasing",
+    "fleet.vault.retention",
+    "review.panel.sittings",
+)
 """Modules with `erasing(home) -> Holder`."""
 _SHORTEST_PASSPHRASE = 12
 

@@ -222,15 +222,21 @@ class Connections:
         raise ProxyError(403, refusal)
 
     def _certified(self, policy: Policy, host: str, decision: Decision) -> Decision:
-        """A certificate that has let the command run answers for the hosts in its text, while it stands."""
-        first = self._command.records[0]
-        if "certificates" not in first.fields or first.details is None:
+        """The connection is in a certificate's scope, or its host is in the text of a command that is."""
+        first, action = self._command.records[0], self._request.action
+        if first.details is None:
             return decision
         effects = unpack_effects(first.details["effects"])
-        if not any(each.kind == "net.connect" and plain_host(each.host or "") == host for each in effects):
-            return decision
-        lifted = lift(self._home, policy, self._request.action, effects, decision)
-        return lifted if first.fields["certificates"].keys() >= dict(lifted.certificates).keys() else decision
+        made = [each for match in decision.matches for each in match.effects]
+        decision = lift(self._home, policy, action, [*effects, *made], decision)
+        is_named = any(each.kind == "net.connect" and plain_host(each.host or "") == host for each in effects)
+        if (
+            decision.verdict == "ask"
+            and is_named
+            and first.fields.get("certificates", {}).keys() >= {*decision.rules}
+        ):
+            return lift(self._home, policy, action, effects, decision)
+        return decision
 
     def _ask(self, policy: Policy, host: str, decision: Decision) -> tuple[str | None, bool]:
         """The question about a host, and whether a person has said yes to it."""

@@ -148,7 +148,7 @@ class Ending:
     def _decide(self, manifest: Manifest, essence: str) -> Decision:
         written = standing.bytes_written(manifest)
         decision = standing.decide_observed(
-            self._home, self._policy, self._action, self._effects, written=written
+            self._home, self._policy, self._action, self._effects, written=written, run=self._stage.id
         )
         self._decision = decision
         if self._referral is None or decision.verdict == "deny" or not changes_something(manifest):

@@ -12,6 +12,8 @@ from interlock.model.effect import Effect
 from interlock.policy import Policy, covering
 from interlock.policy.rule import Rule
 
+_BEYOND = "A certificate let this run, but it has ended or these changes go beyond its scope."
+
 
 def why_never(rule: Rule | None) -> str | None:
     """Why no certificate can answer for a rule, as the rest of a sentence about it."""
@@ -53,7 +55,9 @@ def lift(home: Home, policy: Policy, action: Action, effects: Sequence[Effect], 
         covers = [covering(scope, action.workspace) for scope in asked.scopes]
         plain = policy.decide(action, own, covers=covers, past=asked.past)
         left = [match for match in plain.matches if match.verdict == "ask" and match.rule not in cited]
-    decision = replace(asked, matches=tuple(left), certificates=tuple(cited.items()))
+    decision = replace(
+        asked, matches=tuple(left), certificates=tuple((dict(asked.certificates) | cited).items())
+    )
     if left:
         return decision
     passed = (
@@ -61,3 +65,20 @@ def lift(home: Home, policy: Policy, action: Action, effects: Sequence[Effect], 
         for match in asked.matches
     )
     return replace(decision, verdict="allow", matches=tuple(passed))
+
+
+def still_asking(
+    home: Home, policy: Policy, id: str, action: Action, effects: Sequence[Effect], decision: Decision
+) -> Decision:
+    """On a stage. A rule that a certificate answered before the run asks again, for `lift` to answer.
+
+    Nobody has read this command, so its changes must be in the scope too, and the certificate still stand.
+    """
+    if not effects or decision.verdict == "deny" or seams.grants(home, policy) is None:
+        return decision
+    fields = home.ledger.of_action(id)[0].fields
+    if "follows" in fields:
+        fields = home.ledger.of_action(fields["follows"])[0].fields
+    asking = {match.rule: match for match in decision.matches if match.verdict == "ask"}
+    again = {rule: Match(rule, "ask", _BEYOND, tuple(effects)) for rule in fields.get("certificates", ())}
+    return replace(decision, verdict="ask", matches=tuple((again | asking).values())) if again else decision

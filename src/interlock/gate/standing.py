@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from interlock.gate import past, seams
 from interlock.gate.actions import MovedOnError, State, now_ms
 from interlock.gate.home import Home
-from interlock.gate.lifting import lift
+from interlock.gate.lifting import lift, still_asking
 from interlock.gate.records import Also
 from interlock.gate.tasks import budgets, clock, life, stored, tries
 from interlock.gate.tasks.bill import Bill
@@ -190,14 +190,16 @@ def bytes_written(manifest: "Manifest") -> int:
 
 
 def decide_observed(
-    home: Home, policy: Policy, action: Action, effects: Sequence[Effect], *, written: int = 0
+    home: Home, policy: Policy, action: Action, effects: Sequence[Effect], *, written: int = 0, run: str = ""
 ) -> Decision:
-    """On what a command has changed."""
+    """On what a command has changed. `run` is its id, if those changes can still be held."""
     if action.task is None and not policy.looks_back(action, effects):
         decision = policy.decide(action, effects)
     else:
         case = _Case(home, policy, action, effects)
         decision = case.review(case.store, written)
+    if run:
+        decision = still_asking(home, policy, run, action, effects, decision)
     return lift(home, policy, action, effects, decision) if decision.verdict == "ask" else decision
 
 

@@ -302,7 +302,7 @@ class Umpire:
 
     def _judge(self, id: str, action: Action, effects: Sequence[Effect], staged: Staged) -> Ruling:
         home, policy, is_dry = self._home, _as_seen(self._policy, action), _is_dry(action)
-        decision = standing.decide_observed(home, policy, action, effects, written=staged.written)
+        decision = standing.decide_observed(home, policy, action, effects, written=staged.written, run=id)
         question, no, asked_as, answer = None, None, "", id
         if decision.verdict != "deny" and (stop := stop_for(home.store, action.agent)):
             decision, answer = Decision("ask", (replace(stop, verdict="ask"),), policy.hash), ""

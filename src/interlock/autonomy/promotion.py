@@ -1,0 +1,140 @@
+"""Issues and revokes certificates."""
+
+import json
+import os
+from collections.abc import Sequence
+
+import msgspec
+
+from interlock.autonomy import certificate_store
+from interlock.autonomy.assess import assess
+from interlock.autonomy.certificate import Certificate, Document, id_of, verify
+from interlock.autonomy.claim import Claim
+from interlock.autonomy.grants import Issued, standing
+from interlock.gate import agents
+from interlock.gate.actions import MovedOnError, now_ms
+from interlock.gate.approvals.yes import NotPermittedError
+from interlock.gate.home import Home
+from interlock.gate.lifting import why_never
+from interlock.gate.place import Place
+from interlock.gate.policies import policy_for
+from interlock.gate.records import digest, operator
+from interlock.model.action import RELAYED, Action
+from interlock.model.effect import Effect
+from interlock.model.errors import InterlockError
+from interlock.policy import Policy
+from interlock.store import Transaction
+
+_DAY_MS = 24 * 3600 * 1000
+_POLICY = "policy:automatic"
+"""Who promotes where no person does. No one can be registered with a colon."""
+_LAST = "SELECT COALESCE(MAX(size), 0) FROM certificates WHERE agent = ? AND rule = ?"
+
+
+def promote(
+    home: Home, place: Place, agent: str, rule: str, *, by: str | None = None, shown: str | None = None
+) -> Issued:
+    """`by` is an admin, whose role the caller has checked, or None for the operator.
+
+    `shown` is the digest of the scope that this person has seen.
+    """
+    by = by or operator()
+    if agents.likeness(by) == agents.likeness(agent.removeprefix(RELAYED)):
+        raise NotPermittedError(f"{by} cannot promote itself", hint="Ask another admin.")
+    policy = policy_for(home, place)
+    if why := why_never(policy.rule(rule)):
+        raise InterlockError(
+            f"nobody can be promoted past {rule}, which {why}",
+            hint="`interlock autonomy suggest` shows the rules that can be passed.",
+        )
+    claim = assess(home, place, agent, rule, whole=True)
+    if shown is not None and claim.authorizing and shown != digest(claim.scope):
+        raise InterlockError("the scope has changed since it was shown", hint="Look at it again.")
+    return _issue(home, place, policy, claim, by)
+
+
+def promote_if_earned(
+    home: Home, place: Place, policy: Policy, action: Action, effects: Sequence[Effect], rule: str
+) -> Issued | None:
+    """By policy, for an action that would otherwise be asked about.
+
+    Evidence from before the last certificate was issued or ended does not count. Otherwise a revocation or an
+    expiry would be followed at once by a new certificate.
+    """
+    agent, settings = action.agent, policy.settings.autonomy
+    since = max(
+        (row.size for row in certificate_store.select(home, "agent = ? AND rule = ?", agent, rule)), default=0
+    )
+    needed = settings.approvals + settings.window
+
+    def is_earned(claim: Claim) -> bool:
+        fresh = [each for each in claim.evidence if min(receipt.index for receipt in each.receipts) >= since]
+        return claim.authorizing and len(fresh) >= needed and claim.scope.covers(action, effects)
+
+    home.ledger.latest()  # which makes a new home's tables
+    yeses = "SELECT COUNT(*) FROM ledger_records WHERE kind = 'approval' AND idx >= ?"
+    if home.store.query(yeses, (since,))[0][0] < needed or not is_earned(assess(home, place, agent, rule)):
+        return None
+    claim = assess(home, place, agent, rule, whole=True)
+    try:
+        return _issue(home, place, policy, claim, _POLICY, since) if is_earned(claim) else None
+    except MovedOnError:  # another process was first
+        home.switches.forget()
+        issued = standing(home, certificate_store.select(home, "agent = ? AND rule = ?", agent, rule)[0])
+        return issued if issued.scope.covers(action, effects) else None
+
+
+def _issue(
+    home: Home, place: Place, policy: Policy, claim: Claim, by: str, since: int | None = None
+) -> Issued:
+    """With `since`, only if no certificate was issued or ended after the ledger had that size."""
+    agent, rule = claim.agent, claim.rule
+    if not claim.authorizing:
+        raise InterlockError(
+            f"{agent} has not earned {rule}: the level is {claim.level}. {' '.join(claim.missing)}".rstrip(
+                ". "
+            ),
+            hint="`interlock autonomy assess` with the same options shows the claim.",
+        )
+    plain, now = json.loads(json.dumps(msgspec.to_builtins(claim, order="deterministic"))), now_ms()
+    certificate = Certificate(
+        agent=agent,
+        rule=rule,
+        rule_hash=claim.rule_hash,
+        workspace=place.workspace,
+        level=claim.level,
+        claim=digest(plain),
+        scope=digest(plain["scope"]),
+        checkpoint=claim.checkpoint,
+        by=by,
+        issued=now,
+        expires=now + policy.settings.autonomy.days * _DAY_MS,
+        nonce=os.urandom(16).hex(),
+    )
+    note = home.ledger.sign(certificate.text())
+    verify(
+        Document(note.decode(), plain), home.ledger.vkey(), now
+    )  # nothing is issued that an auditor refuses
+    id, scope = id_of(note), json.dumps(plain["scope"]).encode()
+    certificate_store.tables(home)
+    earlier = certificate_store.select(home, "agent = ? AND rule = ? AND ended IS NULL", agent, rule)
+
+    def keep(tx: Transaction) -> None:
+        if since is not None and tx.query(_LAST, (agent, rule))[0][0] > since:
+            raise MovedOnError("promoted meanwhile")
+        tx.insert("certificates", [(id, agent, rule, claim.size, None, note, scope, None, json.dumps(plain))])
+
+    names = ("agent", "rule", "rule_hash", "level", "by", "expires")
+    with home.switches.changing():
+        home.ledger.append("promotion", id, {name: getattr(certificate, name) for name in names}, also=keep)
+    for row in earlier:
+        if (old := standing(home, row).certificate) is None or old.workspace == place.workspace:
+            certificate_store.end(home, row, f"{id[:12]} has replaced it", by)
+    return standing(home, certificate_store.find(home, id))
+
+
+def revoke(home: Home, prefix: str, *, by: str | None = None) -> Issued:
+    row = certificate_store.find(home, prefix)
+    by = by or operator()
+    certificate_store.end(home, row, f"{by} has revoked it", by)
+    return standing(home, certificate_store.find(home, row.id))
