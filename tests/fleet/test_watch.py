@@ -173,8 +173,10 @@ def test_a_late_witness_of_the_same_loss_does_not_halt_again(gateway, enrol):
 
 def test_a_trusted_approver_accepts_a_restored_gateway_once(gateway, enrol, tmp_path):
     node = enrol("web")
-    keys = {name: files.create(str(tmp_path / name), name) for name in ("ann", "stranger")}
-    trust.add(node.home, node.place, [trust.Entry("approver", "ann", base64.b64encode(keys["ann"]).decode())])
+    keys = {name: files.create(str(tmp_path / name), name) for name in ("ann", "stranger", "panel:a:b")}
+    for name in ("ann", "panel:a:b"):
+        entry = trust.Entry("approver", name, base64.b64encode(keys[name]).decode())
+        trust.add(node.home, node.place, [entry])
 
     def stops():
         for _ in range(2):
@@ -185,8 +187,9 @@ def test_a_trusted_approver_accepts_a_restored_gateway_once(gateway, enrol, tmp_
     gateway.grow(9)
     exchange(gateway, node)
     gateway.roll_back()
-    watch_acceptance.sign(gateway.home, str(tmp_path / "stranger"))
-    stops()
+    for name in ("stranger", "panel:a:b"):
+        watch_acceptance.sign(gateway.home, str(tmp_path / name))
+        stops()
     watch_acceptance.sign(gateway.home, str(tmp_path / "ann"))
     signed = watch_acceptance.latest(gateway.home)
     moved = replace(signed, checkpoint=gateway.grow().latest().note.decode())
