@@ -249,7 +249,7 @@ def _apply(call: Call, clauses: list[tuple[Clause, list[Value]]]) -> list[Value]
 
             judge_queries(call, clause.query, words)
         elif clause.effect:
-            if not _only_informs(call):
+            if "--help" in clause.unless or not _only_informs(call):
                 call.cause(clause.effect, " ".join(texts(words)))
         else:
             call.unknown(clause.unknown)
