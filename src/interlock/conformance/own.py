@@ -9,6 +9,7 @@ from typing import Any, Final
 import msgspec
 from msgspec import Struct
 
+from interlock.autonomy import certificate
 from interlock.conformance.suites import Answer
 from interlock.formats import canonical
 from interlock.ledger import Verified, verify_export, verify_receipt
@@ -88,12 +89,20 @@ def _receipt(given: dict[str, Any]) -> Output:
     return {"index": record.index, "kind": record.kind, "action": record.action}
 
 
+def _certificate(given: dict[str, Any]) -> Output:
+    document = certificate.read_document(given["document"].encode())
+    signed = certificate.verify(document, given["key"], given["time"])
+    shown = {name: getattr(signed, name) for name in ("agent", "rule", "level", "expires")}
+    return {"id": certificate.id_of(document.note.encode()), **shown}
+
+
 _ANSWERS: Final[dict[str, Callable[[dict[str, Any]], Output]]] = {
     "canonical": _canonical,
     "decisions": _decision,
     "ledgers": _ledger,
     "receipts": _receipt,
     "approvals": _approvals,
+    "certificates": _certificate,
 }
 
 

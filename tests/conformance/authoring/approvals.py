@@ -121,6 +121,44 @@ def _by(key, *args, **keys):
     return _ledger(enrol(key), yes(key, *args, **keys))
 
 
+MEMBERS = [SigningKey(f"panel:review:{name}") for name in ("safety", "intent", "cost")]
+PANELS = {"review": {"approvers": [each.owner for each in MEMBERS[:2]], "quorum": 2}}
+
+
+def _opinion(key, signed="approve", namespace=b"interlock-opinion"):
+    text = compact([ACTION, SUBJECT, key.owner, "small", signed])
+    fields = {"by": key.owner, "model": "small", "subject": SUBJECT, "answer": "approve", "tokens": 9}
+    return record("opinion", ACTION, fields | {"key": sha(key.public).hex(), **key.sign(text, namespace)})
+
+
+def _panels():
+    def sitting(*records):
+        return _ledger(*map(enrol, MEMBERS), *records)
+
+    first, second, outsider = MEMBERS
+    vote, last = yes(first, kind="vote", panels=PANELS), yes(second, panels=PANELS)
+    whole = sitting(_opinion(first), _opinion(second), vote, last)
+    yield valid("panel: a quorum", whole, signed={first.owner: 1, second.owner: 1}, unsigned=0)
+    silent = {"by": first.owner, "model": "small", "subject": SUBJECT, "answer": "none"}
+    yield valid("panel: no answer", sitting(record("opinion", ACTION, silent)), signed={}, unsigned=0)
+    yield refused("panel: too few votes", sitting(last), "too few")
+    again = yes(first, statement(first, nonce="0" * 32), panels=PANELS)
+    yield refused("panel: one member twice", sitting(vote, again), "too few")
+    yield refused(
+        "panel: a vote from outside", sitting(yes(outsider, kind="vote", panels=PANELS), last), "too few"
+    )
+    other = sha("other").hex()
+    elsewhere = yes(first, statement(first, subject=other), kind="vote", subject=other, panels=PANELS)
+    yield refused("panel: a vote on another subject", sitting(elsewhere, last), "too few")
+    yield refused("panel: none is named", sitting(yes(first)), "lacks its panel")
+    bare = record("vote", ACTION, {"by": first.owner, "subject": SUBJECT, "panels": PANELS})
+    yield refused("panel: an unsigned vote", sitting(bare), "its signature")
+    yield refused("panel: an opinion is turned round", sitting(_opinion(first, "reject")), "does not match")
+    misplaced = _opinion(first, namespace=b"interlock-approval")
+    yield refused("panel: an opinion in another namespace", sitting(misplaced), "namespace")
+    yield refused("panel: an opinion's key is not enrolled", _ledger(_opinion(first)), "not enrolled")
+
+
 def vectors():
     def good(name, given, unsigned=0, **signed):
         return valid(name, given, signed=signed, unsigned=unsigned)
@@ -198,3 +236,4 @@ def vectors():
         ("by another key", Passkey("eve").sign(cys), "signature"),
     ]:
         yield refused(f"passkey: {name}", _by(CY, signed=signed), because)
+    yield from _panels()
