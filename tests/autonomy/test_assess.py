@@ -145,6 +145,13 @@ def test_what_a_rule_does_not_allow_stays_partial(folder, key, why):
     assert why in claim.missing[0]
 
 
+def test_making_a_rule_promotable_keeps_its_evidence(folder):
+    lab = Lab(folder, POLICY.replace("promotable = true", ""))
+    lab.earn()
+    folder.policy(POLICY)
+    assert lab.assess().authorizing
+
+
 @pytest.mark.parametrize("which", ["call", "question", "rejection"])
 def test_what_is_erased_is_unknown(earned, which):
     asked = earned.home.ledger.of_action(earned.ids[2])[0].fields["approval"]
@@ -227,10 +234,11 @@ class TestALargeLedger:
         kept = earned.project.state / view.FILE
         kept.unlink()
         earned.home.ledger.verify(terms=record.TERMS)
-        earned.rejected("other")
+        assert kept.exists()
+        earned.earn(8, "other")
         assert earned.assess() == earned.assess(whole=True)
-        # No claim rests on this record, so only a whole verification reads it.
-        edit(earned, f"UPDATE ledger_records SET record = x'00' WHERE idx = {LAST} - 2")
+        # Neither the claim nor its proofs rest on this record, so only a whole verification reads it.
+        edit(earned, "UPDATE ledger_records SET record = x'00' WHERE idx = 40")
         assert earned.assess().authorizing
         assert earned.assess(whole=True).level == "blocked"
         assert earned.assess().level == "blocked"
@@ -254,15 +262,21 @@ class TestALargeLedger:
             kept.write_bytes(content)
             assert earned.assess().level == "provisional"
 
-    def test_an_index_of_records_that_a_restore_has_dropped_is_not_used(self, lab, tmp_path):
+    @pytest.mark.parametrize("verifies", [False, True])
+    def test_an_index_of_records_that_a_restore_has_dropped_is_not_used(self, lab, tmp_path, verifies):
         lab.earn(3)
+        assert lab.assess().approvals == 3
         close_all()
         shutil.copy(lab.project.state / "interlock.db", tmp_path / "older")
         lab.earn(2)
-        assert lab.assess().authorizing
+        assert lab.assess(whole=True).authorizing
         close_all()
         shutil.copy(tmp_path / "older", lab.project.state / "interlock.db")
-        assert lab.assess().approvals == 3
+        lab.rejected()
+        lab.earn(2)  # which takes it past the size of the index, with other records
+        if verifies:
+            lab.home.ledger.verify(terms=record.TERMS)
+        assert lab.assess().approvals == 2
 
     def test_it_follows_a_rotation(self, earned):
         earned.home.ledger.rotate("operator:a")

@@ -62,11 +62,11 @@ def blocked_by(error: InterlockError, claim: Claim) -> Claim:
 
 def _weigh(home: Home, view: View, policy: Policy, rule: Rule, claim: Claim) -> Claim:
     needed, window = claim.approvals_needed, claim.window
-    past = history(view, claim.agent, rule.id, (rule.hash, policy.hash), max(_MOST_CASES, needed + window))
+    past = history(view, claim.agent, rule.id, _hashes(rule), max(_MOST_CASES, needed + window))
     cases, never = past.cases, why_never(rule)
     barred = [f"No certificate can lift {rule.id}, which {never}."] if never else []
     if not cases and (past.is_erased or not past.cut):
-        return replace(claim, missing=(*barred, _no_evidence(view, policy, claim, past)))
+        return replace(claim, missing=(*barred, _no_evidence(view, rule, claim.agent, past)))
     agreed, doubts = _agreed(cases, needed, window), _doubts(cases)
     witnesses = _witnesses(home, cases)
     unknowns = [*_unknowns(cases), *[_NO_WITNESS] * (not witnesses)]
@@ -100,6 +100,14 @@ def _weigh(home: Home, view: View, policy: Policy, rule: Rule, claim: Claim) -> 
     )
 
 
+def _hashes(rule: Rule) -> set[str]:
+    """`promotable` changes no question, so whoever sets it keeps the answers given so far."""
+    return {rule.hash} | {
+        replace(rule, promotable=value, stated=rule.stated | {"promotable": value}).hash
+        for value in (None, False, True)
+    }
+
+
 def _more(number: int) -> str:
     return count(number, "more approved action")
 
@@ -129,7 +137,7 @@ def _doubts(cases: Sequence[Case]) -> list[str]:
         found.append(f"cannot be undone ({', '.join(kinds)})")
     if not all(case.is_observed for case in cases):
         found.append("were not observed on a stage")
-    advice = "If you accept that, set `promotable = true` on the rule. Its count then starts again."
+    advice = "If you accept that, set `promotable = true` on the rule."
     return [f"Some effects {', and some '.join(found)}. {advice}"] if found else []
 
 
@@ -198,17 +206,14 @@ def _no_such_rule(policy: Policy, name: str) -> str:
     return f"The policy here has no rule {name}. {advice}"
 
 
-def _no_evidence(view: View, policy: Policy, claim: Claim, past: History) -> str:
+def _no_evidence(view: View, rule: Rule, agent: str, past: History) -> str:
     """Why not, where the ledger shows that."""
     if past.cut:
         return f"Nothing has been approved and has succeeded since {past.cut}. What was erased is unknown."
-    asked = list(islice(record.questions(view, claim.agent, claim.rule), _RECENT_QUESTIONS))
+    asked = list(islice(record.questions(view, agent, rule.id), _RECENT_QUESTIONS))
     if not asked:
-        return f"{claim.rule} has never asked about an action of {claim.agent}."
-    records = [view.of_action(each.action) for each in asked]
-    policies = {each[0].fields["policy"] for each in records}
-    hashes = {each.fields.get("hashes", {}).get(claim.rule) for each in asked}
-    if policy.hash not in policies and claim.rule_hash not in hashes:
+        return f"{rule.id} has never asked about an action of {agent}."
+    if _hashes(rule).isdisjoint(each.fields.get("hashes", {}).get(rule.id) for each in asked):
         return "The rule has changed since it last asked, and a yes to its old form does not count."
     return (
         "No action has had a person's yes and then succeeded. A yes from a panel, or in an agent host's own "

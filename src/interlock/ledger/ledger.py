@@ -172,7 +172,10 @@ class Ledger:
             verified = self._verify_whole(snapshot, head, audit)
             if terms is not None and verified.size >= view.LARGE:
                 with suppress(LedgerError):  # with --key, the signing key may be lost
-                    view.View(self._store, terms).extend(snapshot, audit, self.sign)
+                    kept = view.View.kept(self._store, terms, self.vkey())
+                    if kept is None or not kept.leads_to(snapshot):
+                        kept = view.View(self._store, terms)
+                    kept.extend(snapshot, audit, self.sign)
             return verified
 
     def view(self, terms: "Terms", *, whole: bool = False) -> "View":
