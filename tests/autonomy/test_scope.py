@@ -77,7 +77,8 @@ def test_a_calls_amount_stays_in_range_and_its_receiver_fixed():
 
 
 def test_effects_widen_only_over_several_actions_and_keep_their_number():
-    assert not narrowest([deleting("a.o", "b.o", "c.o")] * 5).covers(*deleting("d.o"))
+    for times in 1, 5:
+        assert not narrowest([deleting("a.o", "b.o", "c.o")] * times).covers(*deleting("d.o"))
     extent = narrowest([deleting("a.o", "b.o"), deleting("c.o"), deleting("d.o")])
     assert extent.lines() == [
         "$ make clean  (in /w)",

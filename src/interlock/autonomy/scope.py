@@ -123,12 +123,18 @@ class Form(Struct, frozen=True, forbid_unknown_fields=True):
 
     def allows(self, effects: Iterable[Effect]) -> bool:
         exact = {each.effect for each in self.effects}
-        wide = [each for each in self.effects if not all(isinstance(part, str) for part in each.effect)]
+        # An effect starts with its kind and folder, then the file's name. A build has thousands of those.
+        wide = defaultdict(list)
+        for each in self.effects:
+            if not all(isinstance(part, str) for part in each.effect):
+                start, name = each.effect[:2]
+                wide[start, shape_of(str(name)) if isinstance(name, str | Serial) else None].append(each)
         used: Counter[Allowance] = Counter()
         for row in set(map(of_effect, effects)):
             if tuple(token.text for token in row) not in exact:
-                found = next((each for each in wide if _fits(each.effect, row)), None)
-                if found is None:
+                shapes = (shape_of(row[1].text), None) if len(row) > 1 else ()
+                near = (each for shape in shapes for each in wide[row[0].text, shape])
+                if (found := next((each for each in near if _fits(each.effect, row)), None)) is None:
                     return False
                 used[found] += 1
         return all(count <= each.most for each, count in used.items())
