@@ -7,4 +7,5 @@ export const PAGES = [
   { name: "keys", title: "Keys", icon: "key", load: () => import("./pages/keys.js") },
   { name: "skills", title: "Skills", icon: "skill", load: () => import("./pages/skills.js") },
   { name: "nodes", title: "Nodes", icon: "node", load: () => import("./pages/nodes.js") },
+  { name: "autonomy", title: "Autonomy", icon: "shield", load: () => import("./pages/autonomy.js") },
 ];

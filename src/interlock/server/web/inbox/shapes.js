@@ -56,6 +56,7 @@ export const ITEM = {
   exit_code: maybe(number),
   notes: list(text),
   caveats: list(text),
+  panel: list(text),
   answers: list({ answer: text, by: text, note: maybe(text) }),
   ballot: maybe(BALLOT),
   undo_ballot: maybe({ ...BALLOT, subject: text }),

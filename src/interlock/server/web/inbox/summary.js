@@ -187,6 +187,8 @@ export function summary(item, losses, stage) {
         "Sent",
         [h("p", "It has already reached these hosts. No answer takes that back."), some(item.sent)],
       ],
+      // Not as prose: these are a model's words, which may repeat an agent's.
+      item.panel.length > 0 && ["Panel", h("ul.opinions", item.panel.map((each) => h("li", each)))],
       votes && ["Approvals", votes],
       // Not as prose: a note can quote a command, whose backticks matter.
       item.notes.length > 0 && ["Notes", item.notes.map((each) => h("p.muted", each))],
