@@ -262,6 +262,7 @@ def test_a_plan_runs_through_the_gate_and_leaves_evidence(work, server):
     assert [each["stage"] for each in told.stages] == ["request", "triage", *step, *step, "reasoner", "end"]
     assert ask(work, "--show", told.id).report == told.report
     assert "c: rm -r logs" in work.interlock("ask", "--show", told.id[:12]).out
+    assert "interlock ask" in work.interlock("show", told.id).out
     work.interlock("ledger", "verify")
     work.interlock("undo")
     assert (work / "logs/a.log").exists()
@@ -396,3 +397,9 @@ def test_work_goes_to_the_node_that_is_named(tmp_path, server):
         assert seen(server, "auditor")[-1]["task"]["actions"][0]["command"] == "ls"
         ask(laptop, *laptop.flags, "free some disk space")
         assert left() == [False] * 3
+        script(server, "echo > interlock.toml", "mkdir after")
+        told = ask(laptop, *laptop.flags, "add settings on web-1", status=75)
+        fleet["web-1"].project.interlock("approve", fleet["web-1"].project.wait_for_pending())
+        assert "began elsewhere" in ask(laptop, "--resume", told.id, status=125).problem
+        assert ask(laptop, *laptop.flags, "--resume", told.id, "--wait", "30").outcome == "done"
+        assert all((fleet["web-1"].project / name).exists() for name in ("interlock.toml", "after"))
