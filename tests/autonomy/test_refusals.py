@@ -105,6 +105,16 @@ def test_evidence_that_is_missing_or_of_something_else(shared):
     refused(shared, signed_anew(shared, {"evidence": [{"receipts": edited}]}), "does not verify")
 
 
+def test_a_yes_to_another_action_is_no_evidence(shared):
+    first, second = (each["receipts"] for each in shared.document.claim["evidence"][:2])
+
+    def is_yes(receipt):
+        return json.loads(receipt["record"])["kind"] == "approval"
+
+    mixed = [*filter(is_yes, first), *(each for each in second if not is_yes(each))]
+    refused(shared, signed_anew(shared, {"evidence": [{"receipts": mixed}]}), "without a person's approval")
+
+
 def test_a_file_as_people_save_it(shared):
     text = json.dumps(msgspec.to_builtins(shared.document), indent=2).replace("\n", "\r\n")
     for encoding in ("utf-8-sig", "utf-16"):
@@ -112,6 +122,13 @@ def test_a_file_as_people_save_it(shared):
     for data in (b"", b"[]", b"\xff", b"[" * 100_000, text.replace("{", '{"note": "",', 1).encode()):
         with pytest.raises(CertificateError, match="malformed"):
             read_document(data)
+
+
+def test_an_action_that_was_not_allowed_has_no_outcome(shared):
+    with pytest.raises(InterlockError, match="no action has an id"):
+        shared.door().conclude("f" * 64, Conclusion(ok=True))
+    with pytest.raises(InterlockError, match="is no longer allowed"):
+        shared.door().conclude(shared.propose(to="production").id, Conclusion(ok=True))
 
 
 def test_the_gate_refuses_an_expired_certificate(lab, monkeypatch):

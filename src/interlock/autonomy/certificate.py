@@ -148,10 +148,20 @@ def _check_evidence(evidence: _Evidence, certificate: Certificate, key: str) -> 
         for each in records
         if (each.kind, each.fields.get("agent")) == ("decision", certificate.agent)
     }
-    if not any(each.action in own and each.fields.get("outcome") == "committed" for each in records):
+    done = {
+        each.action for each in records if each.action in own and each.fields.get("outcome") == "committed"
+    }
+    if not done:
         raise CertificateError("has evidence that shows no successful action of its agent")
-    if not any(certificate.rule in each.fields.get("rules", ()) for each in records):
+    # Or a yes to another agent could be put beside any success of this one.
+    used = (
+        each.fields.get(name) for each in records if each.action in done for name in ("approval", "question")
+    )
+    tied = done.union(id for id in used if isinstance(id, str))
+    if not any(
+        certificate.rule in each.fields.get("rules", ()) for each in records if each.action in own | tied
+    ):
         raise CertificateError("has evidence that is not of its rule")
     yeses = (each for each in records if each.kind == "approval" or each.fields.get("verb") == "approve")
-    if all(is_member(each.fields.get("by", "")) for each in yeses):
+    if all(is_member(each.fields.get("by", "")) for each in yeses if each.action in tied):
         raise CertificateError("has evidence without a person's approval")

@@ -71,9 +71,13 @@ def promote_if_earned(
         fresh = [each for each in claim.evidence if min(receipt.index for receipt in each.receipts) >= since]
         return claim.authorizing and len(fresh) >= needed and claim.scope.covers(action, effects)
 
-    home.ledger.latest()  # which makes a new home's tables
-    yeses = "SELECT COUNT(*) FROM ledger_records WHERE kind = 'approval' AND idx >= ?"
-    if home.store.query(yeses, (since,))[0][0] < needed or not is_earned(assess(home, place, agent, rule)):
+    size = home.ledger.latest().signed.size
+    yeses = "SELECT COUNT(*) FROM ledger_records WHERE kind IN ('approval', 'answer') AND idx >= ?"
+    if home.store.query(yeses, (since,))[0][0] < needed:
+        return None
+    if not is_earned(
+        home.switches.remember((policy, agent, rule, size), lambda: assess(home, place, agent, rule))
+    ):
         return None
     claim = assess(home, place, agent, rule, whole=True)
     try:
