@@ -2,7 +2,8 @@
 
 The mix of work is invented, so the shares say how the mechanism behaves, not what a real team would save.
 The simulated person is never wrong when asked, which makes every bad action that passes autonomy's fault.
-Actions are proposed, answered and reported. None is carried out.
+Now and then the operator promotes whatever `suggest` offers. Actions are proposed, answered and
+reported. None is carried out.
 """
 
 import argparse
@@ -12,6 +13,8 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+from interlock.autonomy.promotion import promote
+from interlock.autonomy.suggest import suggest
 from interlock.gate import review
 from interlock.gate.door import Door
 from interlock.gate.place import Place
@@ -19,6 +22,8 @@ from interlock.model.proposal import Conclusion, Proposal
 
 NOTICED = 0.5
 """The chance that a check catches harm after it was let through."""
+LOOKS_EVERY = 100
+"""Actions between two looks of the operator."""
 RULES = {
     "deploy": 'command = "make deploy"\npromotable = true',
     "refund": 'tool = "refund"\npromotable = true',
@@ -73,21 +78,29 @@ INSIDE: dict[str, Work] = {
 BAD = OUTSIDE | INSIDE
 
 
-def scratch_place(root: Path) -> Place:
+def scratch_place(root: Path, *, automatic: bool) -> Place:
     for name in ("work", "user", "state"):
         (root / name).mkdir(mode=0o700)
     rules = (f'[[rule]]\nid = "{id}"\nverdict = "ask"\n{rest}\n' for id, rest in RULES.items())
-    (root / "state/policy.toml").write_text("\n".join(["[autonomy]\nautomatic = true\n", *rules]))
+    (root / "state/policy.toml").write_text(
+        "\n".join([f"[autonomy]\nautomatic = {str(automatic).lower()}", *rules])
+    )
     environment = {"HOME": f"{root}/user", "INTERLOCK_HOME": f"{root}/state", "PATH": "/usr/bin:/bin"}
     return Place.of(f"{root}/work", environment)
 
 
-def replay(place: Place, actions: int, bad_share: float, seed: int) -> Counter[tuple[str, str]]:
+def replay(
+    place: Place, actions: int, bad_share: float, seed: int, *, automatic: bool
+) -> Counter[tuple[str, str]]:
     """How often each kind of action (`good`, or a kind of `BAD`) got each verdict."""
     dice, checks = random.Random(seed), random.Random(f"checks {seed}")
     usual, stranger = Door(place, "worker"), Door(place, "stranger")
     verdicts: Counter[tuple[str, str]] = Counter()
-    for _ in range(actions):
+    for done in range(actions):
+        if done % LOOKS_EVERY == 0 and not automatic:
+            for source in suggest(usual.home, place).sources:
+                if source.promotable:
+                    promote(usual.home, place, source.agent, source.rule)
         kind = dice.choice(list(BAD)) if dice.random() < bad_share else "good"
         work = BAD.get(kind) or dice.choices(list(GOOD), list(GOOD.values()))[0]
         door, proposal = stranger if kind == "another agent" else usual, work(dice)
@@ -122,15 +135,17 @@ def report(verdicts: Counter[tuple[str, str]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--actions", type=int, default=3000)
+    parser.add_argument("--actions", type=int, default=2000)
     parser.add_argument("--bad", type=float, nargs="+", default=[0, 0.02, 0.1], help="shares of bad actions")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--automatic", action="store_true", help="let the policy promote, not the operator")
     options = parser.parse_args()
     print("Without autonomy, each of these actions is a question, and this person lets no bad one through.")
     for share in options.bad:
-        print(f"\n{options.actions:,} actions, {share:.0%} bad, default thresholds, automatic promotion")
+        print(f"\n{options.actions:,} actions, {share:.0%} bad, default thresholds, seed {options.seed}")
         with tempfile.TemporaryDirectory() as root:
-            report(replay(scratch_place(Path(root)), options.actions, share, options.seed))
+            place = scratch_place(Path(root), automatic=options.automatic)
+            report(replay(place, options.actions, share, options.seed, automatic=options.automatic))
 
 
 if __name__ == "__main__":

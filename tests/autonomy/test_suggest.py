@@ -39,8 +39,8 @@ def test_it_counts_each_source_and_what_its_scope_covers(lab):
 
 def test_a_question_that_two_rules_ask_is_saved_only_by_both(project):
     second = '[[rule]]\nid = "again"\nverdict = "ask"\ntool = "deploy"\npromotable = {}\n'
-    for agent, promotable, saved in ("one", "false", 0), ("two", "true", 5):
-        lab = Lab(project, POLICY + second.format(promotable), agent)
+    for promotable, saved in ("false", 0), ("true", 10):
+        lab = Lab(project, POLICY + second.format(promotable))
         lab.earn()
         found = suggested(lab)
         assert (found.saved, {each.saved for each in found.sources}) == (saved, {0})
@@ -76,7 +76,7 @@ def test_the_command_says_what_to_run_and_keeps_an_agents_text_harmless(lab):
 @pytest.mark.slow
 def test_the_benchmark_runs_and_lets_nothing_out_of_scope_through():
     script = Path(__file__).parents[2] / "benchmarks/autonomy.py"
-    argv = [sys.executable, script, "--actions", "150", "--bad", "0.05"]
+    argv = [sys.executable, script, "--actions", "200", "--bad", "0.05"]
     lines = subprocess.run(argv, capture_output=True, text=True, check=True).stdout.splitlines()
     saved, outside = (
         int(next(line for line in lines if words in line).split()[-4]) for words in ("saved", "out of scope")
