@@ -1,3 +1,4 @@
+import re
 import time
 
 import pytest
@@ -10,6 +11,8 @@ from interlock.formats.secrets import is_secret_variable, may_hold_secret, scrub
 RANDOM = "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
 GITHUB = "ghp_" + RANDOM
 BEGIN, END = (f"-----{edge} RSA PRIVATE KEY-----" for edge in ("BEGIN", "END"))
+
+WARNING = r"\[\d+-hidden-characters-may-be-code\]"
 
 HITS = [
     ("echo §", GITHUB),
@@ -78,8 +81,9 @@ def test_a_secret_is_replaced_and_nothing_else(template, secret):
     for part in (secret,) if isinstance(secret, str) else secret:
         text = text.replace("§", part, 1)
     expected = template.replace("§", "[redacted]")
-    assert scrub(text) == expected
-    assert scrub(expected) == expected
+    shown = scrub(text)
+    assert re.sub(WARNING, "", shown) == expected
+    assert scrub(shown) == shown
 
 
 @pytest.mark.parametrize("text", PLAIN)
@@ -103,7 +107,7 @@ def test_ordinary_text_is_unchanged(text):
     ],
 )
 def test_words(argv, expected):
-    assert scrub_words(argv) == (expected or argv)
+    assert [re.sub(WARNING, "", word) for word in scrub_words(argv)] == (expected or argv)
 
 
 @pytest.mark.parametrize(

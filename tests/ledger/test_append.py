@@ -84,7 +84,9 @@ def test_details_are_scrubbed_and_salted_and_stay_out_of_the_record(ledger, stor
     ]
 
 
-@pytest.mark.parametrize("template", ["PASSWORD={} make", "https://me:{}@host", "Authorization: Basic {}"])
+@pytest.mark.parametrize(
+    "template", ["PASSWORD={} make", "x https://me:{}@host", "x 'Authorization: Basic {}'"]
+)
 def test_one_secret_in_otherwise_plain_details_is_scrubbed(ledger, template):
     ledger.append("intent", "a", {}, {"script": template.format("hunter2")})
     assert ledger.of_action("a")[0].details == {"script": template.format("[redacted]")}

@@ -7,14 +7,17 @@ never returns to text that it has consumed. Patterns are compiled on first use, 
 import os
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import accumulate
 
 from interlock.formats.hints import Hints
+from interlock.formats.secret_marks import REDACTED as REDACTED
+from interlock.formats.secret_marks import Hidden, redact
 from interlock.formats.secret_names import NAME_HINTS, is_secret_name
 
-REDACTED = "[redacted]"
+KEY_LINE = 40
+"""The fewest characters in a full line of a private key."""
 
 _Span = tuple[int, int]
 _compiled: Callable[[str], re.Pattern[str]] = cache(re.compile)
@@ -71,6 +74,7 @@ _PEM_BODY = (
     r"(?<!\\)[A-Za-z0-9+/=]{40,}(?:(?:\s|\\[rn])+[A-Za-z0-9+/=]{40,})*"
     r"|(?<![A-Za-z0-9+/=])[A-Za-z0-9+/=]{4,39}(?=(?:[\s\"'+,]|\\[rn])*\Z|\r?\n[^\n]{1,200}\Z)"
 )
+_AFTER_WORD = r"\S[ \t]+[\"']?\Z"
 # What `tail` shows of a key.
 _PEM_END = (
     r"(?m)^((?:[A-Za-z0-9+/]{40,80}\r?\n){1,200}+(?:[A-Za-z0-9+/=]{1,80}\r?\n)?)"
@@ -176,6 +180,10 @@ def private_keys(text: str) -> Iterator[_Span]:
         yield from (found.span() for found in _compiled(_PEM_BODY).finditer(text, begin, end))
 
 
+def url_passwords(text: str) -> Iterator[_Span]:
+    return _groups(_URL, text)
+
+
 def ends_of_keys(text: str) -> Iterator[_Span]:
     for found in _compiled(_PEM_END).finditer(text):
         yield found.start(), found.start() + len(found[1].rstrip())
@@ -200,7 +208,7 @@ _FINDERS: tuple[tuple[tuple[str, ...], Callable[[str], Iterator[_Span]]], ...] =
     *((tuple(map(str.lower, prefixes)), _vendor(prefixes, rest)) for prefixes, rest in _VENDORS),
     (("authorization", "bearer "), _shape(_HEADER)),
     (("cookie:",), _shape(_COOKIE)),
-    (("@",), _shape(_URL)),
+    (("@",), url_passwords),
     (("hooks.slack.", "/webhooks/"), _shape(_WEBHOOK)),
     (("sig=", "signature=", "key="), _shape(_SIGNED_URL)),
     (("private key",), private_keys),
@@ -250,9 +258,9 @@ def _known_spans(text: str) -> Iterator[_Span]:
                 yield begin, (end := begin + len(form))
 
 
-def conceal(text: str) -> str:
+def conceal(text: str, *, warns: bool = False) -> str:
     """Scrub the learnt values alone."""
-    return _redact(text, _known_spans(text)) if _known else text
+    return redact(text, _learnt(text), warns=warns) if _known else text
 
 
 def may_hold_secret(text: str) -> bool:
@@ -260,48 +268,76 @@ def may_hold_secret(text: str) -> bool:
     return _HINTS.may_be_in(text.lower()) or (bool(_known) and any(_known_spans(text)))
 
 
-def _spans(text: str) -> list[_Span]:
-    if not may_hold_secret(text):
+def shaped(text: str) -> list[_Span]:
+    """What is a secret by its shape or by the name before it."""
+    if not _HINTS.may_be_in(lowered := text.lower()):
         return []
-    lowered = text.lower()
     finders = {find for hints, find in _FINDERS for hint in hints if hint in lowered}
-    return [span for find in (*finders, _known_spans) for span in find(text)]
+    return [span for find in finders for span in find(text)]
 
 
-def _redact(text: str, spans: Iterable[_Span]) -> str:
-    pieces: list[str] = []
-    done = 0
-    for begin, end in sorted(spans):
-        if begin > done or not pieces:
-            pieces += text[done:begin], REDACTED
-        done = max(done, end)
-    return "".join(pieces) + text[done:]
+def is_token(word: str) -> bool:
+    """Whether it is a secret with no name before it."""
+    return (0, len(word)) in shaped(word)
+
+
+def _hidden(text: str) -> list[Hidden]:
+    spans = shaped(text)
+    hidden = [(*span, False) for span in spans] + _learnt(text)
+    if spans and "PRIVATE KEY" in text:
+        # Any last word passes for a key's short last line, and after other words it may be an operand.
+        for begin, end in private_keys(text):
+            if end - begin < KEY_LINE and _compiled(_AFTER_WORD).search(text, max(0, begin - 200), begin):
+                hidden.append((begin, end, True))
+    return hidden
+
+
+def _learnt(text: str) -> list[Hidden]:
+    return [(*span, False) for span in _known_spans(text)] if _known else []
 
 
 def scrub(text: str) -> str:
     """Return `text` with each secret of a known shape replaced by `[redacted]`."""
-    return _redact(text, _spans(text))
+    return redact(text, hidden) if may_hold_secret(text) and (hidden := _hidden(text)) else text
+
+
+def scrub_script(text: str) -> str:
+    """Scrub what a shell will read, and leave its commands in sight."""
+    return redact(text, _hidden_in_script(text)) if may_hold_secret(text) else text
+
+
+def _hidden_in_script(text: str) -> list[Hidden]:
+    from interlock.formats.secret_scripts import hidden_in_script
+
+    return [*hidden_in_script(text), *_learnt(text)]
 
 
 def scrub_words(argv: Sequence[str]) -> list[str]:
     """Scrub an argument list, where an option and its secret may be two words."""
     if not may_hold_secret(" ".join(argv)):
         return list(argv)
-    spans = [_spans(word) for word in argv]
+    from interlock.formats.secret_shell import operands_among, scripts_among
+
+    scripts, operands = scripts_among(argv), operands_among(argv)
+    spans = [(_hidden_in_script if place in scripts else _hidden)(word) for place, word in enumerate(argv)]
     # No shell reads these words, so their spaces, quotes and operators are ordinary characters of a value.
-    plain = [_compiled(r"[\s\"'`;&|<>\\$(){]").sub("~", word) or "~" for word in argv]
+    plain = [
+        "~" if place in scripts else _compiled(r"[\s\"'`;&|<>\\$(){]").sub("~", word) or "~"
+        for place, word in enumerate(argv)
+    ]
     starts = [0, *accumulate(len(word) + 1 for word in plain)]
     line = " ".join(plain)
     for begin, _ in (*_options(line), *_program_options(line)):
         place = bisect_right(starts, begin) - 1
-        if argv[place]:
-            spans[place].append((begin - starts[place], len(argv[place])))
+        if argv[place] and place not in scripts:
+            offset = begin - starts[place]
+            spans[place].append((offset, len(argv[place]), not offset and place in operands))
     for place, word in enumerate(argv):
-        is_script = place > 0 and _compiled(r"-[a-z]*c").fullmatch(argv[place - 1])
+        is_script = place in scripts or (place > 0 and _compiled(r"-[a-z]*c").fullmatch(argv[place - 1]))
         name, _, value = word.partition("=")
         if not is_script and is_secret_entry(name, value):
-            spans[place].append((len(name) + 1, len(word)))
-    return [_redact(word, found) for word, found in zip(argv, spans, strict=True)]
+            spans[place].append((len(name) + 1, len(word), False))
+    return [redact(word, found) for word, found in zip(argv, spans, strict=True)]
 
 
 def is_secret_entry(name: str, value: str) -> bool:
@@ -318,4 +354,4 @@ def is_secret_variable(name: str, value: str) -> bool:
     if name in ("PATH", "HOME", "PWD", "OLDPWD", "LS_COLORS"):
         return False
     names_a_file = name.upper().endswith(("CREDENTIALS", "SSH_KEY")) and value.startswith(("/", "~/", "./"))
-    return (is_secret_entry(name, value) and not names_a_file) or bool(_spans(value))
+    return (is_secret_entry(name, value) and not names_a_file) or bool(_hidden(value))

@@ -9,6 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from interlock.formats.secret_marks import warning_for
 from interlock.formats.secrets import REDACTED, conceal, scrub
 from interlock.gate.actions import Row
 from interlock.gate.home import Home
@@ -210,7 +211,13 @@ def _masked(lines: list[str], mask: Callable[[str], str]) -> list[str]:
 def _mask_values(text: str) -> str:
     def mask(line: re.Match[str]) -> str:
         name = _NAME.match(line.group())
-        return f"{conceal(name.group()) if name else ''}[masked]" if line.group().strip() else line.group()
+        if not (text := line.group().strip()):
+            return line.group()
+        value = re.sub(r"""^(["'])(.*)\1$""", r"\2", line.group()[name.end() if name else 0 :].strip())
+        warning = (
+            "" if text.startswith(("#", "-----")) and not re.search("[;&|`$]", text) else warning_for(value)
+        )
+        return f"{conceal(name.group()) if name else ''}[masked]{warning}"
 
     return re.sub(r"[^\n]+", mask, text)
 

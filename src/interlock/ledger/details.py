@@ -10,6 +10,7 @@ import msgspec
 from interlock.formats import secrets
 from interlock.formats.canonical import MAX_BYTES, MAX_DEPTH
 from interlock.formats.personal import may_hold_personal, scrub_personal, scrub_personal_words
+from interlock.formats.secret_marks import mark_for
 from interlock.model.errors import LedgerError, LimitError
 
 _SALT_BYTES = 16
@@ -74,9 +75,9 @@ def _well_formed(text: str) -> str:
 
 def _clean(value: Any, key: str, room: int) -> Any:
     if isinstance(value, (str, int)) and secrets.is_secret_entry(key, str(value)):
-        return secrets.REDACTED
+        return mark_for(str(value))
     if isinstance(value, str):
-        text = secrets.scrub(value)
+        text = secrets.scrub_script(value) if key == "script" else secrets.scrub(value)
         return _well_formed(text if key in _PLACES else scrub_personal(text))
     if isinstance(value, int) and scrub_personal(secrets.conceal(str(value))) != str(value):
         return value if key == "expires" else secrets.REDACTED

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from interlock.formats.secrets import scrub
+from interlock.formats.secrets import scrub_script
 from interlock.formats.visible import visible
 from interlock.gate import actions, gateways
 from interlock.gate.history import story
@@ -62,7 +62,7 @@ class Notice(Struct, frozen=True):
 
 def _shown(text: str, most: int = _MOST_NAME) -> str:
     # Scrubbed before it is cut, since half a secret would no longer be recognised.
-    text = visible(scrub(text)[: most + 1])
+    text = visible(scrub_script(text)[: most + 1])
     return text if len(text) <= most else f"{text[:most]}… (shortened)"
 
 

@@ -11,6 +11,7 @@ import re2
 
 from interlock.fleet.vault.values import PLACEHOLDER
 from interlock.formats import personal, secret_files, secrets
+from interlock.formats.secret_marks import mark_for
 
 Span = tuple[int, int, str]
 """With the kind of its value."""
@@ -139,8 +140,8 @@ def without_secrets(text: str) -> str:
     data, done = os.fsencode(text), 0
     pieces: list[bytes] = []
     for begin, end, _ in merged(span for span in through_padding(data, by_shape) if span[2] == SECRET):
-        lines = data.count(b"\n", begin, end) + 1
-        pieces += data[done:begin], b"\n".join([secrets.REDACTED.encode()] * lines)
+        marks = (mark_for(line.removesuffix("\r")) for line in os.fsdecode(data[begin:end]).split("\n"))
+        pieces += data[done:begin], "\n".join(marks).encode()
         done = end
     return os.fsdecode(b"".join([*pieces, data[done:]]))
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct, convert
 from msgspec.structs import asdict, replace
 
+from interlock.formats.secret_marks import warnings_in
 from interlock.formats.secrets import REDACTED
 from interlock.gate import approvals, hosts
 from interlock.gate.actions import MovedOnError, Row
@@ -227,6 +228,8 @@ def _caveats(each: Story, *texts: str) -> Iterator[str]:
             f"Text that looks like a secret or personal data is shown as {REDACTED}. "
             "The action has the real text there, and a yes covers it."
         )
+    if unseen := sum(count for text in texts for count in warnings_in(text)):
+        yield f"{unseen:,} of the hidden characters may be code. Approve only if you know what they are."
     if any(map(ESCAPED_BYTE.search, texts)):
         yield "A byte that is not UTF-8 is shown as \\udc and its two hex digits."
     if hidden := sum(max(len(text) - _MOST_CHARACTERS, 0) for text in texts):

@@ -9,6 +9,7 @@ import msgspec
 
 from interlock.fleet.vault.finding import without_secrets
 from interlock.formats.personal import scrub_personal, scrub_personal_words
+from interlock.formats.secret_marks import warnings_in
 from interlock.formats.secrets import REDACTED, conceal, is_secret_entry, scrub, scrub_words
 from interlock.formats.visible import visible
 from interlock.review.models.results import NoAnswerError
@@ -84,10 +85,10 @@ def _clean(value: Any, key: str = "") -> Any:
 
 def _faithful(text: str, shown: str) -> str:
     """In `echo 'password="'; rm -r data; echo '"'`, what looks like a secret is a command that will run."""
-    if REDACTED in shown and any(shown.count(mark) < conceal(text).count(mark) for mark in ";&|`'\""):
+    if len(warnings_in(shown)) > len(warnings_in(conceal(text, warns=True))):
         raise NoAnswerError(
             "withheld",
-            "was not asked, because text that looks like a secret has quotes or operators in it, "
+            "was not asked, because text that looks like a secret has spaces, quotes or operators, "
             "so hiding it could hide a command",
             hint="Keep the value out of the action with `interlock secret set`, or let a person decide.",
         )
