@@ -322,3 +322,17 @@ def test_a_lost_answer_never_runs_an_approved_command_again(gateway, folder, los
         assert folder.lands(script, *flags).out == ""
         server.shutdown()
     assert [file.read_text() for file in folder.path.iterdir()] == [held.out]
+
+
+def test_an_approval_covers_the_input(gateway, project):
+    flags, script = via(gateway, project), "touch deployed; cat"
+    id = project.run(script, *flags, input="select 1;").id
+    assert last_run(gateway).action.args["stdin text"] == "select 1;"
+    answer(gateway, id)
+    assert project.run(script, *flags, input="drop table a;").outcome == "asked"
+    assert project.lands(script, *flags, input="select 1;").out == "select 1;"
+
+
+def test_the_gateway_sees_what_follows_a_false_secret(gateway, project):
+    project.run(script := """echo 'password="'; shred data; echo '"'""", *via(gateway, project))
+    assert last_run(gateway).action.script == script

@@ -107,7 +107,7 @@ def show(id: str, everything: bool, reveal: bool, as_json: bool) -> None:
             waiting.append(
                 f"The whole diff stays on {copy.node}: run `interlock show {copy.theirs[:12]}` there."
             )
-    if each.action and each.action.node and (given := (each.action.args or {}).get("stdin text")):
+    if each.action and (given := (each.action.args or {}).get("stdin text")):
         waiting.append(f"Its input: {given}")
     if as_json:
         reasons = [

@@ -6,7 +6,7 @@ import re
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Any, NoReturn
 
 import click
@@ -21,6 +21,7 @@ from interlock.gate.ending import RunError
 from interlock.gate.explain import describe_report
 from interlock.gate.home import Home
 from interlock.gate.place import Place
+from interlock.gate.whole_input import OwnInput
 from interlock.model.errors import InterlockError
 from interlock.model.report import Report
 
@@ -151,7 +152,8 @@ def run(cwd: str, follow: str | None, **options: Any) -> None:
     """
     if options["on"] or follow is not None:
         send_to_nodes(cwd=cwd, follow=follow, **options)
-    carry_out(gate.run, **options)
+    with closing(OwnInput()) as stdin:
+        carry_out(gate.run, stdin=stdin, **options)
 
 
 def send_to_nodes(**options: Any) -> NoReturn:

@@ -133,6 +133,8 @@ class Admission(Struct, gc=False):
     """For its row, unless it is denied."""
     bound_by: Sequence[Match] = ()
     """Rules whose demands hold for `question`, although they match none of the effects."""
+    before_asking: Callable[[], None] | None = None
+    """It may raise, before a question is put or its approval is used."""
     _quarantines: bool = False
 
     def record(self) -> tuple[str, Decision]:
@@ -222,6 +224,8 @@ class Admission(Struct, gc=False):
         """Raise the question, repeat it, use its approval, or pass on its rejection."""
         from interlock.gate.approvals import answers
 
+        if self.before_asking:
+            self.before_asking()
         home, mark = self.home, fingerprint(self.action, self.effects, decision, self.files)
         question = answers.question_for(home, self.policy, mark, self.action.agent)
 
@@ -262,10 +266,22 @@ def admit(
     question: Match | None = None,
     bound_by: Sequence[Match] = (),
     also: Callable[[Transaction, Answer], None] | None = None,
+    before_asking: Callable[[], None] | None = None,
 ) -> Decision | Report:
     """For a command: the decision that lets it run, or the report of why not."""
     id, decision = Admission(
-        home, policy, id, action, effects, files, state, granted, question, also, bound_by=bound_by
+        home,
+        policy,
+        id,
+        action,
+        effects,
+        files,
+        state,
+        granted,
+        question,
+        also,
+        bound_by=bound_by,
+        before_asking=before_asking,
     ).record()
     if decision.verdict == "allow":
         return decision

@@ -51,6 +51,8 @@ class Request(Struct, frozen=True):
     """The job's."""
     entrusted: frozenset[bytes] = frozenset()
     """The forms of values in it that its proposer must not get."""
+    before_asking: Callable[[], None] | None = None
+    """Set while its input is unread, to give the try up."""
 
     @property
     def dry_run(self) -> bool:
@@ -103,6 +105,7 @@ class Request(Struct, frozen=True):
             question=question,
             bound_by=self._objections,
             also=also,
+            before_asking=self.before_asking,
         )
 
     def bounds(self) -> Bounds:

@@ -26,6 +26,7 @@ from interlock.gate.policies import policy_for, predict_at
 from interlock.gate.records import digest, new_action
 from interlock.gate.request import Request, option_name
 from interlock.gate.review_panel import consult
+from interlock.gate.whole_input import OwnInput, UnreadInputError, give_up
 from interlock.model.decision import Decision
 from interlock.model.errors import InterlockError, RecoveryError
 from interlock.model.report import Report
@@ -62,6 +63,7 @@ def run(
     user: str | None = None,
     gateway: "Gateway | None" = None,
     carrier: Carrier | None = None,
+    stdin: OwnInput | None = None,
     dry_run: bool = False,
     unconfined: bool = False,
     wait: float = 0,
@@ -100,9 +102,16 @@ def run(
         request = replace(
             request, job=job, outlook=outlook, entrusted=values.forms if values else frozenset()
         )
+        if stdin and stdin.is_unread:
+            request = replace(request, before_asking=give_up)
         if gateway is not None and (gateway.node or not (outlook and outlook.is_refused)):
             request = replace(request, referral=gateway.referral(request, task))
-        report = _carry_out(request)
+        try:
+            report = _carry_out(request)
+        except UnreadInputError:
+            assert stdin, "no other input is left unread"
+            args |= stdin.fix(home, script or " ".join(argv))
+            continue
         # Once for each, or a command whose files keep changing would be asked about without end.
         if report.outcome in unheard and _panel_approves(request, report):
             unheard.remove(report.outcome)
@@ -110,7 +119,7 @@ def run(
         else:
             answered = _awaited(request, report, wait, on_wait)
         if answered:
-            return answered
+            return replace(answered, notes=(*answered.notes, *stdin.notes)) if stdin else answered
 
 
 def _panel_approves(request: Request, report: Report) -> bool:
@@ -193,6 +202,9 @@ def _run_staged(request: Request) -> Report:
             return admitted
         ending.report = replace(ending.report, matches=admitted.matches)
         report = _execute(request, grant, stage, start, ending)
+    except UnreadInputError:
+        stage.discard()
+        raise
     except RecoveryError:
         raise
     except (InterlockError, OSError) as error:

@@ -20,6 +20,7 @@ from interlock.gate.ending import Ending
 from interlock.gate.remote.referral import NOT_RUN_AGAIN, Gateway, Referral
 from interlock.gate.remote.wire import Dial
 from interlock.gate.request import Request
+from interlock.gate.whole_input import UnreadInputError
 from interlock.model.action import RELAYED
 from interlock.model.decision import Answer, Decision, Match
 from interlock.model.effect import Effect
@@ -28,10 +29,6 @@ from interlock.model.proposal import Status
 from interlock.model.report import Isolation, Report
 from interlock.policy import Policy
 from interlock.store import Transaction
-
-
-class _UnreadInputError(Exception):
-    pass
 
 
 class _Line:
@@ -91,7 +88,7 @@ class Sender(Gateway):
         """An approved decision still has the matches that asked."""
         asks = answer.verdict != "deny" and any(match.verdict == "ask" for match in answer.matches)
         if self._has_unread_input and (asks or answer.verdict == "ask"):
-            raise _UnreadInputError
+            raise UnreadInputError
         self.spend(tx, action)
 
     def fix_input(self) -> None:
@@ -126,7 +123,7 @@ class Ordered(Referral):
             return request.admit_here(
                 effects, state, granted, question, partial(self._sender.decided, request.id)
             )
-        except _UnreadInputError:
+        except UnreadInputError:
             self._sender.needs_input = True
             return Report(id=request.id, outcome="asked")
 

@@ -30,9 +30,11 @@ from interlock.gate.remote.wire import (
     Ruling,
     Staged,
     clean,
+    clean_script,
     clean_words,
 )
 from interlock.gate.request import Request
+from interlock.gate.whole_input import salt_of
 from interlock.model.action import Action
 from interlock.model.decision import Decision, Match, Verdict
 from interlock.model.effect import Effect
@@ -136,7 +138,7 @@ class Referral:
         self._home, self._line = request.home, gateway.line
         self._frame = Frame(request.place.workspace, request.place.user_home)
         self._user = request.action.user and clean(request.action.user)
-        self._salt = _salt(request.home)
+        self._salt = salt_of(request.home)
         prediction = request.prediction
         same = fingerprint(
             request.action, prediction.effects, Decision("allow", (), ""), prediction.mentioned
@@ -165,7 +167,17 @@ class Referral:
 
         def here(ruling: Ruling | None) -> Decision | Report:
             policy = _Deferring(request.policy, _asked(ruling) if ruling else (), asking)
-            return admit(home, policy, request.id, action, effects, files=files, state=state, granted=granted)
+            return admit(
+                home,
+                policy,
+                request.id,
+                action,
+                effects,
+                files=files,
+                state=state,
+                granted=granted,
+                before_asking=request.before_asking,
+            )
 
         own = _objecting(preview(home, request.policy, action, effects), asking)
         if own.verdict == "deny":
@@ -177,6 +189,8 @@ class Referral:
             if deferred(own, request.policy, ()).verdict == "ask":
                 foreseen = self._propose(replace(intent, check=True))
                 own = deferred(own, request.policy, _asked(foreseen))
+                if request.before_asking and own.verdict == "ask":
+                    request.before_asking()
                 answer = question_for(
                     home, request.policy, fingerprint(action, effects, own, files), action.agent
                 )
@@ -187,6 +201,8 @@ class Referral:
             decision = Decision(ruling.verdict, self._frame.matches(ruling.reasons), "")
         except InterlockError as error:
             return self._refuse(effects, Decision("deny", (_no_decision(error, "deny"),), ""), "")
+        if request.before_asking and ruling.verdict == "ask":
+            request.before_asking()
         if ruling.verdict != "allow":
             self.question = ruling.id if ruling.verdict == "ask" else None
             return self._refuse(effects, decision, ruling.id)
@@ -331,7 +347,7 @@ class Referral:
     def _intent(self, effects: Sequence[Effect], isolation: Isolation) -> Intent | PathwayIntent:
         request, action = self._request, self._request.action
         return Intent(
-            script=action.script and clean(action.script),
+            script=action.script and clean_script(action.script),
             argv=clean_words(action.argv),
             workspace=clean(action.workspace),
             home=clean(request.place.user_home),
@@ -343,6 +359,8 @@ class Referral:
             user=self._user,
             dry_run=request.dry_run,
             unconfined=request.unconfined,
+            stdin=(action.args or {}).get("stdin text"),
+            has_unread_input=request.before_asking is not None,
         )
 
     def _refuse(self, effects: Sequence[Effect], decision: Decision, theirs: str) -> Report:
@@ -388,12 +406,6 @@ def result_of(home: Home, frame: Frame, report: Report, *, is_judged: bool) -> R
         effects=frame.pack(effects),
         written=written,
     )
-
-
-def _salt(home: Home) -> bytes:
-    with suppress(FileExistsError):
-        os.symlink(os.urandom(32).hex(), f"{home.path}/referral.salt")  # whole or not at all
-    return os.readlink(f"{home.path}/referral.salt").encode()
 
 
 def _asked(ruling: Ruling) -> list[str]:

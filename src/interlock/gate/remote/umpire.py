@@ -37,7 +37,7 @@ from interlock.gate.remote.blind import UNSEEN_VALUE, Blind, built_in_guards, is
 from interlock.gate.remote.outline import Outline
 from interlock.gate.remote.wire import Dial, Frame, Intent, Passage, PathwayIntent, Result, Ruling, Staged
 from interlock.gate.request import Request
-from interlock.gate.review_panel import consult
+from interlock.gate.whole_input import UnreadInputError, give_up
 from interlock.model.action import Action
 from interlock.model.change import is_within
 from interlock.model.decision import Decision, Match
@@ -105,6 +105,7 @@ class Umpire:
         cwd = theirs.local(intent.cwd)
         args: dict[str, Any] = {_REPORTED: intent.isolation, "seal": intent.seal}
         args |= {name: True for name in ("dry_run", "unconfined") if getattr(intent, name)}
+        args |= {"stdin text": intent.stdin} if intent.stdin else {}
         action = new_action(
             replace(self._place, cwd=self._frame.local(theirs.portable(cwd))),
             self._agent,
@@ -120,7 +121,11 @@ class Umpire:
         own = beyond_the_stage(own) if is_staged else unstaged(own)
         effects = list(dict.fromkeys((*own, *self._frame.unpack(intent.effects))))
         question = refusal or (UNCONFINED if intent.unconfined else None)
-        return self._admit(policy, action, effects, question, intent.check, also)
+        before_asking = give_up if intent.has_unread_input else None
+        try:
+            return self._admit(policy, action, effects, question, intent.check, also, before_asking)
+        except UnreadInputError:
+            return Ruling(id="", verdict="ask", reasons=())
 
     def admit_pathway(
         self,
@@ -167,6 +172,7 @@ class Umpire:
         question: Match | None,
         check: bool,
         also: AlsoRuling | None,
+        before_asking: Callable[[], None] | None = None,
     ) -> Ruling:
         home = self._home
         if check and question and question.verdict == "deny":
@@ -174,6 +180,7 @@ class Umpire:
         if check:
             return self._ruling("", preview(home, policy, action, effects))
         admission = Admission(home, policy, digest(action), action, effects, (), "allowed", (), question)
+        admission.before_asking = before_asking
         if self._node:
             # So that the agent cannot report the outcome in the node's place.
             admission.columns = {"call": f"node {self._node}"}
@@ -186,11 +193,7 @@ class Umpire:
             admission.also = lambda tx, said: also(
                 tx, ruling(said.id, Decision(said.verdict, said.matches, ""))
             )
-        id, decision = admission.record()
-        if consult(home, self._place, policy, id, decision.matches):
-            again = replace(action, nonce=new_action(self._place, self._agent).nonce)
-            id, decision = replace(admission, id=digest(again), action=again).record()
-        return ruling(id, decision)
+        return ruling(*admission.record())
 
     def bounds(self, id: str) -> Bounds:
         """As they are now, for a run that has waited."""

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from interlock.formats.secrets import scrub, scrub_words
+from interlock.formats.secrets import scrub, scrub_script, scrub_words
 from interlock.gate.bounds import Bounds
 from interlock.gate.records import pack_effects, unpack_effects
 from interlock.model.approval import Demand
@@ -18,10 +18,10 @@ from interlock.model.effect import KINDS, TRAITS, Effect
 from interlock.model.errors import ProposalError
 from interlock.model.report import Isolation, Outcome
 
-Digest = Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
+Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z", max_length=64)]
 Count = Annotated[int, Meta(ge=0, le=2**53 - 1)]
-Text = Annotated[str, Meta(max_length=4096, pattern="^[^\\x00]*$")]
-Folder = Annotated[str, Meta(max_length=4096, pattern="^/[^\\x00]*$")]
+Text = Annotated[str, Meta(max_length=4096, pattern=r"^[^\x00]*\Z")]
+Folder = Annotated[str, Meta(max_length=4096, pattern=r"^/[^\x00]*\Z")]
 
 
 class Effects(Effect, frozen=True):
@@ -50,6 +50,10 @@ class Intent(Message, frozen=True, kw_only=True):
     user: Text | None = None
     dry_run: bool = False
     unconfined: bool = False
+    stdin: Annotated[str, Meta(max_length=8192)] | None = None
+    """What an approver reads of the input. The seal covers all of it."""
+    has_unread_input: bool = False
+    """If a rule asks, nothing is recorded and no approval is used: the client reads it and comes again."""
     check: bool = False
 
 
@@ -99,7 +103,7 @@ class Reason(Message, frozen=True, kw_only=True, omit_defaults=True):
 class Ruling(Message, frozen=True, kw_only=True):
     """For `ask`, `id` is the question, or empty if nobody can answer yet. For `allow`, it is the run."""
 
-    id: Annotated[str, Meta(pattern="^([0-9a-f]{64})?$")]
+    id: Annotated[str, Meta(pattern=r"^([0-9a-f]{64})?\Z")]
     verdict: Verdict
     reasons: tuple[Reason, ...]
     """With `allow`, those whose verdict is `ask` are what an approver has answered."""
@@ -140,11 +144,19 @@ class Result(Message, frozen=True, kw_only=True):
 
 def clean(text: str) -> str:
     """Without secrets, and with escapes for the bytes that JSON cannot carry."""
-    return scrub(text).encode(errors="backslashreplace").decode()
+    return _escaped(scrub(text))
+
+
+def clean_script(script: str) -> str:
+    return _escaped(scrub_script(script))
+
+
+def _escaped(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
 
 
 def clean_words(words: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(map(clean, scrub_words(words)))
+    return tuple(map(_escaped, scrub_words(words)))
 
 
 class Frame(Struct, frozen=True):
