@@ -248,6 +248,7 @@ def test_a_command_from_promotion_to_undo(folder):
     assert folder.json("show", ran.id)["certificates"] == {"tee": id}
     assert f"certificate {id[:12]}" in folder.interlock("show", ran.id).out
     assert folder.json("check", "--agent", "bot", "-c", ASKED)["certificates"] == {"tee": id}
+    assert lab.door().propose(Proposal(command=ASKED)).verdict == "ask"  # which no stage would observe
     assert lab.run(f"{ASKED}; touch more").outcome == "asked"
     folder.interlock(
         "check", "--agent", "bot", "-c", "interlock autonomy promote --agent bot --rule tee", status=77
@@ -270,6 +271,20 @@ def test_a_stage_lands_by_certificate(folder, has_task):
     id = promote(lab, "reports").id
     ran = folder.lands(HELD, "--agent", "bot", *flags)
     assert folder.json("show", ran.id)["certificates"] == {"reports": id}
+    assert folder.json("check", "--agent", "bot", "-c", HELD)["certificates"] == {"reports": id}
+
+
+@pytest.mark.slow
+def test_a_promotable_rule_is_passed_off_the_stage_too(folder):
+    lab = Lab(folder, POLICY.replace('command = "tee"', 'command = "tee"\npromotable = true'))
+    script = 'echo ok | tee >> "$TO"'
+    folder.env["TO"] = "log.txt"
+    for _ in range(5):
+        lab.approved_run(script)
+    promote(lab, "tee")
+    for to, expected in (("log.txt", "allow"), ("other.txt", "ask")):
+        lab.place = Place.of(str(folder.path), folder.env | {"TO": to})
+        assert lab.door().propose(Proposal(command=script)).verdict == expected
 
 
 @pytest.mark.slow
@@ -335,5 +350,5 @@ def test_a_gateways_certificate_does_not_loosen_a_node(tmp_path):
             assert laptop.on("web", "uname").status == 0
         promotion.promote(gateway.home, gateway.place, "bot", "look")
         assert laptop.on("web", "uname").status == 0
-        node.policy(rule)
+        node.project.policy(rule)
         assert laptop.on("web", "uname").outcome == "asked"

@@ -52,7 +52,7 @@ def check(script: str | None, batch: bool, explain: bool, agent: str, as_json: b
 
     def judge(text: str) -> tuple[Decision, Sequence[Effect]]:
         action = Action(agent=agent, workspace=place.workspace, cwd=place.cwd, script=text)
-        return propose.check(home, place, policy_for(home, place), action)
+        return propose.check(home, place, policy_for(home, place), action, is_advice=True)
 
     def answer(decision: Decision, effects: Sequence[Effect]) -> dict[str, object]:
         more = (

@@ -25,6 +25,13 @@ def beyond_the_stage(effects: Sequence[Effect]) -> list[Effect]:
     ]
 
 
+def as_if_staged(effects: Sequence[Effect]) -> list[Effect]:
+    """What a staged run would record, before and afterwards, if the prediction came true."""
+    taken = (each for each in effects if each.kind in _WRITES and not each.traits & {"outside", "vital"})
+    seen = (replace(each, argv=(), traits=each.traits | {"observed"}) for each in taken)
+    return [*beyond_the_stage(effects), *seen]
+
+
 def _trait_on_a_stage(effect: Effect) -> str | None:
     if effect.kind == "process.exec":
         return "staged"

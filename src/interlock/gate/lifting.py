@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from interlock.gate import seams
+from interlock.gate.foresight import as_if_staged
 from interlock.gate.home import Home
 from interlock.model.action import Action
 from interlock.model.decision import Decision, Match
@@ -28,25 +29,39 @@ def why_never(rule: Rule | None) -> str | None:
     return "says promotable = false" if rule.promotable is False else None
 
 
-def _is_open(policy: Policy, match: Match) -> bool:
-    """The gate's own questions come with no rule or no effect. What touches Interlock is for a person."""
+def _is_open(rule: Rule, match: Match) -> bool:
+    """The gate's own questions have no effects. What touches Interlock is for a person."""
     return (
         match.demand is None
         and bool(match.effects)
-        and not why_never(policy.rule(match.rule))
+        and not why_never(rule)
         and not any(each.kind == "guard.tamper" or "guard" in each.traits for each in match.effects)
     )
 
 
-def lift(home: Home, policy: Policy, action: Action, effects: Sequence[Effect], asked: Decision) -> Decision:
-    """`asked` is a question. Every rule that no certificate answers for goes on asking."""
+def lift(
+    home: Home,
+    policy: Policy,
+    action: Action,
+    effects: Sequence[Effect],
+    asked: Decision,
+    *,
+    is_advice: bool = False,
+) -> Decision:
+    """`asked` is a question. Every rule that no certificate answers for goes on asking.
+
+    What was earned on a stage holds off it only where the rule accepts unobserved effects, or nothing runs.
+    """
     if (source := seams.grants(home, policy)) is None:
         return asked
-    cited = {
-        match.rule: id
-        for match in asked.matches
-        if _is_open(policy, match) and (id := source.answering(home, policy, action, effects, match))
-    }
+    cited = {}
+    for match in asked.matches:
+        if (rule := policy.rule(match.rule)) and _is_open(rule, match):
+            id = source.answering(home, policy, action, effects, match)
+            if id is None and action.script is not None and (is_advice or rule.promotable):
+                id = source.answering(home, policy, action, as_if_staged(effects), match)
+            if id is not None:
+                cited[rule.id] = id
     if not cited:
         return asked
     left = [match for match in asked.matches if match.rule not in cited]

@@ -14,6 +14,7 @@ from interlock.gate.conclude import call_key, catch_up
 from interlock.gate.conclude import conclude as conclude
 from interlock.gate.home import Home
 from interlock.gate.landing import recover
+from interlock.gate.lifting import lift
 from interlock.gate.place import Place
 from interlock.gate.policies import context_at, policy_for, predict_at
 from interlock.gate.records import digest, new_action
@@ -39,10 +40,15 @@ class Touches(Struct, frozen=True):
     hosts: Sequence[str] = ()
 
 
-def check(home: Home, place: Place, policy: Policy, action: Action) -> tuple[Decision, Sequence[Effect]]:
-    """Decide as `propose` would, and record nothing."""
+def check(
+    home: Home, place: Place, policy: Policy, action: Action, *, is_advice: bool = False
+) -> tuple[Decision, Sequence[Effect]]:
+    """Decide as `propose` would, and record nothing. Advice also goes by certificates for staged runs."""
     effects = _predict(place, policy, action, None).effects
-    return preview(home, policy, action, effects), effects
+    decision = preview(home, policy, action, effects)
+    if is_advice and decision.verdict == "ask":
+        decision = lift(home, policy, action, effects, decision, is_advice=True)
+    return decision, effects
 
 
 def _predict(place: Place, policy: Policy, action: Action, touches: Touches | None) -> Prediction:
