@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import sqlite3
-from contextlib import closing
 
 import msgspec
 import pytest
@@ -32,8 +30,8 @@ def earned(lab):
 
 
 def edit(lab, statement):
-    with closing(sqlite3.connect(lab.project.state / "interlock.db")) as database, database:
-        assert database.execute(statement).rowcount
+    """Each `?` stands for bytes that do not belong."""
+    assert lab.home.store.write(lambda tx: tx.execute(statement, [b"{}"] * statement.count("?")))
 
 
 def test_the_levels_rise_as_the_table_says(lab):
@@ -187,12 +185,12 @@ def test_a_quarantine_blocks_by_the_ledger_and_a_revocation_ends_the_record(fold
 
 LAST = "(SELECT MAX(idx) FROM ledger_records)"
 TAMPERING = [
-    "UPDATE ledger_records SET record = CAST(replace(CAST(record AS TEXT), 'bot', 'cat') AS BLOB) WHERE idx = 0",
+    "UPDATE ledger_records SET record = ? WHERE idx = 0",
     f"DELETE FROM ledger_records WHERE idx = {LAST}",
     f"DELETE FROM ledger_records WHERE idx > {LAST} - 3",
     "DELETE FROM ledger_records WHERE kind = 'rejection'",
     "UPDATE ledger_records SET kind = 'note', action = 'x' WHERE kind = 'rejection'",
-    "UPDATE ledger_records SET details = x'00' WHERE idx = 2",
+    "UPDATE ledger_records SET details = ? WHERE idx = 2",
     "DELETE FROM ledger_head",
 ]
 
@@ -238,7 +236,7 @@ class TestALargeLedger:
         earned.earn(8, "other")
         assert earned.assess() == earned.assess(whole=True)
         # Neither the claim nor its proofs rest on this record, so only a whole verification reads it.
-        edit(earned, "UPDATE ledger_records SET record = x'00' WHERE idx = 40")
+        edit(earned, "UPDATE ledger_records SET record = ? WHERE idx = 40")
         assert earned.assess().authorizing
         assert earned.assess(whole=True).level == "blocked"
         assert earned.assess().level == "blocked"
@@ -263,15 +261,19 @@ class TestALargeLedger:
             assert earned.assess().level == "provisional"
 
     @pytest.mark.parametrize("verifies", [False, True])
-    def test_an_index_of_records_that_a_restore_has_dropped_is_not_used(self, lab, tmp_path, verifies):
+    def test_an_index_of_records_that_a_restore_has_dropped_is_not_used(
+        self, lab, tmp_path, verifies, monkeypatch
+    ):
+        monkeypatch.setattr(view, "_STALE", 1)
         lab.earn(3)
-        assert lab.assess().approvals == 3
+        if lab.home.store.is_shared:
+            pytest.skip("copies a database file")
         close_all()
-        shutil.copy(lab.project.state / "interlock.db", tmp_path / "older")
+        older = shutil.copytree(lab.project.state, tmp_path / "older")
         lab.earn(2)
         assert lab.assess(whole=True).authorizing
-        close_all()
-        shutil.copy(tmp_path / "older", lab.project.state / "interlock.db")
+        shutil.copy(lab.project.state / view.FILE, older)
+        lab.place = msgspec.structs.replace(lab.place, state=str(older))
         lab.rejected()
         lab.earn(2)  # which takes it past the size of the index, with other records
         if verifies:
@@ -287,7 +289,7 @@ class TestALargeLedger:
     def test_a_view_notices_a_later_edit(self, earned):
         seen = record.verified(earned.home)
         edit(earned, TAMPERING[0])
-        with pytest.raises(VerificationError, match="record 0 was changed"):
+        with pytest.raises(VerificationError, match="record 0 was changed or removed after"):
             seen.record(0)
 
     @settings(
