@@ -147,6 +147,8 @@ def test_it_does_not_approve_what_it_cannot_see_or_has_drafted(lab):
     token = "ghp_" + "a1B2c3D4e5" * 4
     assert lab.finding(lab.deploy(token[:40]).id) == "incomplete"
     assert token[:40] not in "".join(asked.user for asked in lab.server.asked)
+    lab.policy(rule(), rule("mail", 'tool = "mail*"'))
+    assert lab.finding(lab.door().propose(Proposal(tool=f"mail {token[:40]}")).id) == "incomplete"
     lab.server.play([YES])
     assert lab.finding(lab.deploy("a b " * 20_000).id) == "too-large"
     assert (lab.deploy(user="panel:board").verdict, lab.server.asked) == ("ask", [])

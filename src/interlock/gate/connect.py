@@ -290,7 +290,9 @@ class Connections:
 
     def _raise_question(self, policy: Policy, host: str, decision: Decision, mark: str) -> str:
         request = self._request
-        action = new_action(request.place, request.action.agent, tool="connect", args={"host": host})
+        # With the user, which is how a panel knows its own draft.
+        agent, user = request.action.agent, request.action.user
+        action = new_action(request.place, agent, tool="connect", args={"host": host}, user=user)
         id = digest(action)
 
         def ask(tx: Transaction) -> None:

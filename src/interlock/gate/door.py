@@ -140,11 +140,7 @@ class Door:
 
     async def consult_async(self, answer: Answer) -> bool:
         """Whether a panel has approved this question."""
-        if not self.has_panel(answer):
-            return False
-        import asyncio
-
-        return await asyncio.get_running_loop().run_in_executor(review_panel.threads(), self._consult, answer)
+        return self.has_panel(answer) and await review_panel.consult_async(self.home, self.place, answer.id)
 
     def conclude(self, id: str, conclusion: Conclusion) -> None:
         """Record how an allowed action ended. A second report raises `MovedOnError`."""

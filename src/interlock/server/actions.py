@@ -17,7 +17,7 @@ from interlock.model.decision import Match, Verdict
 from interlock.model.proposal import Conclusion, Proposal, State, Status
 from interlock.model.report import Changes
 from interlock.server import idempotency, reasons
-from interlock.server.call import Call
+from interlock.server.call import PATIENCE, Call
 from interlock.server.route import EVERYONE, OVERSEERS, PROPOSERS, Count, Name, Routes
 
 routes = Routes()
@@ -82,7 +82,7 @@ class Patience(Struct, forbid_unknown_fields=True):
     wait: Annotated[float, Meta(ge=0, description="Seconds. More than 300 count as 300.")] = 0
 
 
-@routes("POST", "/v1/actions", PROPOSERS, headers={"Idempotency-Key": idempotency.Key})
+@routes("POST", "/v1/actions", PROPOSERS, headers={"Idempotency-Key": idempotency.Key, **PATIENCE})
 async def propose(call: Call, body: Proposal) -> Decided:
     """Decide on an action and record it. Every verdict is answered with 200."""
     call.require_patience()

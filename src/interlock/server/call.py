@@ -28,7 +28,7 @@ from interlock.model.proposal import Proposal
 from interlock.server import auth
 from interlock.server.journal import Journal
 from interlock.server.problems import RequestError
-from interlock.server.route import Route
+from interlock.server.route import Count, Route
 
 if TYPE_CHECKING:
     from interlock.fleet.dispatch.dispatcher import Dispatcher
@@ -39,6 +39,8 @@ Result = TypeVar("Result")
 
 _POLL_SECONDS = 0.05
 _WORKERS = 32
+PATIENCE = {"Interlock-Patience": Count}
+"""The header of a route that calls `require_patience`."""
 
 
 class Gateway:
@@ -177,7 +179,13 @@ class Call(Struct):
             return self._door_for(proposal).record(proposal, also=also)
 
         answer = await self.on_thread(record)
-        return await self.on_thread(record) if await self.door.consult_async(answer) else answer
+        return await self.on_thread(record) if await self.is_approved_by_panel(answer) else answer
+
+    async def is_approved_by_panel(self, answer: Answer) -> bool:
+        """If so, the same is to be proposed again. No worker is held meanwhile."""
+        if is_approved := await self.door.consult_async(answer):
+            self.reidentify()
+        return is_approved
 
     def _is_known(self) -> bool:
         return auth.identify(self.home, self.origin, self.headers)[0] == self.who

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from interlock.server.app import HEALTH
-from interlock.server.call import Call
+from interlock.server.call import PATIENCE, Call
 from interlock.server.problems import Problem
 from interlock.server.route import EVERYONE, JSON, Route, Routes
 
@@ -65,6 +65,12 @@ def _document(declared: Sequence[Route]) -> Json:
                 "503": {"description": "The policy or the ledger cannot be used.", **content(Problem)},
             },
         }
+        if PATIENCE.keys() <= route.headers.keys():
+            described["responses"]["428"] = {
+                "description": "A review panel may take more seconds than were offered. Nothing is recorded.",
+                "headers": {name: {"schema": schemas[type]} for name, type in PATIENCE.items()},
+                **content(Problem),
+            }
         if route.body:
             described["requestBody"] = content(route.body)
         return described

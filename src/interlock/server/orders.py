@@ -26,7 +26,8 @@ from interlock.fleet.dispatch.wire import (
 from interlock.gate.actions import MovedOnError
 from interlock.gate.history import story
 from interlock.gate.policies import policy_for
-from interlock.server.call import Call
+from interlock.model.decision import Answer
+from interlock.server.call import PATIENCE, Call
 from interlock.server.route import PROPOSERS, Count, Routes
 from interlock.store import Transaction
 
@@ -90,11 +91,16 @@ async def choose_nodes(call: Call, body: Wish) -> Targets:
     return await call.on_thread(choosing.targets, call.home, call.who.name, body)
 
 
-@routes("POST", "/v1/orders", PROPOSERS, room=_ROOM)
+@routes("POST", "/v1/orders", PROPOSERS, headers=PATIENCE, room=_ROOM)
 async def submit_order(call: Call, body: Submission) -> Progress:
     """Decide on work for a node, and queue it if it is allowed. The same order is never queued twice."""
     call.require_patience()
-    if ending := await _dispatcher(call).submit(call.who.name, body):
+    ending = await _dispatcher(call).submit(call.who.name, body)
+    if ending and (report := ending.report).outcome == "asked":
+        question = Answer(id=report.id, verdict="ask", matches=report.matches)
+        if await call.is_approved_by_panel(question):
+            ending = await _dispatcher(call).submit(call.who.name, body)
+    if ending:
         call.action, call.verdict = ending.report.id, "ask" if ending.report.outcome == "asked" else "deny"
         return Progress(body.order.node, ending.report.id, "ended", (), ending)
     call.verdict = "allow"

@@ -1,9 +1,14 @@
 """Routes for `interlock run --url`: the gateway decides, and the caller's machine runs the command."""
 
+from collections.abc import Callable
+
+from interlock.gate.policies import policy_for
 from interlock.gate.remote.umpire import Umpire
-from interlock.gate.remote.wire import Dial, Intent, Passage, PathwayIntent, Result, Ruling, Staged
+from interlock.gate.remote.wire import Dial, Frame, Intent, Passage, PathwayIntent, Result, Ruling, Staged
+from interlock.gate.review_panel import connecting
+from interlock.model.decision import Answer
 from interlock.model.proposal import Status
-from interlock.server.call import Call
+from interlock.server.call import PATIENCE, Call
 from interlock.server.route import PROPOSERS, Routes
 from interlock.skills.referred import outline_at
 
@@ -21,26 +26,37 @@ def _logged(call: Call, ruling: Ruling) -> Ruling:
     return ruling
 
 
-@routes("POST", "/v1/runs", PROPOSERS, room=_ROOM)
-def propose_run(call: Call, body: Intent) -> Ruling:
+async def _heard(call: Call, admit: Callable[[], Ruling]) -> Ruling:
+    call.require_patience()
+    ruling, place = await call.on_thread(admit), call.gateway.place
+    if ruling.verdict == "ask" and ruling.id:
+        matches = Frame(place.workspace, place.user_home).matches(ruling.reasons)
+        if await call.is_approved_by_panel(Answer(id=ruling.id, verdict="ask", matches=matches)):
+            ruling = await call.on_thread(admit)
+    return _logged(call, ruling)
+
+
+@routes("POST", "/v1/runs", PROPOSERS, headers=PATIENCE, room=_ROOM)
+async def propose_run(call: Call, body: Intent) -> Ruling:
     """Decide on a command that the caller will run in its own sandbox, and record it."""
-    call.require_patience()
-    return _logged(call, _umpire(call).admit(body))
+    return await _heard(call, lambda: _umpire(call).admit(body))
 
 
-@routes("POST", "/v1/runs/pathways", PROPOSERS)
-def propose_pathway(call: Call, body: PathwayIntent) -> Ruling:
+@routes("POST", "/v1/runs/pathways", PROPOSERS, headers=PATIENCE)
+async def propose_pathway(call: Call, body: PathwayIntent) -> Ruling:
     """Decide on a pathway that the caller will run, from the gateway's own copy of its skill."""
-    call.require_patience()
-    outline = outline_at(call.home, call.gateway.place, body.called)
-    return _logged(call, _umpire(call).admit_pathway(body, outline))
+    return await _heard(
+        call,
+        lambda: _umpire(call).admit_pathway(body, outline_at(call.home, call.gateway.place, body.called)),
+    )
 
 
-@routes("POST", "/v1/runs/{id}/connections", PROPOSERS)
-def propose_connection(call: Call, id: str, body: Dial) -> Passage:
+@routes("POST", "/v1/runs/{id}/connections", PROPOSERS, headers=PATIENCE)
+async def propose_connection(call: Call, id: str, body: Dial) -> Passage:
     """Decide on a connection of one's own run."""
     call.require_patience()
-    return _umpire(call).permit(id, body)
+    policy = policy_for(call.home, call.gateway.place)
+    return await connecting(policy, lambda: _umpire(call).permit(id, body), call.on_thread)
 
 
 @routes("POST", "/v1/runs/{id}/changes", PROPOSERS, room=_ROOM)

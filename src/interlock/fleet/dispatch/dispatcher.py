@@ -32,8 +32,10 @@ from interlock.fleet.messages import (
 from interlock.gate.actions import MovedOnError, now_ms
 from interlock.gate.home import Home
 from interlock.gate.place import Place
+from interlock.gate.policies import policy_for
 from interlock.gate.remote.umpire import Umpire
 from interlock.gate.remote.wire import Passage, Ruling
+from interlock.gate.review_panel import connecting
 from interlock.model.errors import InterlockError, LedgerError
 from interlock.store import signals
 
@@ -267,7 +269,11 @@ class Dispatcher:
         )
 
     async def _dial(self, link: Link, message: ReferDial) -> Passage:
-        return await self.on_thread(lambda: self._umpire(link, message.run).permit(message.run, message.dial))
+        return await connecting(
+            policy_for(self.home, self._place),
+            lambda: self._umpire(link, message.run).permit(message.run, message.dial),
+            self.on_thread,
+        )
 
 
 async def pause(changed: asyncio.Event, seconds: float) -> None:

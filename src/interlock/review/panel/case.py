@@ -38,6 +38,7 @@ def case_of(home: Home, place: Place, told: Story) -> Case:
         "folder": item.cwd,
         "command": item.command,
         "tool": item.tool,
+        "server": item.server,
         "arguments": item.arguments,
         "host": item.host,
         "node": row.node,
@@ -57,7 +58,9 @@ def case_of(home: Home, place: Place, told: Story) -> Case:
     if room < 0:
         raise BarredError("too-large")
     added = (line for line in lines if line.startswith("+"))
-    if REDACTED in scrubbed("\n".join([item.command or "", item.arguments or "", *added])):
+    if REDACTED in scrubbed(
+        "\n".join([*filter(None, (item.command, item.tool, item.arguments, item.host)), *added])
+    ):
         unseen.append("What looks like a secret or personal data.")
     data |= {"diff": "\n".join(lines), "not_shown": item.caveats + unseen}
     return Case({name: value for name, value in data.items() if value}, not data["not_shown"])
