@@ -126,5 +126,6 @@ export function mount(root, { signal, me }) {
     return { node, again: panel(signal, node, { load: () => get(`/v1/autonomy/${name}`, shape, { signal }), render, every: EVERY_MS }) };
   });
   const refresh = () => parts.forEach((part) => part.again());
-  fill(root, h("div.page.autonomy", header("Autonomy", "What agents have earned the right to do without asking."), parts.map((part) => part.node)));
+  // An auditor has no button here, and still has to scroll by keyboard.
+  fill(root, h("div.page.autonomy", { tabindex: 0 }, header("Autonomy", "What agents have earned the right to do without asking."), parts.map((part) => part.node)));
 }
