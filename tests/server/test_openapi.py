@@ -33,6 +33,11 @@ def test_the_document_has_every_route(bot):
     assert len(set(names)) == len(names)
 
 
+def test_patterns_are_in_the_dialect_of_json_schema(bot):
+    text = bot.get("/openapi.json").text
+    assert "{64}$" in text and "\\Z" not in text
+
+
 @pytest.mark.parametrize(
     ("phases", "examples"),
     [

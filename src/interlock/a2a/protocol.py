@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 Json = dict[str, Any]
 Shape = TypeVar("Shape", bound=Struct)
-Id = Annotated[str, Meta(max_length=1024, pattern=r"^[^\x00]*$")]
+Id = Annotated[str, Meta(max_length=1024, pattern=r"^[^\x00]*\Z")]
 Count = Annotated[int, Meta(ge=0)]
 
 VERSION = "1.0"
@@ -127,7 +127,7 @@ class Listing(_Camel):
     context_id: Id = ""
     status: TaskState = "TASK_STATE_UNSPECIFIED"
     page_size: Annotated[int, Meta(ge=1, le=100)] = 50
-    page_token: Annotated[str, Meta(pattern=r"^([0-9]{1,15}:[0-9a-f]{32})?$")] = ""
+    page_token: Annotated[str, Meta(pattern=r"^([0-9]{1,15}:[0-9a-f]{32})?\Z")] = ""
     history_length: Count | None = None
     status_timestamp_after: Annotated[datetime, Meta(tz=True)] | None = None
     include_artifacts: bool = False

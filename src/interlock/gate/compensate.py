@@ -40,7 +40,7 @@ class Step(Struct, frozen=True, forbid_unknown_fields=True):
     """
 
     name: Literal["offer", "begin", "done", "failed", "release"]
-    key: Annotated[str, Meta(pattern="^[0-9a-f]{32}$")]
+    key: Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]
     """Random, and the same for all steps of one turn. With it, a step that is sent twice counts once."""
     note: str = ""
 

@@ -40,6 +40,8 @@ def _document(declared: Sequence[Route]) -> Json:
         types += [route.body or str, route.answer if route.media == JSON else str]
         types += [type for _, _, type, _ in _parameters(route)]
     found, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
+    # Python's `\Z` is `$` in the patterns of JSON Schema, where it would mean the letter.
+    found, components = msgspec.json.decode(msgspec.json.encode([found, components]).replace(rb'\\Z"', b'$"'))
     schemas = dict(zip(types, found, strict=True))
 
     def content(type: Any, media: str = JSON) -> Json:

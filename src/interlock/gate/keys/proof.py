@@ -23,7 +23,7 @@ LIFETIME_MS = 5 * 60 * 1000
 NODE_LIFETIME_MS = 24 * 3600 * 1000
 """Of a statement for a node, which may be away for a while."""
 _Text = Annotated[str, Meta(max_length=16_384)]
-_Encoded = Annotated[str, Meta(max_length=16_384, pattern="^[A-Za-z0-9_=-]+$")]
+_Encoded = Annotated[str, Meta(max_length=16_384, pattern=r"^[A-Za-z0-9_=-]+\Z")]
 
 
 class EvidenceError(InterlockError):
