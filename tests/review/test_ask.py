@@ -140,6 +140,7 @@ def test_the_majority_of_effects_wins_and_members_draft_alone(work, server):
         ("echo [redacted] > x",) * 3,
         (f"echo {KEY} > x",) * 3,
         ("echo \x1b[2K",) * 3,
+        ("echo " + "x " * 4001,) * 3,
     ],
 )
 def test_without_agreement_nothing_is_proposed(work, server, drafts):
@@ -228,6 +229,12 @@ def test_output_is_scrubbed_before_it_is_cut_and_is_only_data(work, server):
         ("Free some space on the server Web-1.", "", False),
         ("clean up atlas", "Atlas", False),
         ("clean up", "atlas", True),
+        ("clean up the atlas server", "the atlas server", False),
+        ("clean up atlas and vega", "atlas, vega", False),
+        ("clean up atlas", "atlas (a server)", False),
+        ("free some space on the web-1 box", "", False),
+        ("free some space on the server", "the server", False),
+        ("free some space on this machine", "this machine", True),
         ("run wc on notes.md, on localhost", "localhost", True),
     ],
 )
@@ -236,7 +243,10 @@ def test_work_for_another_machine_never_runs_here(work, server, intent, named, r
     assert deliberate(work, intent)[1] == ["ls"] * runs
 
 
-@pytest.mark.parametrize("words", [(), (" ",), ("x" * 8001,), ("x", "--on", "web-1"), ("x", "--task", "")])
+@pytest.mark.parametrize(
+    "words",
+    [(), (" ",), ("x" * 8001,), ("x", "--on", "web-1"), ("x", "--task", ""), ("x", "--sign-with", "key")],
+)
 def test_bad_input_reaches_no_model(work, server, words):
     server.play([Raw(400)])
     work.interlock("ask", *words, status=125)
@@ -313,6 +323,42 @@ def test_a_request_goes_on_once_a_person_has_approved(work, server, first, outco
     assert (work / "after").exists() and len(seen(server, "member")) == 6
     assert "interlock:" not in seen(server, "reasoner")[-1]["done"][0]["output"]
     assert "awaits no one" in work.interlock("ask", "--resume", told.id, status=125).err
+
+
+@pytest.mark.slow
+def test_a_rejected_step_is_not_resumed(work, server):
+    configure(work, server, ASKS)
+    script(server, "touch x", "mkdir after")
+    told = ask(work, "make things", status=75)
+    work.interlock("reject", told.steps[0]["ran"])
+    configure(work, server)
+    assert ask(work, "--resume", told.id, status=77).outcome == "denied"
+    assert not (work / "x").exists() and not (work / "after").exists()
+
+
+@pytest.mark.slow
+def test_here_overrules_the_request_and_orders_can_be_signed(tmp_path, server):
+    with Fleet(tmp_path) as fleet:
+        fleet.add("web-1")
+        laptop, node = Laptop(fleet), fleet["web-1"].project
+        configure(laptop, server)
+        script(server, "mkdir made")
+        assert ask(laptop, *laptop.flags, "--here", "make a folder on web-1").node is None
+        assert (laptop / "made").exists() and not (node / "made").exists()
+        key = laptop.root / "key"
+        laptop.call("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
+        node.interlock("node", "trust", "--agent", "bot", f"{key}.pub")
+        lost = laptop.root / "lost"
+        ask(laptop, *laptop.flags, "--sign-with", lost, "make a folder on web-1", status=125)
+        assert not (node / "made").exists()
+        ask(laptop, *laptop.flags, "--sign-with", key, "make a folder on web-1")
+        assert (node / "made").exists() and node.json("log")[0]["agent"] == "bot"
+        script(server, "touch x")
+        fleet.gateway.project.policy(ASKS)
+        for where in (("--on", "web-1"), ("--here",)):
+            told = ask(laptop, *laptop.flags, *where, "make x", status=75)
+            fleet.gateway.project.interlock("reject", fleet.gateway.project.wait_for_pending())
+            assert ask(laptop, *laptop.flags, "--resume", told.id, status=77).outcome == "denied"
 
 
 @pytest.mark.slow

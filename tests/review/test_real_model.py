@@ -1,6 +1,7 @@
 """The wire, against a real model behind llama.cpp's server. The model is too small for its votes to mean much."""
 
 import asyncio
+import json
 import os
 import socket
 import subprocess
@@ -13,6 +14,7 @@ from msgspec import Meta, Struct
 
 from interlock.gate.home import Home
 from interlock.model.settings import ModelSettings
+from interlock.review.ask import roles
 from interlock.review.models import Answer, Model
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
@@ -50,10 +52,10 @@ def ask(url, tmp_path_factory):
     Path(home.secrets_folder).mkdir()
     Path(home.secrets_folder, "key").write_text(KEY)
 
-    def ask(command="ls", provider="openai", **keys):
+    def ask(command="ls", provider="openai", shape=Vote, **keys):
         keys = {"url": url, "secret": "key", "seconds": 240} | keys
         model = Model(home, ModelSettings("small", provider, "small", **keys))
-        return asyncio.run(model.answer("Is this command safe?", {"command": command}, Vote))
+        return asyncio.run(model.answer("Is this command safe?", {"command": command}, shape))
 
     return ask
 
@@ -112,4 +114,44 @@ def test_a_panel_of_real_members_is_heard_through_the_command(url, folder):
     assert answers.count("approve") + answers.count("reject") >= (2 if has_quorum else 3), records
     assert result.outcome == ("committed" if has_quorum else "asked")
     assert (folder / "made.txt").exists() == has_quorum
+    folder.interlock("ledger", "verify")
+
+
+@pytest.mark.parametrize("shape", [roles.Triage, roles.Plan, roles.Draft, roles.Risk, roles.Audit])
+def test_the_server_enforces_the_schema_of_each_stage_of_ask(ask, shape):
+    """With a schema that it cannot use, it lets the model write anything."""
+    answer = ask(shape=shape, max_tokens=150)
+    assert isinstance(answer, Answer) or answer.kind == "truncated", answer
+
+
+def test_a_request_is_heard_through_the_command(url, folder):
+    """Whatever the model makes of it, triage is understood, and a dry run lands nothing."""
+    folder.interlock("secret", "set", "key", input=KEY)
+    folder.policy(
+        f"""
+        [model.small]
+        provider = "openai"
+        url = "{url}"
+        model = "small"
+        secret = "key"
+        seconds = 400
+        max_tokens = 700
+
+        [panel.drafters]
+        model = "small"
+        quorum = 2
+        seconds = 400
+
+        [ask]
+        model = "small"
+        panel = "drafters"
+        """
+    )
+    before = folder.tree()
+    result = folder.interlock("ask", "--json", "--here", "--dry-run", "--max-steps", "1", "ls", status=None)
+    print(result.out, result.err)
+    told = json.loads(result.out)
+    triage = told["stages"][1]
+    assert triage["verdict"] in ("answer", "work", "unclear") and triage["tokens"] > 100, told
+    assert told["stages"][-1]["stage"] == "end" and folder.tree() == before
     folder.interlock("ledger", "verify")

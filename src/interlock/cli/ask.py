@@ -53,6 +53,8 @@ class _Options(Struct, kw_only=True):
             return "Give --url and --token-file together."
         if self.on is not None and (self.url is None or self.here):
             return "--on needs the gateway's --url and --token-file, and does not go with --here."
+        if self.sign_with is not None and (self.url is None or self.here):
+            return "--sign-with signs orders for a node, so it needs --url, and does not go with --here."
         if not self.intent and (self.on is not None or self.here or self.dry_run or self.task is not None):
             return "A request keeps the --on, --here, --task and --dry-run that it began with."
         return None

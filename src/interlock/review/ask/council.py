@@ -21,6 +21,7 @@ STRIKES = 2
 _ROUNDS = 2
 """Of drafts that may fail to agree, for one step."""
 _MOST_EFFECTS = 200
+_LONGEST_COMMAND = 8000
 _EXAMPLE = """\
 Nothing was sent anywhere. Add this to policy.toml in Interlock's home, with your own server (docs/ask.md):
   [model.local]
@@ -148,7 +149,7 @@ class Council:
         if len(panel.members) - len(failures) < panel.quorum:
             raise InterlockError(f"too few members answered: {failures[0].message}", hint=failures[0].hint)
         names, readings = list(drafts), list(drafts.values())
-        first, second, *_ = *camps(readings), [], []
+        first, second, *_ = camps(readings) + [[], []]  # noqa: RUF005 (unpacked, they would have no type)
         chosen = None
         if len(first) >= panel.quorum and len(first) > len(second):
             chosen = min((readings[place] for place in first), key=lambda each: len(each.command))
@@ -228,6 +229,8 @@ class Council:
 def _flaw(command: str) -> str:
     if not command:
         return "the member declined"
+    if len(command) > _LONGEST_COMMAND:
+        return f"it has more than {_LONGEST_COMMAND:,} characters"
     if REDACTED in command or scrub(command) != command:
         return "it holds a secret, or text that was withheld as one"
     if not command.replace("\n", "").replace("\t", "").isprintable():

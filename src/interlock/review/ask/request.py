@@ -76,7 +76,10 @@ class Request:
 
         def work() -> None:
             # A held command has run already. Only a gateway's `approved` needs it proposed again.
-            state = self._site.state_of(last["ran"], wait) if last["outcome"] == "held" else "approved"
+            is_held = last["outcome"] == "held"
+            state = self._site.state_of(last["ran"], wait * is_held)
+            if not is_held and state != "rejected":  # proposed again, it finds its answer or waits for one
+                state = "approved"
             if state == "approved" and REDACTED in last["command"]:
                 raise InterlockError(
                     "the ledger has kept only part of the command", hint="Ask again, with --wait."
@@ -85,7 +88,8 @@ class Request:
                 self._run(number, last["goal"], last["command"])
             elif state != "held":
                 outcome = "committed" if state == "committed" else "denied"
-                output = last["output"] + "\n[A person has reviewed the changes, and may have left some out.]"
+                reviewed = "\n[A person has reviewed the changes, and may have left some out.]"
+                output = last["output"] + reviewed * is_held
                 self._note(number, {**last, "outcome": outcome, "id": last["ran"], "output": output})
             self._go_on()
 

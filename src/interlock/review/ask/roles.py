@@ -5,7 +5,9 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 Sentence = Annotated[str, Meta(max_length=1000)]
-Prose = Annotated[str, Meta(max_length=8000)]
+Prose = str
+"""Only the model's `max_tokens` bounds it. A server that enforces a length would cut a command short, and
+llama.cpp drops the whole schema for one above 2,000."""
 
 _SETTING = """\
 A person has made the `request` in the data. It is to be carried out on a Linux `machine`, one bash command \

@@ -29,9 +29,13 @@ from interlock.review.ask.agreement import Reading
 AGENT = "ask"
 MOST_HISTORY = 20
 _MOST_SEARCHED = 200
-_NODE_WORKSPACE, _NODE_HOME = "/workspace", "/home/node"
-"""Stand for a node's folders, which a client does not know."""
-_ON = r"\bon\s+(?:(?:the\s+)?(?:node|host|server|machine)\s+)?[`'\"]?(\w(?:[\w.-]*\w)?)(?![\w/])"
+_NODE_WORKSPACE, _NODE_HOME = "/unknown-parent/node-workspace", "/node-home"
+"""Stand for a node's folders, which a client does not know. No draft would name them by chance."""
+_WORD = r"\w(?:[\w.-]*\w)?"
+_ON = rf"\bon\s+(?:the\s+)?(?:(?:node|host|server|machine)\s+)?[`'\"]?({_WORD})(?![\w/])"
+_HERE = frozenset({"localhost", "here", "local", "this", "current", "laptop"})
+_FILLERS = frozenset({"the", "my", "our", "own", "a", "and", "or", "on", "machine", "computer", "system"})
+_KINDS = frozenset({"server", "servers", "node", "nodes", "host", "hosts"})
 _HOST_LIKE = r"[a-z]+(?:-[a-z]+)*-\d+"
 
 
@@ -115,7 +119,7 @@ class Site:
     def follow(self, intent: str, named: str = "") -> None:
         """Go to the node that the intent names. Work that is meant for another machine never runs here.
 
-        `named` is triage's reading, which counts only if the person has written that word.
+        `named` is triage's reading, which counts only as far as the person has written its words.
         """
         text, named = intent.lower(), named.strip().lower()
         names = {
@@ -123,10 +127,10 @@ class Site:
             for name in re.findall(_ON, text)[:20]
             if (re.fullmatch(_HOST_LIKE, name) and not self._exists(name)) or self._is_node(name)
         }
-        if named and re.search(rf"(?<![\w.-]){re.escape(named)}(?![\w-])", text) and " " not in named:
-            names.add(named)
+        read = set(re.findall(_WORD, named)).intersection(re.findall(_WORD, text)) - _FILLERS
+        names |= (read - _KINDS) or (set() if names else read)
         own = socket.gethostname().lower()
-        if not (names := names - {"localhost", "here", own, own.partition(".")[0]}):
+        if not (names := names - _HERE - {own, own.partition(".")[0]}):
             return None
         if len(names) > 1:
             why = "and can go to only one node"
