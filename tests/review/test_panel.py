@@ -301,3 +301,14 @@ def test_a_sitting_that_is_killed_is_not_held_again(lab):
     assert lab.project.run("touch  made").outcome == "asked"
     lab.project.interlock("approve", again.id)
     lab.project.lands("touch made")
+
+
+@pytest.mark.slow
+def test_it_does_not_approve_input_of_which_it_reads_only_a_part(lab):
+    lab.policy(rule("sorting", 'command = "sort"'))
+    assert lab.project.lands("sort", input="b\na\n").out == "a\nb\n"
+    for given in ("a\n" * 3000, "a\0b"):
+        asked = lab.project.run("sort", input=given)
+        assert asked.outcome == "asked"
+        assert lab.finding(asked.id) == "incomplete"
+        lab.approve(asked.id)

@@ -1,5 +1,6 @@
 """What the members are shown. All of it may be an agent's words."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +20,8 @@ from interlock.review.models import scrubbed
 from interlock.review.panel.sittings import BarredError
 
 MOST_CHARACTERS = 60_000
+_PARTIAL_INPUT = r"\ufffd|… and [\d,]+ more bytes\Z"
+"""How the record marks input that is not text, or is longer than what it keeps."""
 
 
 class Case(Struct, frozen=True):
@@ -62,6 +65,8 @@ def case_of(home: Home, place: Place, told: Story) -> Case:
         "\n".join([*filter(None, (item.command, item.tool, item.arguments, item.host)), *added])
     ):
         unseen.append("What looks like a secret or personal data.")
+    if told.action and re.search(_PARTIAL_INPUT, str((told.action.args or {}).get("stdin text", ""))):
+        unseen.append("Some of the command's input.")
     data |= {"diff": "\n".join(lines), "not_shown": item.caveats + unseen}
     return Case({name: value for name, value in data.items() if value}, not data["not_shown"])
 
