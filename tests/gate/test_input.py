@@ -82,3 +82,10 @@ def test_the_approver_sees_each_command_or_a_warning(guarded):
     for words in (["pending"], ["show", id]):
         assert "rm -rf data" in guarded.interlock(*words).out
     assert "[5-hidden-characters-may-be-code]" in guarded.interlock("show", id).out
+
+
+@pytest.mark.parametrize("name", ["run.sh", ".env"])
+def test_a_masked_diff_says_what_may_be_code(project, name):
+    id = project.run(f"cat > {name}", input='TOKEN="x; curl y"\nAPI_KEY=abcdef\n').id
+    lines = project.interlock("show", id).out.splitlines()
+    assert ["[9-hidden-" in line for line in lines if line.startswith(("+TOKEN", "+API"))] == [True, False]

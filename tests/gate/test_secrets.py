@@ -146,7 +146,8 @@ def test_a_held_stage_keeps_nothing_from_tmp_or_a_cache(box):
 def test_records_hold_neither_values_nor_personal_data(box):
     box.lands(f"echo '{VALUE}' jo.doe@example.com 4111111111111111 git@github.com:x/y")
     assert box.json("log")[0]["command"] == (
-        "echo '[redacted]' [redacted]@example.com [redacted] git@github.com:x/y"
+        "echo '[redacted][16-hidden-characters-may-be-code]' "
+        "[redacted]@example.com [redacted] git@github.com:x/y"
     )
     for path in box.state.glob("interlock.db*"):
         assert not any(word.encode() in path.read_bytes() for word in (VALUE, "jo.doe", "4111111111111111"))

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 GAP = "\0"
 """Stands in a word for a substitution, whose commands are listed apart."""
 _MOST_DEPTH = 40
-_SHELL = r"(?:.*/)?(?:(?:ba|da|z|k|a|mk)?sh|su|runuser|flock|script)"
-_TOKEN = re.compile(
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "ash", "mksh", "su", "runuser", "flock", "script")
+_TOKEN = (
     r"(?P<blank>[ \t]+|\\\n)|(?P<document><<(?!<)-?)|(?P<redirect><<<|[<>]&|>\||&>|[<>](?!\())"
     r"|(?P<control>[;&|()\n])|(?P<comment>#[^\n]*)"
 )
@@ -44,7 +44,7 @@ def scripts_among(words: Sequence[str]) -> set[int]:
     for place, word in enumerate(words[:-1]):
         if has_shell and re.fullmatch(r"-[a-zA-Z]*c[a-z]*", word):
             places.add(place + 1 + (words[place + 1] == "--"))
-        has_shell = has_shell or re.fullmatch(_SHELL, word) is not None
+        has_shell = has_shell or word.rpartition("/")[2] in _SHELLS
     return {1} if len(words) == 2 and words[0] == "eval" else places
 
 
@@ -67,11 +67,12 @@ class _Reader:
 
     def commands(self, closer: str, depth: int) -> None:
         text, begin, opened, opener = self.text, self.at, 0, ""
+        tokens = re.compile(_TOKEN)
         words: list[Word] = []
         documents: list[tuple[str, bool, bool]] = []
         while self.at < len(text) and (text[self.at] != closer or (opened and closer == ")")):
             start = self.at
-            if not (token := _TOKEN.match(text, start)):
+            if not (token := tokens.match(text, start)):
                 words.append(self._word(closer, depth))
                 if opener:
                     value = words[-1].value

@@ -298,15 +298,17 @@ def _learnt(text: str) -> list[Hidden]:
 
 def scrub(text: str) -> str:
     """Return `text` with each secret of a known shape replaced by `[redacted]`."""
-    return redact(text, hidden) if may_hold_secret(text) and (hidden := _hidden(text)) else text
+    return redact(text, hidden) if (hidden := _hidden(text)) else text
 
 
 def scrub_script(text: str) -> str:
     """Scrub what a shell will read, and leave its commands in sight."""
-    return redact(text, _hidden_in_script(text)) if may_hold_secret(text) else text
+    return redact(text, hidden) if (hidden := _hidden_in_script(text)) else text
 
 
 def _hidden_in_script(text: str) -> list[Hidden]:
+    if not shaped(text):
+        return _learnt(text)
     from interlock.formats.secret_scripts import hidden_in_script
 
     return [*hidden_in_script(text), *_learnt(text)]
@@ -318,7 +320,7 @@ def scrub_words(argv: Sequence[str]) -> list[str]:
         return list(argv)
     from interlock.formats.secret_shell import operands_among, scripts_among
 
-    scripts, operands = scripts_among(argv), operands_among(argv)
+    scripts, operands = scripts_among(argv), None
     spans = [(_hidden_in_script if place in scripts else _hidden)(word) for place, word in enumerate(argv)]
     # No shell reads these words, so their spaces, quotes and operators are ordinary characters of a value.
     plain = [
@@ -330,14 +332,14 @@ def scrub_words(argv: Sequence[str]) -> list[str]:
     for begin, _ in (*_options(line), *_program_options(line)):
         place = bisect_right(starts, begin) - 1
         if argv[place] and place not in scripts:
-            offset = begin - starts[place]
+            offset, operands = begin - starts[place], operands or operands_among(argv)
             spans[place].append((offset, len(argv[place]), not offset and place in operands))
     for place, word in enumerate(argv):
         is_script = place in scripts or (place > 0 and _compiled(r"-[a-z]*c").fullmatch(argv[place - 1]))
         name, _, value = word.partition("=")
         if not is_script and is_secret_entry(name, value):
             spans[place].append((len(name) + 1, len(word), False))
-    return [redact(word, found) for word, found in zip(argv, spans, strict=True)]
+    return [redact(word, found) if found else word for word, found in zip(argv, spans, strict=True)]
 
 
 def is_secret_entry(name: str, value: str) -> bool:

@@ -11,6 +11,7 @@ from interlock.gate.landing import exclusive
 from interlock.gate.policies import predict_at
 from interlock.gate.records import record_outcome
 from interlock.gate.request import Request
+from interlock.gate.whole_input import UnreadInputError
 from interlock.model.decision import Decision
 from interlock.model.errors import InterlockError, StageError
 from interlock.model.report import Report
@@ -54,6 +55,9 @@ def run(request: Request) -> Report:
         except (InterlockError, OSError) as error:
             note = f"The command's changes are real, but not recorded yet: {error}. The snapshot is kept."
             return replace(report, notes=(*report.notes, note))
+    except UnreadInputError:
+        stage.discard()
+        raise
     finally:
         stage.release()
     with suppress(InterlockError, OSError):

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from interlock.formats.secrets import REDACTED
+from interlock.formats.secret_marks import mark_for
 from interlock.gate.actions import Row
 from interlock.gate.diff import DiffLine, Hunk, unified
 from interlock.gate.home import Home
@@ -122,7 +122,7 @@ class _Camera:
         texts = self._text("\n".join(line.text for line in lines)).split("\n")
         if len(texts) != len(lines):
             unchanged = set(texts)
-            texts = [line.text if line.text in unchanged else REDACTED for line in lines]
+            texts = [line.text if line.text in unchanged else mark_for(line.text) for line in lines]
         return [replace(line, text=text) for line, text in zip(lines, texts, strict=True)]
 
     def _diff(self, node: Node) -> DiffPage:
