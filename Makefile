@@ -14,9 +14,10 @@ test-full: lint
 	scripts/setup.sh $(TEST_TOOLS) notify-send:libnotify-bin dbus-daemon:dbus-daemon systemd-analyze:systemd ip:iproute2
 	conformance=$$(scripts/conformance.sh) || echo "No MCP conformance suite, so its tests will skip." >&2; \
 		linters=$$(scripts/linters.sh) || echo "No linters, so their tests will skip." >&2; \
+		model=$$(scripts/model.sh) || echo "No model, so its tests will skip." >&2; \
 		hosts=$$(scripts/hosts.sh) && \
 		INTERLOCK_TEST_COLD=1 INTERLOCK_TEST_HOSTS=$$hosts INTERLOCK_CONFORMANCE=$$conformance \
-		INTERLOCK_TEST_LINTERS=$$linters scripts/test.sh "slow or not slow" $(ARGS)
+		INTERLOCK_TEST_LINTERS=$$linters INTERLOCK_TEST_MODEL=$$model scripts/test.sh "slow or not slow" $(ARGS)
 
 lint: setup
 	$(BIN)/ruff format --check .
