@@ -94,3 +94,17 @@ def test_a_panels_votes_are_text_and_its_members_have_a_record(gateway, visit):
     lab.reject(asked.id)
     page.get_by_role("link", name="Autonomy").click()
     expect(region(page, "Panel members").locator("tbody tr").first.locator("td").nth(1)).to_have_text("1")
+
+
+def test_a_link_that_is_being_followed_is_not_overwritten(gateway, lab, visit):
+    _, _, third = (lab.propose(to=each).id for each in "abc")
+    page = visit(gateway, "#/inbox")
+    expect(page.get_by_role("button", name="Approve")).to_be_visible()
+    # In one task, so that the page moves on before it has heard of the new address.
+    script = """(id) => {
+        location.hash = `#/inbox/${id}`;
+        document.body.dispatchEvent(new KeyboardEvent("keydown", {key: "j", bubbles: true}));
+        return location.hash;
+    }"""
+    assert page.evaluate(script, third) == f"#/inbox/{third}"
+    expect(page.get_by_role("region", name="Item")).to_contain_text(third[:12])

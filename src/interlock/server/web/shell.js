@@ -19,6 +19,7 @@ export const addressed = () => PAGES.find((each) => each.name === address().name
 /** Mounts a page in `root`, and returns what the page knows of the shell. */
 function open(entry, root, me, signal) {
   const listeners = [];
+  let known = location.hash;
   const page = {
     me,
     signal,
@@ -27,7 +28,10 @@ function open(entry, root, me, signal) {
     replace(path, query = "") {
       [page.path, page.query] = [path, new URLSearchParams(query)];
       const search = String(page.query);
-      if (!signal.aborted) history.replaceState(null, "", `${linkTo(entry.name, ...path)}${search && "?"}${search}`);
+      // The person may just have followed a link, whose event is still to come.
+      if (signal.aborted || location.hash !== known) return;
+      history.replaceState(null, "", `${linkTo(entry.name, ...path)}${search && "?"}${search}`);
+      known = location.hash;
     },
   };
   fill(root, loading());
@@ -46,6 +50,7 @@ function open(entry, root, me, signal) {
         ),
     );
   return (path, query) => {
+    known = location.hash;
     Object.assign(page, { path, query });
     for (const listener of listeners) listener();
   };
