@@ -38,7 +38,8 @@ _COMMANDS = {
         "secret": "secrets",
         "ledger": "ledger",
     },
-    "Own agents": {"serve": "serve", "mcp": "mcp", "agent": "agents", "task": "tasks", "skill": "skills"},
+    "Own agents": {"serve": "serve", "mcp": "mcp", "agent": "agents", "task": "tasks"},
+    "Skills": {"skill": "skills", "money": "money"},
     "Fleet": {"node": "nodes"},
     "Approvers": {"key": "keys", "notify": "notify", "panel": "panel", "autonomy": "autonomy"},
     "Upkeep": {

@@ -1,0 +1,12 @@
+"""`interlock money`."""
+
+import click
+
+from interlock.cli.lazy import LazyGroup
+
+_MODULES: dict[str, str] = {}
+
+
+@click.group(cls=LazyGroup, modules={name: f"money.{module}" for name, module in _MODULES.items()})
+def money() -> None:
+    """Fund agents, and see what priced skills have cost and earned."""
