@@ -201,6 +201,52 @@ def test_whoever_gets_a_revoked_agents_name_gets_no_certificate(lab):
     assert (verdict(lab), ends(lab)) == ("ask", ["its agent was revoked"])
 
 
+@pytest.mark.parametrize(
+    ("script", "name"),
+    [
+        ("sh job.sh", "job.sh"),
+        ("./job.sh", "job.sh"),
+        ("cd sub && ./job.sh", "sub/job.sh"),
+        (". ./job.sh", "job.sh"),
+        ("cat job.sh | sh", "job.sh"),
+        ("sh < job.sh", "job.sh"),
+        ("python3 -u job.py", "job.py"),
+        ("python3 -m job", "job.py"),
+        ("uv run job.py", "job.py"),
+        ("node job", "job"),
+        ("make deploy", "Makefile"),
+        ("make -C sub deploy", "sub/Makefile"),
+        ("cd sub; make deploy", "sub/Makefile"),
+        ("npm run deploy", "package.json"),
+        ("psql -f job.sql", "job.sql"),
+        ("kubectl apply --filename=job.yaml", "job.yaml"),
+    ],
+)
+def test_a_changed_script_is_asked_about_again(folder, script, name):
+    lab = Lab(
+        folder, f'{SETTINGS}[[rule]]\nid = "uname"\nverdict = "ask"\ncommand = "uname"\npromotable = true\n'
+    )
+    (folder / "sub").mkdir()
+    (folder / name).write_text("true")
+    proposal = Proposal(command=f"uname; {script}")
+    for _ in range(5):
+        lab.approve(lab.door().propose(proposal).id)
+        lab.door().conclude(lab.door().propose(proposal).id, Conclusion(ok=True))
+    promote(lab, "uname")
+    for text, asks in (("true", False), ("false", True), ("true", False)):
+        (folder / name).write_text(text)
+        answer = lab.door().propose(proposal)
+        assert (answer.verdict == "ask" and "uname" in answer.rules) == asks
+
+
+def test_a_quarantine_ends_it_for_good(lab):
+    agents.add(lab.home, lab.place, "bot", "agent")
+    lab.project.policy(POLICY + '[[rule]]\nid = "never"\nverdict = "deny"\ntool = "wipe"\n')
+    assert any("quarantined" in lab.propose(tool="wipe", n=n).rules for n in range(100))
+    lab.project.interlock("agent", "release", "bot")
+    assert (verdict(lab), ends(lab)) == ("ask", ["its agent was quarantined"])
+
+
 def test_a_new_process_goes_on_from_a_signed_mark(lab, monkeypatch):
     monkeypatch.setattr(revocation, "_MARK_EVERY", 4)
     for _ in range(6):

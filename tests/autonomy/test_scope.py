@@ -45,6 +45,7 @@ def deleting(*names, traits=("observed",)):
         ("ctl {}", "10.0.0.1 10.0.0.2 10.0.0.9", "", "10.0.0.5"),
         ("ctl http://{}", "web-1 web-2 web-3", "", "web-4"),
         ("ctl --host {}", "web-1 web-2 web-3", "", "web-4"),
+        ("pay --recipient {}", "acct-1 acct-2 acct-3", "acct-2", "acct-4"),
         ("ctl --port={}", "20 80 443", "80", "22"),
         ("psql -c '{}'", "a,b c,d e,f", "a,b", "g,h"),
         ('git commit -m "{}"', "Fix Add Drop", "It's;done", '$(reboot) `reboot` a"&&"b'),

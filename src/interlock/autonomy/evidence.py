@@ -1,7 +1,8 @@
 """Which of an agent's approved actions count, and what each of them leaves open."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -142,8 +143,13 @@ def _what(view: View, records: Sequence[Record]) -> tuple[Action, tuple[Effect, 
         if (details := view.details(step)) is None:
             raise _ErasedError(f"the erasure of {step.action[:12]}")
         told.append(details)
-    effects = dict.fromkeys(effect for details in told for effect in unpack_effects(details["effects"]))
+    effects = dict.fromkeys(effect for details in told for effect in effects_in(details))
     return msgspec.convert(told[0]["action"], Action), tuple(effects)
+
+
+def effects_in(details: Mapping[str, Any]) -> list[Effect]:
+    """Of one record, with the version of the scripts that it has asked about."""
+    return unpack_effects([*details["effects"], *details.get("versions", ())])
 
 
 def _is_in_scope(view: View, setback: Record, rule: str, extent: Extent) -> bool:

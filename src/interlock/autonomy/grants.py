@@ -14,6 +14,7 @@ from interlock.gate.actions import MovedOnError, now_ms
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.policies import read_policy
+from interlock.gate.versions import VERSION, versions
 from interlock.model.action import Action
 from interlock.model.decision import Decision, Match
 from interlock.model.effect import Effect
@@ -62,6 +63,14 @@ def _has_rule(policy: Policy, certificate: Certificate) -> bool:
     return rule is not None and rule.hash == certificate.rule_hash
 
 
+def covers_now(extent: Extent, action: Action, effects: Sequence[Effect]) -> bool:
+    """Where people were asked about a command's scripts, those must be as they were for one of the yeses."""
+    if (form := extent.form_of(action)) is None:
+        return False
+    is_pinned = any(str(each.effect[0]).startswith(f"{VERSION} ") for each in form.effects)
+    return form.allows([*effects, *(versions(action, effects) if is_pinned else ())])
+
+
 def answering(
     home: Home, policy: Policy, action: Action, effects: Sequence[Effect], asking: Match
 ) -> str | None:
@@ -73,7 +82,7 @@ def answering(
             if (
                 (certificate.agent, certificate.rule) == (action.agent, asking.rule)
                 and _has_rule(policy, certificate)
-                and extent.covers(action, effects)
+                and covers_now(extent, action, effects)
                 and standing(home, row).ended is None
             ):
                 return row.id

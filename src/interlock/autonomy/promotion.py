@@ -10,7 +10,7 @@ from interlock.autonomy import certificate_store
 from interlock.autonomy.assess import assess
 from interlock.autonomy.certificate import Certificate, Document, id_of, verify
 from interlock.autonomy.claim import Claim
-from interlock.autonomy.grants import Issued, standing
+from interlock.autonomy.grants import Issued, covers_now, standing
 from interlock.gate import agents
 from interlock.gate.actions import MovedOnError, now_ms
 from interlock.gate.approvals.yes import NotPermittedError
@@ -69,7 +69,7 @@ def promote_if_earned(
 
     def is_earned(claim: Claim) -> bool:
         fresh = [each for each in claim.evidence if min(receipt.index for receipt in each.receipts) >= since]
-        return claim.authorizing and len(fresh) >= needed and claim.scope.covers(action, effects)
+        return claim.authorizing and len(fresh) >= needed and covers_now(claim.scope, action, effects)
 
     size = home.ledger.latest().signed.size
     yeses = "SELECT COUNT(*) FROM ledger_records WHERE kind IN ('approval', 'answer') AND idx >= ?"
@@ -85,7 +85,7 @@ def promote_if_earned(
     except MovedOnError:  # another process was first
         home.switches.forget()
         issued = standing(home, certificate_store.select(home, "agent = ? AND rule = ?", agent, rule)[0])
-        return issued if issued.scope.covers(action, effects) else None
+        return issued if covers_now(issued.scope, action, effects) else None
 
 
 def _issue(

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import Literal, NamedTuple
 
+from interlock.gate.versions import INTERPRETER
 from interlock.model.action import Action
 from interlock.model.effect import Effect
 
@@ -34,12 +35,12 @@ _DATA = re.compile(r"txt|log|md|rst|[ct]sv|jsonl?|html|pdf|png|jpe?g|svg|out|tmp
 """A file with any other suffix may be a program, or a host."""
 _DESTINATION = re.compile(
     r"^-[hHpP]$|^-*(to|db)$|host|server|node|port\b|url|addr|cluster|context|account|database|namespace"
-    r"|region|env|user|role|mode|command|cmd|program|tool",
+    r"|region|env|user|role|mode|command|cmd|program|tool"
+    r"|recipient|receiver|payee|beneficiary|destination|iban|phone|tenant|owner",
     re.IGNORECASE,
 )
 """Options and arguments whose value says where, as whom or with what. Its neighbour is another thing."""
 _NUMBERS_ARE_NAMES = frozenset({"chmod", "chown", "chgrp", "kill", "umask"})
-_INTERPRETER = re.compile(r"(ba|da|z|k)?sh|source|\.|python[0-9.]*|node|ruby|perl|php")
 _TAKE_PROSE = frozenset({"git", "gh", "glab"})
 _PROSE_OPTIONS = frozenset({"-m", "-am", "--message", "--title", "--body", "--notes", "--description"})
 _PROSE_KEYS = frozenset(
@@ -131,7 +132,7 @@ def _is_name(program: str, before: str, text: str) -> bool:
     name = program.rpartition("/")[2]
     if name in _NUMBERS_ARE_NAMES:
         return text.isdigit()
-    return bool(_INTERPRETER.fullmatch(name)) and (
+    return bool(INTERPRETER.fullmatch(name)) and (
         before == program or bool(re.fullmatch("-[a-z]+|<", before))
     )
 

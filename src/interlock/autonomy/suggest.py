@@ -11,13 +11,14 @@ from msgspec.structs import replace
 from interlock.autonomy import grants, record
 from interlock.autonomy.assess import assess
 from interlock.autonomy.claim import Level
+from interlock.autonomy.evidence import effects_in
 from interlock.autonomy.grants import Issued
 from interlock.autonomy.scope import Extent
 from interlock.gate import review
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.policies import policy_for
-from interlock.gate.records import digest, unpack_effects
+from interlock.gate.records import digest
 from interlock.ledger import Record
 from interlock.ledger.view import View
 from interlock.model.action import Action
@@ -157,5 +158,5 @@ def _covers(scope: Extent, view: View, question: Record) -> bool:
     proposed, stopped = view.details(view.of_action(question.action)[0]), view.details(question)
     if proposed is None or stopped is None:
         return False
-    effects = unpack_effects([*proposed["effects"], *stopped["effects"]])
+    effects = [*effects_in(proposed), *effects_in(stopped)]
     return scope.covers(msgspec.convert(proposed["action"], Action), effects)

@@ -22,6 +22,7 @@ from interlock.gate.records import (
     pack_effects,
     record_operator_action,
 )
+from interlock.gate.versions import version_of_file, versions
 from interlock.ledger import Entry
 from interlock.model.action import Action
 from interlock.model.decision import Answer, Decision, Match
@@ -30,8 +31,6 @@ from interlock.model.report import Report
 from interlock.policy import Policy
 from interlock.store import Store, Transaction
 
-_MOST_HASHED_BYTES = 64 << 20
-"""A larger file counts as changed whenever its inode has."""
 HALTED = Match(
     "halted", "deny", "The operator has stopped all actions. Wait until they run `interlock resume`.", ()
 )
@@ -59,13 +58,7 @@ def fingerprint(action: Action, effects: Sequence[Effect], decision: Decision, f
             if path.endswith("/") and os.path.isdir(path):
                 contents[path] = _version_of_folder(path)
             elif os.path.isfile(path):
-                with open(path, "rb") as file:
-                    status = os.fstat(file.fileno())
-                    contents[path] = (
-                        hashlib.file_digest(file, "sha256").hexdigest()
-                        if status.st_size <= _MOST_HASHED_BYTES
-                        else f"{status.st_ino} {status.st_size} {status.st_ctime_ns}"
-                    )
+                contents[path] = version_of_file(path)
     same = replace(action, nonce="", expires=0)
     return digest([same, pack_effects(effects), decision.rules, sorted(contents.items())])
 
@@ -135,6 +128,8 @@ class Admission(Struct, gc=False):
     """Rules whose demands hold for `question`, although they match none of the effects."""
     before_asking: Callable[[], None] | None = None
     """It may raise, before a question is put or its approval is used."""
+    is_remote: bool = False
+    """Its paths are another machine's."""
     _quarantines: bool = False
 
     def record(self) -> tuple[str, Decision]:
@@ -207,6 +202,7 @@ class Admission(Struct, gc=False):
             insert=_insert_unless_stopped if goes_ahead else actions.insert,
             granted=self.granted if goes_ahead else (),
             policy=self.policy,
+            versions=versions(action, effects) if state == "asked" and not self.is_remote else (),
             **links,
         )
         return entry, result

@@ -149,6 +149,7 @@ def decision_entry(
     insert: Callable[[Transaction, list[NewRow]], None] = actions.insert,
     granted: Sequence[str] = (),
     policy: Policy | None = None,
+    versions: Sequence[Effect] = (),
     **links: str,
 ) -> Entry:
     """The intent. `links` names related actions, such as the `approval` that this one uses."""
@@ -174,6 +175,8 @@ def decision_entry(
         "effects": pack_effects(effects),
         "matches": _pack_matches(decision.matches),
     }
+    if versions:
+        details["versions"] = pack_effects(versions)
     if decision.past or decision.scopes:
         details |= {"past": decision.past, "scopes": decision.scopes}
     row = (id, actions.key(action.workspace), action.agent, state, action.expires)

@@ -179,7 +179,9 @@ class Umpire:
             return self._ruling("", Decision("deny", (question,), policy.hash))
         if check:
             return self._ruling("", preview(home, policy, action, effects))
-        admission = Admission(home, policy, digest(action), action, effects, (), "allowed", (), question)
+        admission = Admission(
+            home, policy, digest(action), action, effects, (), "allowed", (), question, is_remote=True
+        )
         admission.before_asking = before_asking
         if self._node:
             # So that the agent cannot report the outcome in the node's place.
