@@ -1,5 +1,6 @@
 """What a certificate answers for, and what ends it."""
 
+import json
 import sys
 
 import network_lab
@@ -245,6 +246,37 @@ def test_a_quarantine_ends_it_for_good(lab):
     assert any("quarantined" in lab.propose(tool="wipe", n=n).rules for n in range(100))
     lab.project.interlock("agent", "release", "bot")
     assert (verdict(lab), ends(lab)) == ("ask", ["its agent was quarantined"])
+
+
+@pytest.mark.slow
+def test_a_compensation_ends_it(lab):
+    code = (
+        "import interlock; gate = interlock.Gate(agent='bot'); "
+        "gate.tool(lambda to: 1, name='deploy', undo=lambda: None)(to='staging'); "
+        "gate.undo(gate.last_id)"
+    )
+    lab.project.call(sys.executable, "-c", code)
+    assert verdict(lab) == "ask"
+    assert ends(lab)[0].endswith("was undone")
+
+
+@pytest.mark.slow
+def test_it_is_earned_and_honoured_under_a_hook(folder):
+    lab = Lab(folder, agent="claude-code")
+
+    def hook(event, call, to="staging"):
+        told = {"hook_event_name": event, "session_id": "s", "cwd": str(folder.path), "tool_use_id": call}
+        told |= {"tool_name": "mcp__ops__deploy", "tool_input": {"to": to}, "tool_response": {}}
+        return folder.interlock("hook", "claude-code", input=json.dumps(told)).out
+
+    for round in range(5):
+        hook("PreToolUse", f"asked-{round}")
+        lab.approve(review.pending(lab.home)[0].id)
+        hook("PreToolUse", f"call-{round}")
+        hook("PostToolUse", f"call-{round}")
+    promote(lab)
+    assert not hook("PreToolUse", "same")
+    assert '"ask"' in hook("PreToolUse", "other", "production")
 
 
 def test_a_new_process_goes_on_from_a_signed_mark(lab, monkeypatch):

@@ -77,6 +77,13 @@ def test_a_calls_amount_stays_in_range_and_its_receiver_fixed():
         assert not extent.covers(act(call | change), [])
 
 
+def test_a_structured_body_is_no_prose():
+    for bodies in ([f'{{"op": "{op}"}}' for op in ("get", "list", "count")], ["One", "Two", "Three"]):
+        extent = narrowest((act({"body": each}), []) for each in bodies)
+        assert extent.covers(act({"body": bodies[0]}), [])
+        assert not extent.covers(act({"body": ' {"op": "drop"}'}), [])
+
+
 def test_effects_widen_only_over_several_actions_and_keep_their_number():
     for times in 1, 5:
         assert not narrowest([deleting("a.o", "b.o", "c.o")] * times).covers(*deleting("d.o"))

@@ -46,6 +46,7 @@ _PROSE_OPTIONS = frozenset({"-m", "-am", "--message", "--title", "--body", "--no
 _PROSE_KEYS = frozenset(
     {"body", "comment", "content", "description", "message", "new_string", "old_string", "subject", "title"}
 )
+_STRUCTURED = re.compile(r"""\s*(\{|<[?\w]|\[\s*["{\[\d])""")
 _PATH_KEYS = frozenset({"file_path", "notebook_path"})
 _WRITES = frozenset({"file.create", "file.modify", "file.delete"})
 
@@ -189,6 +190,11 @@ def _script(script: str) -> Iterator[Token]:
             before = text
 
 
+def _is_prose(text: str, key: str) -> bool:
+    """A body in JSON or XML is a request, and says what is done."""
+    return key in _PROSE_KEYS and not (key in ("body", "message") and _STRUCTURED.match(text))
+
+
 def _value(value: object, key: str) -> Iterator[Token]:
     if isinstance(value, dict):
         yield _fixed("{")
@@ -202,7 +208,7 @@ def _value(value: object, key: str) -> Iterator[Token]:
             yield _fixed(", " if place else "")
             yield from _value(item, key)
         yield _fixed("]")
-    elif isinstance(value, str) and key in _PROSE_KEYS:
+    elif isinstance(value, str) and _is_prose(value, key):
         yield Token("prose", json.dumps(value))
     elif isinstance(value, str) and (" " not in value or key in _PATH_KEYS):
         yield _fixed('"')
