@@ -1,6 +1,6 @@
 """The tables of a policy file that are not rules."""
 
-from typing import Literal
+from typing import Final, Literal
 
 from msgspec import Struct
 
@@ -87,6 +87,44 @@ class AskSettings(Struct, frozen=True, forbid_unknown_fields=True):
     panel: str | None = None
 
 
+WHOLE: Final = 10_000
+"""100%, in basis points."""
+
+
+def basis_points(percentage: str) -> int:
+    """Of a percentage that the policy has checked, such as `2.5%`."""
+    whole, _, fraction = percentage.removesuffix("%").partition(".")
+    return int(whole + fraction.ljust(2, "0"))
+
+
+class MoneySettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """Only the user's policy can state these. Percentages are text, for `basis_points`."""
+
+    currency: str = "USD"
+    """Of every amount that names none."""
+    tax: str = "5%"
+    """The platform's part of what a run costs."""
+    royalty: str = "15%"
+    """The part of the rest that the authors of the skill's ancestors share, if there are any."""
+    holdback: str = "10%"
+    """The part of the vendor's share that waits until the run can no longer be disputed."""
+    dispute_seconds: int = 7 * 86_400
+    """From the payout. With 0, nothing is held back."""
+    bond: str = "10%"
+    """What opening a dispute puts at stake, as a part of what the run cost."""
+    arbiters: tuple[str, ...] = ()
+    quorum: int = 2
+    """How many arbiters must agree."""
+    passkey: bool = False
+    """Whether an arbiter's vote needs a passkey."""
+    quote_seconds: int = 86_400
+    """How long a run may take to be paid for, a wait for approval included."""
+    stripe_key: str = ""
+    """The name of the stored secret that is Stripe's API key. Empty for the internal rail alone."""
+    stripe_webhook: str = ""
+    """Likewise for the secret that signs Stripe's webhooks."""
+
+
 Provider = Literal["openai", "anthropic"]
 
 
@@ -130,3 +168,4 @@ class Settings(Struct, frozen=True):
     skills: SkillSettings = SkillSettings()
     autonomy: AutonomySettings = AutonomySettings()
     ask: AskSettings = AskSettings()
+    money: MoneySettings = MoneySettings()

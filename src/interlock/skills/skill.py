@@ -79,11 +79,39 @@ class Case(_Data, frozen=True):
     needs: tuple[str, ...] = ()  # probes that are tried only after it has failed
 
 
-class Price(_Data, frozen=True):
-    """What one run costs."""
+class Metered(_Data, frozen=True):
+    """Rates for what the executor measures. Together they come to `cap` at most."""
 
-    amount: str  # a decimal number
-    vendor: str = ""
+    cap: str
+    second: str = "0"  # of the steps' wall-clock time
+    megabyte: str = "0"  # 1,000,000 bytes of files with new content
+    request: str = "0"  # a connection that the proxy lets through
+
+
+class Tokens(_Data, frozen=True):
+    """Rates for a million model tokens. Together they come to `cap` at most."""
+
+    cap: str
+    input: str = "0"
+    output: str = "0"
+
+
+class Price(_Data, frozen=True):
+    """What one run costs. Each amount is a plain decimal, and may be finer than a minor unit."""
+
+    amount: str  # the fee
+    vendor: str
+    currency: str = ""  # ISO 4217, or empty for that of `[money]`
+    metered: Metered | None = None
+    tokens: Tokens | None = None
+
+
+class Ancestor(_Data, frozen=True):
+    """A skill that this one builds on, as it was when this one was pinned."""
+
+    name: str
+    author: str  # empty if it names none
+    generation: int  # 1 for a parent
 
 
 class Pathway(_Data, frozen=True):
@@ -120,6 +148,9 @@ class Skill(_Data, frozen=True):
     description: str = ""
     pathways: dict[str, Pathway] = {}
     blueprint: Blueprint | None = None
+    author: str = ""  # the account that is paid when a descendant runs
+    parents: tuple[str, ...] = ()  # the names under `ancestors` in skill.toml
+    ancestors: tuple[Ancestor, ...] = ()  # those and theirs, filled in by the pin
 
     def pathway(self, name: str) -> Pathway:
         """Raises SkillError if there is none of that name."""
