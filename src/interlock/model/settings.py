@@ -117,6 +117,8 @@ class MoneySettings(Struct, frozen=True, forbid_unknown_fields=True):
     """How many arbiters must agree."""
     passkey: bool = False
     """Whether an arbiter's vote needs a passkey."""
+    arbitration_seconds: int = 14 * 86_400
+    """How long the arbiters have, before a dispute lapses."""
     quote_seconds: int = 86_400
     """How long a run may take to be paid for, a wait for approval included."""
     stripe_key: str = ""
