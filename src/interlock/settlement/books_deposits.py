@@ -9,6 +9,8 @@ from interlock.gate.records import operator
 from interlock.settlement import accounts, books
 from interlock.settlement.books import Transfer
 
+KIND = "funds"
+
 
 def deposit(home: Home, account: str, amount: Amount, *, reference: str | None = None, note: str = "") -> int:
     """A `reference` is taken once, so that a script can safely try again."""
@@ -27,5 +29,5 @@ def _record(
     # A digest, because a reference may be personal and only details can be erased.
     id = os.urandom(32).hex() if reference is None else canonical.digest([why, ascii(reference)])
     transfer = Transfer.between(f"{why}:{id}", why, source, target, amount)
-    details = {name: text for name, text in (("note", note), ("reference", reference)) if text}
-    return books.post(home, "funds", id, transfer, {"by": operator()}, details or None)
+    details = {name: text for name, text in (("reference", reference), ("note", note)) if text}
+    return books.post(home, KIND, id, transfer, {"by": operator()}, details or None)

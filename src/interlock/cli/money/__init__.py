@@ -4,7 +4,9 @@ import click
 
 from interlock.cli.lazy import LazyGroup
 
-_MODULES: dict[str, str] = {}
+_MODULES: dict[str, str] = {
+    **dict.fromkeys(("deposit", "withdraw", "balances", "statement", "verify"), "books"),
+}
 
 
 @click.group(cls=LazyGroup, modules={name: f"money.{module}" for name, module in _MODULES.items()})

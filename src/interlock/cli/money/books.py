@@ -1,0 +1,220 @@
+"""`interlock money deposit`, `withdraw`, `balances`, `statement` and `verify`."""
+
+import sys
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import click
+
+from interlock.cli.session import open_home
+from interlock.cli.terminal import json_option, print_json, print_json_array, say, visible
+from interlock.formats.money import Amount, AmountError, fine, parse_currency
+from interlock.gate.home import Home
+from interlock.gate.place import Place
+from interlock.gate.policies import policy_for
+from interlock.settlement import accounts, audit, books, books_deposits
+from interlock.settlement import statement as statements
+from interlock.settlement.books import AlreadyPostedError, FundsError, MoneyError
+
+_LONGEST_NAME = 1024
+_SEE_BALANCES = "`interlock money balances` lists the accounts."
+_DAY = click.DateTime(["%Y-%m-%d"])
+
+
+def _default_currency(home: Home, place: Place) -> str:
+    return policy_for(home, place).settings.money.currency
+
+
+def _label(account: str, currency: str, default: str, existing: set[str]) -> str:
+    usual = fine(default) if accounts.kind_of(account) == "credit" else default
+    return accounts.short(account, existing) + ("" if currency == usual else f"/{currency}")
+
+
+def _existing(home: Home) -> set[str]:
+    return {account for account, _ in books.balances(home.store)}
+
+
+def _split(typed: str) -> tuple[str, str | None]:
+    """`bot/EUR`, as `balances` shows it, is an account and a currency."""
+    name, slash, currency = typed.strip().partition("/")
+    if not 0 < len(name) <= _LONGEST_NAME:
+        raise MoneyError(f"an account's name has 1 to {_LONGEST_NAME} characters", hint=_SEE_BALANCES)
+    return name, currency if slash else None
+
+
+def _fundable(name: str, existing: set[str]) -> str:
+    account = accounts.resolve(name, existing | {accounts.TAX})
+    is_known = account in existing and accounts.is_party(account)
+    if ":" in name and not (is_known or accounts.is_party(name) or account == accounts.TAX):
+        raise MoneyError(
+            f"{name!r} is not an agent's or a vendor's account",
+            hint=f"Only runs, disputes and credit move the books' own. For an agent, write agent:{name}.",
+        )
+    if not accounts.name_of(account):
+        raise MoneyError(f"{name!r} has no name after its colon", hint=_SEE_BALANCES)
+    return account
+
+
+def _amount(text: str, named: list[str], default: Callable[[], str]) -> Amount:
+    try:
+        currencies = sorted({parse_currency(each) for each in named})
+        if len(currencies) > 1:
+            raise AmountError(f"both {' and '.join(currencies)} are named", hint="Name one currency.")
+        return Amount.parse(text, currencies[0] if currencies else default())
+    except AmountError as error:
+        raise MoneyError(str(error), hint=error.hint) from error
+
+
+def _funds_command(function: Callable[..., None]) -> click.Command:
+    for decorate in (
+        click.option("--note", default="", help="Why, for the statement."),
+        click.option("--reference", help="Such as an invoice's number. The same one is never taken twice."),
+        click.option("--currency", "flagged", metavar="CODE", help="The same as CURRENCY."),
+        click.argument("currency", required=False),
+        click.argument("amount"),
+        click.argument("account"),
+    ):
+        function = decorate(function)
+    # So that -5 is refused as a negative amount, and not as an unknown option.
+    return click.command(context_settings={"ignore_unknown_options": True})(function)
+
+
+def _move(
+    move: Callable[..., int],
+    account: str,
+    amount: str,
+    currency: str | None,
+    flagged: str | None,
+    **remarks: Any,
+) -> None:
+    for word in account, amount, currency or "":
+        if word.startswith("--") or (word is account and word.startswith("-")):
+            raise click.NoSuchOption(word)
+    if remarks["reference"] == "":
+        raise MoneyError("the reference is empty", hint="Give one, or leave --reference out.")
+    home, place = open_home()
+    (name, suffix), existing = _split(account), _existing(home)
+    target = _fundable(name, existing)
+    named = [each for each in (suffix, currency, flagged) if each is not None]
+    moved = _amount(amount, named, lambda: _default_currency(home, place))
+    if not moved.units:
+        say("the amount is zero, so no money has moved.")
+        return
+    shown = accounts.short(target, existing | {target})
+    try:
+        move(home, target, moved, **remarks)
+    except AlreadyPostedError as error:
+        raise MoneyError(
+            f"the reference {remarks['reference']!r} was used before, so no money has moved",
+            hint="`interlock money statement` shows what it was used for.",
+        ) from error
+    except FundsError as error:
+        raise MoneyError(f"{shown} has only {error.has}", hint="No money has moved.") from error
+    done = f"Deposited {moved} for" if move is books_deposits.deposit else f"Withdrew {moved} from"
+    click.echo(f"{done} {shown}, which now has {books.balance(home.store, target, moved.currency)}.")
+    if target not in existing:
+        say(f"{shown} is a new account. `interlock money withdraw {shown} {moved}` takes this back.")
+
+
+@_funds_command
+def deposit(**given: Any) -> None:
+    """Add AMOUNT to an agent's or a vendor's ACCOUNT.
+
+    \b
+      interlock money deposit bot 1.25
+      interlock money deposit bot 500 JPY
+    """
+    _move(books_deposits.deposit, **given)
+
+
+@_funds_command
+def withdraw(**given: Any) -> None:
+    """Take AMOUNT out of ACCOUNT.
+
+    This corrects a deposit, or records that you have paid a vendor yourself. It sends no money anywhere.
+    """
+    _move(books_deposits.withdraw, **given)
+
+
+@click.command()
+@click.option(
+    "--all", "whole", is_flag=True, help="Also where the money came from, so that all adds up to 0."
+)
+@json_option
+def balances(whole: bool, as_json: bool) -> None:
+    """Show what each account holds."""
+    home, place = open_home()
+    found, default = books.balances(home.store), _default_currency(home, place)
+    existing = {account for account, _ in found}
+    shown = {
+        _label(account, amount.currency, default, existing): amount
+        for account, amount in sorted(found, key=lambda each: not accounts.is_party(each[0]))
+        if whole or not accounts.may_be_negative(account)
+    }
+    if as_json:
+        print_json({name: amount.decimal for name, amount in shown.items()})
+        return
+    if not shown:
+        say("no account has money. `interlock money deposit ACCOUNT AMOUNT` adds some.")
+    names = max(map(len, shown), default=0)
+    amounts = max((len(str(amount)) for amount in shown.values()), default=0)
+    for name, amount in shown.items():
+        click.echo(f"{visible(name):{names}}  {amount!s:>{amounts}}")
+
+
+@click.command()
+@click.argument("account", required=False)
+@click.option("--since", type=_DAY, metavar="DATE", help="The first day, such as 2027-01-01, in UTC.")
+@click.option("--until", type=_DAY, metavar="DATE", help="The last day.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for a spreadsheet.")
+@json_option
+def statement(
+    account: str | None, since: datetime | None, until: datetime | None, as_csv: bool, as_json: bool
+) -> None:
+    """List what moved in and out of ACCOUNT, or of all."""
+    if as_csv and as_json:
+        raise click.UsageError("Give --csv or --json, not both.")
+    if since and until and until < since:
+        raise click.UsageError("--until is before --since.")
+    home, _ = open_home()
+    existing, currency = _existing(home), None
+    if account is not None:
+        name, currency = _split(account)
+        account = accounts.resolve(name, existing)
+        if account not in existing and (":" not in name or accounts.is_party(name)):
+            raise MoneyError(f"no account is named {name!r}", hint=_SEE_BALANCES)
+        # The books' own accounts leave the balances when they are empty, and still have a history.
+        account = account if account in existing else name
+    end = until.replace(tzinfo=UTC) + (timedelta(days=1) - timedelta.resolution) if until else None
+    lines = (
+        line
+        for line in statements.lines(home, account, since.replace(tzinfo=UTC) if since else None, end)
+        if currency is None or line.amount.currency.upper() == currency.upper()
+    )
+    if as_csv:
+        statements.write_csv(lines, sys.stdout)
+    elif as_json:
+        print_json_array(dict(zip(statements.COLUMNS, line.cells, strict=True)) for line in lines)
+    else:
+        for line in lines:
+            whose = "" if account else f"{accounts.short(line.account, existing)}  "
+            sys.stdout.write(
+                f"{line.time:%Y-%m-%d %H:%M}Z  {line.action[:12]:12}  {line.amount.decimal:>10}  "
+                f"{line.balance!s:>14}  {visible(whose + line.description)}\n"
+            )
+
+
+@click.command()
+@json_option
+def verify(as_json: bool) -> None:
+    """Check the books, and each payout against its receipt.
+
+    Exits with 1, and names the first fault, if anything is wrong.
+    """
+    audited = audit.verify(open_home()[0])
+    if as_json:
+        print_json(audited._asdict())
+    else:
+        counts = ", ".join(f"{name}: {count:,}" for name, count in audited._asdict().items())
+        click.echo(f"The books verify ({counts}).")
