@@ -1,0 +1,45 @@
+"""A dispute over a paid run, as people see it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from interlock.model.approval import Proof
+
+Outcome = Literal["upheld", "rejected"]
+"""What an arbiter can vote for. `upheld` is for the payer."""
+Ruling = Literal["upheld", "rejected", "lapsed"]
+
+
+class Dispute(Struct, frozen=True, kw_only=True):
+    """Amounts are decimal strings. `action` is the run, and `lapses` the end of the arbiters' time."""
+
+    id: str
+    quote: str
+    action: str
+    payer: str
+    vendor: str
+    currency: str
+    holdback: str
+    bond: str
+    reason: str
+    opened: int
+    lapses: int
+    state: Literal["open", "upheld", "rejected", "lapsed"]
+    arbiters: tuple[str, ...]
+    quorum: int
+    needs: Proof
+    votes: dict[Outcome, list[str]]
+    waiting_for: list[str]
+
+
+class Disputable(Struct, frozen=True, kw_only=True):
+    """A run whose payer can open a dispute until `ends`. `amount` is its holdback."""
+
+    quote: str
+    action: str
+    payer: str
+    vendor: str
+    currency: str
+    amount: str
+    ends: int

@@ -1,0 +1,128 @@
+"""The part of a vendor's share that waits until the run can no longer be disputed."""
+
+from contextlib import suppress
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from interlock.formats.money import Amount
+from interlock.gate.actions import MovedOnError, now_ms
+from interlock.gate.home import Home
+from interlock.ledger import Entry
+from interlock.settlement import accounts, books
+from interlock.settlement.books import AlreadyPostedError, Reader, Transfer
+from interlock.store import Store, Transaction
+
+FIELD = "holdback"
+"""Of a payout's record."""
+RELEASE = "release"
+State = Literal["held", "disputed", "ended"]
+_PAGE = 200
+_SCHEMA = (
+    """CREATE TABLE holdbacks (quote TEXT PRIMARY KEY, action TEXT NOT NULL, payer TEXT NOT NULL,
+        state TEXT NOT NULL, due BIGINT, dispute TEXT UNIQUE, terms TEXT NOT NULL)""",
+    "CREATE INDEX holdbacks_by_due ON holdbacks (due)",
+    "CREATE INDEX holdbacks_by_action ON holdbacks (action)",
+)
+
+
+class Hold(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    quote: str
+    action: str
+    payer: str
+    vendor: str
+    sharers: tuple[str, ...] = ()
+    """The authors who earn from the run."""
+    amount: Amount
+    cost: Amount
+    """Of the whole run."""
+    ends: int
+    """When the window for a dispute does."""
+    paid_from: str = ""
+    """The payer's account, if it is not the agent's own."""
+
+    @property
+    def account(self) -> str:
+        return accounts.account("holdback", self.quote)
+
+    @property
+    def payers_account(self) -> str:
+        return self.paid_from or accounts.agent(self.payer)
+
+    @property
+    def key(self) -> str:
+        """A release and a ruling share it, so the books take only one of them."""
+        return f"holdback:{self.quote}"
+
+    def fields(self) -> dict[str, Any]:
+        return {FIELD: msgspec.to_builtins(self)}
+
+    def keep(self, tx: Transaction) -> None:
+        """In the transaction of the payout, whose record has `fields`. Call `tables` first."""
+        terms = msgspec.json.encode(self).decode()
+        tx.execute(
+            "INSERT INTO holdbacks VALUES (?, ?, ?, 'held', ?, NULL, ?)",
+            (self.quote, self.action, self.payer, self.ends, terms),
+        )
+
+    def release(self) -> Transfer:
+        return Transfer.between(self.key, RELEASE, self.account, accounts.vendor(self.vendor), self.amount)
+
+
+class Held(Struct, frozen=True):
+    hold: Hold
+    state: State
+    dispute: str | None
+
+
+def tables(home: Home) -> Store:
+    home.store.ensure("holdbacks", _SCHEMA)
+    return books.tables(home)
+
+
+def in_use(reader: Reader) -> bool:
+    return bool(reader.query("SELECT 1 FROM parts WHERE name = 'holdbacks'"))
+
+
+def select(reader: Reader, condition: str, *parameters: object) -> list[Held]:
+    if not in_use(reader):
+        return []
+    rows = reader.query(f"SELECT terms, state, dispute FROM holdbacks WHERE {condition}", parameters)
+    return [Held(msgspec.json.decode(terms, type=Hold), state, dispute) for terms, state, dispute in rows]
+
+
+def end(tx: Transaction, hold: Hold) -> None:
+    tx.execute("UPDATE holdbacks SET state = 'ended', due = NULL WHERE quote = ?", (hold.quote,))
+
+
+def next_due(home: Home) -> int | None:
+    """When `sweep` next has something to do."""
+    due: int | None = home.store.query("SELECT MIN(due) FROM holdbacks")[0][0] if in_use(home.store) else None
+    return due
+
+
+def sweep(home: Home, now: int | None = None) -> int:
+    """Release what is due, and end the disputes whose time is up. Returns how many there were."""
+    now, count, last = now_ms() if now is None else now, 0, ""
+    condition = f"due <= ? AND quote > ? ORDER BY quote LIMIT {_PAGE}"
+    while page := select(home.store, condition, now, last):
+        # Each stands by itself. One that fails here was ended, or disputed, by another process.
+        with suppress(MovedOnError, AlreadyPostedError):
+            home.ledger.write_all([_release(home, each.hold, now) for each in page if not each.dispute])
+        for dispute in filter(None, (each.dispute for each in page)):
+            from interlock.settlement import disputes
+
+            disputes.conclude(home, dispute, now)
+        count, last = count + len(page), page[-1].hold.quote
+    return count
+
+
+def _release(home: Home, hold: Hold, now: int) -> Entry:
+    def let_go(tx: Transaction) -> None:
+        if not select(tx, "quote = ? AND state = 'held'", hold.quote):
+            raise MovedOnError("it has been disputed meanwhile")
+        end(tx, hold)
+
+    fields = {"quote": hold.quote, "vendor": hold.vendor, "at": now}
+    return books.entry(home, RELEASE, hold.action, hold.release(), fields, also=let_go)
