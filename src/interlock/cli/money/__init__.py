@@ -6,6 +6,7 @@ from interlock.cli.lazy import LazyGroup
 
 _MODULES: dict[str, str] = {
     **dict.fromkeys(("deposit", "withdraw", "balances", "statement", "verify"), "books"),
+    "credit": "credit",
 }
 
 
