@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from interlock.fleet.envelope import Digest, Fault, Sealed, Time
+from interlock.gate.records import pack_skill
 from interlock.gate.remote.wire import Count, Dial, Result, Staged
 from interlock.ledger import verify_receipt
 from interlock.model.errors import VerificationError
@@ -132,12 +133,14 @@ def signed_part(result: Result) -> dict[str, object]:
 def check_receipt(outcome: Outcome, envelope: str, key: str) -> None:
     """That the node with this verifier key has recorded this outcome of the envelope with this id."""
     record = verify_receipt(outcome.receipt, key)
-    claimed = {
+    claimed: dict[str, object] = {
         "envelope": envelope,
         "run": outcome.run,
         "id": outcome.id,
         "result": signed_part(outcome.result),
     }
+    # Without its details, a node has only the record to tell of a pathway's run.
+    claimed |= {"skill": pack_skill(outcome.skill)} if outcome.skill else {}
     if record.kind != "order" or any(record.fields.get(name) != value for name, value in claimed.items()):
         raise VerificationError(
             "the node's receipt is not of this outcome of this envelope",

@@ -241,13 +241,13 @@ def outcome_entry(
         "hosts": list(report.reached),
     }
     if (skill := report.skill) is not None:
-        fields |= {"passed": report.passed, "skill": _pack_skill(skill)}
+        fields |= {"passed": report.passed, "skill": pack_skill(skill)}
         told["products"] = msgspec.to_builtins(skill.products)
     then = wake if report.outcome == "held" else None
     return prepare("outcome", id, fields, {**told, **(details or {})}, also=also, then=then)
 
 
-def _pack_skill(skill: SkillResult) -> dict[str, Any]:
+def pack_skill(skill: SkillResult) -> dict[str, Any]:
     """A product's path can hold an input's value, and its digest confirms a guess, so both are details."""
     products = [
         {"name": each.name, "salted": sha256(f"{each.salt}{each.digest}".encode()).hexdigest()}

@@ -94,6 +94,8 @@ def standing_of(home: Home, place: Place, id: str) -> Standing:
         others = tuple(replace(each, excepted=tuple(map(scrub, each.excepted))) for each in ballot.others)
         ballot = replace(ballot, others=others, confirm=ballot.confirm and _name_to_type(told, ballot, scrub))
     answers = [each for each in told.records if each.kind in ("approval", "rejection")]
+    outcomes = [each for each in told.records if each.kind == "outcome" and "skill" in each.fields]
+    landed = [each.index for each in outcomes[1:] if each.fields["outcome"] == "committed"]
     return Standing(
         id=id,
         serial=serial,
@@ -104,6 +106,7 @@ def standing_of(home: Home, place: Place, id: str) -> Standing:
         ballot=ballot,
         by=answers[-1].fields["by"] if answers else "",
         note=scrub(told.status.note)[:4000].replace("\0", ""),
+        landing=home.ledger.receipt(landed[0]) if landed else None,
     )
 
 

@@ -17,6 +17,7 @@ from interlock.gate.history import story
 from interlock.gate.home import Home
 from interlock.gate.landing import recover
 from interlock.gate.place import Place
+from interlock.gate.records import pack_skill
 from interlock.gate.remote.referral import result_of
 from interlock.gate.remote.wire import Effects, Frame, clean
 from interlock.model.report import Changes
@@ -101,7 +102,7 @@ def record(
         "id": report.id if actions.get(home.store, report.id) else "",
         "question": done.question if report.outcome == "held" else None,
         "chunks": chunks,
-    }
+    } | ({"skill": pack_skill(skill)} if skill else {})
     index = home.ledger.append(
         "order",
         taken.action or taken.run,

@@ -12,6 +12,7 @@ from interlock.gate.actions import Row, State
 from interlock.gate.approvals.ballot import Ballot
 from interlock.gate.home import Home
 from interlock.model.errors import InterlockError, UnknownActionError
+from interlock.model.receipt import Receipt
 from interlock.store import Store, Transaction
 
 Found = TypeVar("Found")
@@ -45,6 +46,8 @@ class Standing(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     by: Text = ""
     note: Text = ""
     """Of the last answer."""
+    landing: Receipt | None = None
+    """Of the node's record that a pathway's held changes have landed. Nobody has verified it yet."""
 
 
 class Copy(Struct, frozen=True):
