@@ -15,7 +15,7 @@ from interlock.policy.policy import Policy
 from interlock.policy.profile import Profile
 from interlock.policy.rule import BUILT_IN_SOURCE, Rule
 from interlock.policy.source import Source
-from interlock.policy.tables import SIGNERS, PolicyFile, parse
+from interlock.policy.tables import CURRENCY, SIGNERS, PolicyFile, parse
 
 _TIGHTENING_SETTINGS: Final = {("sandbox", "hide"), ("stage", "precious")}
 
@@ -38,10 +38,14 @@ def load(
     _check_overrides(mine, known)
     _check_names(mine, mine)
 
+    place = replace(place, currency=mine.settings.get(CURRENCY, place.currency))
     theirs = _rename_reused_ids(_read(project, place, predict), known)
     if theirs.notifies:
         hint = "Move [[notify]] to policy.toml in Interlock's home."
         raise theirs.spot.at("notify").error("a project cannot set up notifications", hint)
+    if CURRENCY in theirs.settings:
+        hint = "Move [money] to policy.toml in Interlock's home."
+        raise theirs.spot.at("money").error("a project cannot set the terms of payment", hint)
     my_base = mine.extends or "default"
     their_base = theirs.extends or my_base
     base, wanted = _rules_of(my_base, built_in), _rules_of(their_base, built_in)

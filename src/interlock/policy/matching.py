@@ -4,6 +4,7 @@ from typing import Final, Generic, TypeVar
 
 from msgspec import Struct
 
+from interlock.model.settings import MoneySettings
 from interlock.policy.globs import Glob
 
 P = TypeVar("P")
@@ -19,10 +20,11 @@ EXACT: Final = 3
 
 
 class Place(Struct, frozen=True):
-    """What relative patterns and `~` stand for."""
+    """What relative patterns, `~` and a bare sum of money stand for."""
 
     workspace: str
     home: str
+    currency: str = MoneySettings().currency
 
     def expand(self, word: str) -> str:
         return self.home + word[1:] if word == "~" or word.startswith("~/") else word

@@ -15,6 +15,7 @@ from interlock.formats.hosts import plain_host
 from interlock.model.approval import OPERATOR, Demand
 from interlock.model.decision import Verdict
 from interlock.model.effect import KINDS, TRAITS, Effect
+from interlock.policy import costs
 from interlock.policy.arguments import ArgumentTest, Condition
 from interlock.policy.commands import CommandPattern
 from interlock.policy.globs import Glob
@@ -55,6 +56,7 @@ class _Matchers(Struct, kw_only=True):
     risk: Words = ()
     when: Words = ()
     unless: Words = ()
+    costs_more_than: Any = None
 
 
 _MATCHERS: Final = _Matchers.__struct_fields__
@@ -102,6 +104,7 @@ class _ExampleTable(Struct):
     user: str | None = None
     node: str | None = None
     target: str | None = None
+    costs: str | None = None
     reversible: bool = True
     count: Annotated[int, Meta(ge=1, le=1_000_000)] = 1
 
@@ -123,6 +126,11 @@ def read_rule(spot: Spot, raw: object, place: Place) -> Rule:
             f"a rule with {swayed!r} can only tighten, since it rests on what the agent says",
             "Make it an ask or deny rule, without 'overrides'.",
         )
+    if rule.costs_more_than and (table.verdict == "allow" or table.overrides):
+        raise spot.at("costs_more_than").error(
+            "a rule with 'costs_more_than' can only tighten, since it takes in every other currency",
+            "Make it an ask or deny rule, without 'overrides'.",
+        )
     if table.only_args and table.verdict != "allow":
         raise spot.at("only_args").error(
             "only an allow rule can have 'only_args', since one more argument would get past this one",
@@ -137,7 +145,7 @@ def read_rule(spot: Spot, raw: object, place: Place) -> Rule:
         locked=table.locked,
         overrides=listed(table.overrides),
         attack=listed(table.attack),
-        tightens_only=bool(swayed),
+        tightens_only=bool(swayed or rule.costs_more_than),
         shadow=table.shadow,
         mark=mark,
         after=after,
@@ -201,6 +209,9 @@ def _matching(spot: Spot, table: _Matchers, id: str, place: Place) -> Rule:
         risk=frozenset(listed(table.risk)),
         when=_traits(spot, "when", table.when),
         unless=_traits(spot, "unless", table.unless),
+        costs_more_than=None
+        if table.costs_more_than is None
+        else costs.read_threshold(spot.at("costs_more_than"), table.costs_more_than, place.currency),
     )
     # A matcher that was forgotten must not turn into "allow everything".
     if not any(getattr(rule, matcher) for matcher in _MATCHERS):
@@ -235,7 +246,8 @@ def _terms(spot: Spot, table: _RuleTable, place: Place) -> Terms | None:
             f"rule {table.id!r} cannot grant anything", "Only an allow or ask rule with a 'command' can."
         )
     for key in (*_MATCHERS, "more_than", "after"):
-        if key not in ("command", "agent") and getattr(table, key):
+        stated = getattr(table, key)
+        if key not in ("command", "agent") and (stated or (key == "costs_more_than" and stated is not None)):
             hint = "Name its hosts in 'reach'." if key == "host" else "Move that to a rule of its own."
             raise spot.at(key).error(f"a rule that grants cannot have {key!r}", hint)
     reach = [plain_host(host) for host in listed(table.reach)]
@@ -266,14 +278,7 @@ def _demand(spot: Spot, table: _RuleTable) -> Demand | None:
         raise here.error(
             f"'approvers' takes 1 to {_MOST_APPROVERS:,} names", "Correct it, or remove the key."
         )
-    seen = set()
-    for name in names:
-        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,99}", name):
-            hint = f"List names from `interlock agent list`, or {OPERATOR!r}. Patterns are not taken."
-            raise here.error(f"{name!r} cannot be an approver's name", hint, near=name)
-        if name.lower() in seen:
-            raise here.error(f"{name!r} is named twice", "One person counts once, so remove one.", near=name)
-        seen.add(name.lower())
+    seen = check_approvers(here, names)
     if OPERATOR in seen and (table.passkey or table.signature):
         raise here.error(
             f"{OPERATOR!r} has no key, so it can never give this yes",
@@ -287,6 +292,19 @@ def _demand(spot: Spot, table: _RuleTable) -> Demand | None:
     if not (names or table.passkey or table.signature):
         return None
     return Demand(names, quorum, table.passkey, table.signature)
+
+
+def check_approvers(spot: Spot, names: tuple[str, ...]) -> set[str]:
+    """Returns them in lower case."""
+    seen = set()
+    for name in names:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,99}", name):
+            hint = f"List names from `interlock agent list`, or {OPERATOR!r}. Patterns are not taken."
+            raise spot.error(f"{name!r} cannot be an approver's name", hint, near=name)
+        if name.lower() in seen:
+            raise spot.error(f"{name!r} is named twice", "One person counts once, so remove one.", near=name)
+        seen.add(name.lower())
+    return seen
 
 
 def read_patterns(
@@ -356,7 +374,13 @@ def _examples(spot: Spot, key: str, given: Examples, place: Place) -> list[Examp
 
 def _effect_step(spot: Spot, raw: dict[str, Any], place: Place) -> Step:
     table = spot.convert(raw, _ExampleTable)
-    kind = table.effect or (table.tool and "tool.call") or (table.host and "net.connect")
+    target = costs.label(table.costs) if table.costs else table.target
+    kind = (
+        table.effect
+        or (table.costs and "skill.run")
+        or (table.tool and "tool.call")
+        or (table.host and "net.connect")
+    )
     if not kind and table.command and not table.path:
         kind = "process.exec"
     if not kind:
@@ -374,7 +398,7 @@ def _effect_step(spot: Spot, raw: dict[str, Any], place: Place) -> Step:
     traits = _traits(spot, "traits", table.traits)
     if path and not f"{path}/".startswith(place.workspace.rstrip("/") + "/"):
         traits |= {"outside"}
-    effect = Effect(kind, path, traits, argv, table.host, table.tool, table.target, table.reversible)
+    effect = Effect(kind, path, traits, argv, table.host, table.tool, target, table.reversible)
     text = ", ".join(f"{key} = {msgspec.json.encode(value).decode()}" for key, value in raw.items())
     return Step(
         f"{{ {text} }}", effect, table.count, table.args, table.agent, table.server, table.user, table.node

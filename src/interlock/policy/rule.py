@@ -11,6 +11,7 @@ from interlock.model.decision import Verdict
 from interlock.model.effect import Effect
 from interlock.policy.arguments import ArgumentTest, has_only
 from interlock.policy.commands import PROGRAM, CommandPattern, as_typed, command_fit
+from interlock.policy.costs import Threshold
 from interlock.policy.globs import Glob
 from interlock.policy.matching import EXACT, NO, Patterns, name_fits
 from interlock.policy.paths import Hits, PathPattern
@@ -106,6 +107,7 @@ class Rule(Struct, frozen=True, eq=False, kw_only=True):
     args: tuple[ArgumentTest, ...]
     when: frozenset[str]
     unless: frozenset[str]
+    costs_more_than: Threshold | None = None
     only_args: bool = False
     more_than: int = 0
     examples: tuple[Example, ...] = ()
@@ -130,7 +132,7 @@ class Rule(Struct, frozen=True, eq=False, kw_only=True):
         keys = {
             key: sorted(set(map(plain, value if isinstance(value, list) else [value])))
             for key, value in self.stated.items()
-            if value and key not in _WORDING
+            if (value or key == "costs_more_than") and key not in _WORDING
         }
         # Trust and the base decide how much of the table holds.
         in_force = self.tightens_only, sorted(self.overrides), bool(self.terms), self.promotable, self.panel
@@ -148,6 +150,7 @@ class Rule(Struct, frozen=True, eq=False, kw_only=True):
             or (self.agent and not self._names(self.agent, agent))
             or (self.server and not name_fits(self.server, server))
             or (self.target and not name_fits(self.target, subject.target))
+            or (self.costs_more_than and not self.costs_more_than.is_passed(subject.kind, subject.target))
             or (self.risk and subject.risk not in self.risk)
             or (
                 self.path and (paths.isdisjoint(self.path.include) or not paths.isdisjoint(self.path.exclude))

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, cast
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from interlock.formats.hosts import plain_host
 from interlock.model.effect import KINDS
@@ -31,6 +32,7 @@ from interlock.policy.source import Source, Spot, read_toml
 from interlock.policy.tools import ToolTable
 
 SIGNERS = ("skills", "signers")
+CURRENCY = ("money", "currency")
 _MOST_DAYS = 3660
 _KEYS = (
     "extends",
@@ -91,6 +93,7 @@ class PolicyFile(Struct, frozen=True):
 
 
 def parse(source: Source, place: Place) -> PolicyFile:
+    """A sum that names no currency is in that of the file's `[money]`, or else of `place`."""
     spot = Spot(source)
     document = read_toml(source)
     for key in document:
@@ -98,6 +101,8 @@ def parse(source: Source, place: Place) -> PolicyFile:
     extends = document.pop("extends", None)
     if extends is not None:
         check_known(spot.at("extends"), "policy", str(extends), BUILT_IN)
+    money = _money(spot.at("money"), document.pop("money")) if "money" in document else {}
+    place = replace(place, currency=money.get(CURRENCY, place.currency))
     rules = [read_rule(here, table, place) for here, table in _tables(spot, document, "rule")]
     profiles = [_profile(here, table) for here, table in _tables(spot, document, "profile")]
     for key, ids in ("rule", [each.id for each in rules]), ("profile", [each.id for each in profiles]):
@@ -110,8 +115,14 @@ def parse(source: Source, place: Place) -> PolicyFile:
     notifies = bool(read_receivers(spot.at("notify"), document.pop("notify", [])))
     models = read_models(spot.at("model"), document.pop("model", {}))
     panels = read_panels(spot.at("panel"), document.pop("panel", {}))
-    settings = _settings(spot, document)
+    settings = _settings(spot, document) | money
     return PolicyFile(spot, extends, rules, profiles, assigned, tools, settings, notifies, models, panels)
+
+
+def _money(spot: Spot, table: object) -> dict[tuple[str, str], Any]:
+    from interlock.policy.money import read_money
+
+    return {("money", key): value for key, value in read_money(spot, table).items()}
 
 
 def _tables(spot: Spot, document: dict[str, Any], key: str) -> list[tuple[Spot, object]]:
