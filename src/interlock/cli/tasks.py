@@ -38,6 +38,7 @@ def task() -> None:
 @click.option("--time", "seconds", type=DURATION, help="Budget of time with an action under way.")
 @click.option("--requests", type=COUNT, help="Budget of outside requests.")
 @click.option("--bytes", type=SIZE, help="Budget of bytes written, such as 500kB or 2GiB.")
+@click.option("--money", metavar="AMOUNT", help="Budget for priced runs, such as 5.00 or '5.00 EUR'.")
 @click.option("--serial", is_flag=True, help="Allow one open decision at a time.")
 def create(
     goal: str, agent: str | None, parent: str | None, expires: int | None, serial: bool, **rest: Any
@@ -55,6 +56,7 @@ def create(
         agent=agent,
         goal=goal,
         scope=scope,
+        money=rest.pop("money"),
         budgets=tasks.Budgets(**rest),
         expires_in=expires,
         serial=serial,
@@ -89,6 +91,8 @@ def show(id: str, as_json: bool) -> None:
     for label, (name, limit) in zip(NAMES, asdict(grant.budgets).items(), strict=True):
         if limit is not None or view.spent.get(name):
             lines[label] = amount(view.spent[name]) + ("" if limit is None else f" of {limit:,}")
+    if grant.money:
+        lines["money"] = f"{view.money_spent} of {grant.money}"
     click.echo("\n".join(f"{label:18}{visible(text)}" for label, text in lines.items() if text))
 
 

@@ -43,6 +43,11 @@ class _Case:
         self.home, self.policy, self.action, self.effects = home, policy, action, effects
         self.store = stored.tables(home)
         self.chain, self._refusal = _chain(home, action)
+        self._has_purse = any(link.task.money for link in self.chain)
+        if self._has_purse:
+            from interlock.gate.tasks import purse
+
+            purse.tables(home)
 
     def obstacle(self, source: Store | Transaction, cost: Cost) -> Match | None:
         if not self.chain:
@@ -66,7 +71,20 @@ class _Case:
             is_retry = tries.is_retry(self.home, source, self.chain, call)
             cost = budgets.cost_of(self.action, self.effects, is_retry=is_retry)
         rival = tries.rival(source, self.chain, self.action.agent, call)
-        return self.decide(source, replace(cost, seconds=1), rival), cost
+        return self.decide(source, replace(cost, seconds=1), rival or self._too_dear(source)), cost
+
+    def _too_dear(self, source: Store | Transaction) -> Match | None:
+        if not self._has_purse:
+            return None
+        from interlock.gate.tasks import purse
+
+        return purse.shortfall(source, self.chain, self.effects, self.policy.settings.money.currency)
+
+    def reserve(self, tx: Transaction, id: str) -> None:
+        if self._has_purse:
+            from interlock.gate.tasks import purse
+
+            purse.reserve(tx, self.chain, id, self.effects, self.policy.settings.money.currency)
 
     def review(self, source: Store | Transaction, written: int) -> Decision:
         """The work is done, so what the task cannot take is held for a person, and not thrown away."""
@@ -147,6 +165,7 @@ def participant(
             tries.take_turn(tx, chain, call, id)
         if decision.verdict == "allow":
             case.bill(cost).pay(tx)
+            case.reserve(tx, id)
             tries.note_try(tx, chain, call, id)
             clock.start(home, tx, chain, id)
         else:

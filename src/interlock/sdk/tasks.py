@@ -22,6 +22,7 @@ class Grant(TypedDict, total=False):
     tools: Patterns
     commands: Patterns
     budgets: Budgets | dict[str, int]
+    money: str
     expires_in: int
     serial: bool
 

@@ -17,9 +17,10 @@ from interlock.gate.place import Place
 from interlock.gate.policies import policy_for
 from interlock.gate.records import digest, operator
 from interlock.gate.tasks import budgets, checks, life, stored
-from interlock.gate.tasks.stored import CLOSING, OPENING, Chain
+from interlock.gate.tasks.stored import CLOSING, OPENING, Chain, Link
 from interlock.gate.tasks.task import Draft, ForbiddenTaskError, Task, TaskError
 from interlock.model.receipt import Receipt
+from interlock.policy import costs
 from interlock.store import Transaction
 
 _USUAL_SECONDS = 24 * 3600
@@ -34,6 +35,8 @@ class View(Struct, frozen=True):
     task: Task
     spent: dict[str, float]
     """By the names of the budgets, its sub-tasks' spending included."""
+    money_spent: str | None = None
+    """Likewise, if it has that budget."""
 
 
 def create(home: Home, place: Place, draft: Draft, *, by: Principal | None = None) -> View:
@@ -57,6 +60,7 @@ def create(home: Home, place: Place, draft: Draft, *, by: Principal | None = Non
         user_home=(parent or place).user_home,
         scope=draft.scope,
         budgets=draft.budgets,
+        money=None if draft.money is None else _money(home, place, draft.money, above),
         serial=draft.serial or bool(parent and parent.serial),
         parent=above[0].id if above else None,
         created=now,
@@ -82,6 +86,19 @@ def create(home: Home, place: Place, draft: Draft, *, by: Principal | None = Non
     fields = {"agent": task.agent, "by": task.by, "parent": task.parent, "expires": task.expires}
     home.ledger.append(OPENING, id, fields, {"task": msgspec.to_builtins(task)}, also=insert)
     return _view(home, stored.chain_of(home, id))
+
+
+def _money(home: Home, place: Place, text: str, above: Chain) -> str:
+    from interlock.gate.tasks import purse
+
+    purse.tables(home)
+    return purse.limit(text, above, policy_for(home, place).settings.money.currency)
+
+
+def _money_spent(home: Home, link: Link) -> str:
+    from interlock.gate.tasks import purse
+
+    return costs.shown(purse.spent(purse.tables(home), link))
 
 
 def show(home: Home, id: str, *, by: Principal | None = None) -> View:
@@ -161,4 +178,5 @@ def _view(home: Home, chain: Chain) -> View:
         "open" if end is None else "closed" if end.rule == "task-closed" else "expired",
         link.task,
         spent,
+        link.task.money and _money_spent(home, link),
     )

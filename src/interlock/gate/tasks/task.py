@@ -37,6 +37,8 @@ class Draft(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknow
     goal: str = ""
     scope: Scope = field(default_factory=Scope)
     budgets: Budgets = field(default_factory=Budgets)
+    money: str | None = None
+    """The budget for priced runs, such as `5.00` or `5.00 EUR`."""
     expires_in: int | None = None
     """Seconds. Unless given, a day, and for a sub-task what its parent has left."""
     serial: bool = False
@@ -59,3 +61,4 @@ class Task(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     created: int
     expires: int
     nonce: str
+    money: str | None = None
