@@ -170,7 +170,7 @@ def test_another_encoding_is_named(place, name, encoding):
         ('secrets = ["a b"]', "secrets", "secret set"),
         ('environment.LD_PRELOAD = "${A}"\ninputs.A = "path"', "environment.LD_PRELOAD", "what runs"),
         ('environment.INTERLOCK_HOME = "x"', "environment.INTERLOCK_HOME", "set already"),
-        ('price = { amount = "-1" }', "price.amount", '"0.25"'),
+        ('price = { amount = "-1" }', "price.amount", "is negative"),
         ("check = [{}]", "check[1]", "checks nothing"),
         ('check = [{ path = "../a" }]', "check[1].path", "leaves the workspace"),
         ('check = [{ script = "count.sh", path = "a" }]', "check[1]", "by itself"),

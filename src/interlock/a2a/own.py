@@ -28,7 +28,7 @@ from interlock.a2a.protocol import (
 from interlock.formats import canonical
 from interlock.gate.door import Door
 from interlock.gate.records import digest
-from interlock.skills import inputs
+from interlock.skills import describe, inputs
 from interlock.skills.offers import Offer, offers
 
 _POLL_SECONDS = 0.1
@@ -60,10 +60,11 @@ def _skill(offer: Offer) -> Json:
         for name, each in pathway.inputs.items()
         if inputs.is_required(each)
     }
+    summary = (pathway.summary or offer.about) + describe.cost(pathway)
     return {
         "id": offer.name,
         "name": offer.name,
-        "description": f"{pathway.summary or offer.about} Inputs: {json.dumps(inputs.schema(pathway))}",
+        "description": f"{summary} Inputs: {json.dumps(inputs.schema(pathway))}",
         "tags": [offer.name.rpartition("/")[0], *["destructive"] * pathway.destructive],
         "examples": [json.dumps({"pathway": offer.name, "inputs": needed})],
     }

@@ -18,7 +18,7 @@ from interlock.model.errors import InterlockError, ProposalError
 from interlock.model.report import Product, StepResult
 from interlock.policy import Policy
 from interlock.sdk.run import PathwayCall, printable_products
-from interlock.skills import inputs
+from interlock.skills import describe, inputs
 from interlock.skills.library.pins import hashes
 from interlock.skills.offers import Offer, offers
 
@@ -58,7 +58,7 @@ def _run(offer: Offer, caller: Caller, given: Mapping[str, Any], *, dry_run: boo
 
 
 def _summary(offer: Offer) -> str:
-    return (offer.pathway.summary or offer.about)[:_LONGEST_TEXT]
+    return (offer.pathway.summary or offer.about)[:_LONGEST_TEXT] + describe.cost(offer.pathway)
 
 
 def _tool(offer: Offer) -> Tool:

@@ -37,7 +37,7 @@ def test_folder(home: Home, place: Place, folder: str, pathway: str | None = Non
     """Its results are kept under the hash that it will have once it is added."""
     with _scratch(home, place) as apart:
         with apart.workspace() as inside:
-            draft = library.add(apart.home, inside, os.path.join(place.cwd, folder))
+            draft = library.add(apart.home, inside, os.path.join(place.cwd, folder), elders=home)
         yield from _Tester(home, place, apart, draft, is_pinned=False).test(pathway)
 
 

@@ -7,9 +7,10 @@ from msgspec import Struct
 
 from interlock.gate.home import Home
 from interlock.model.errors import InterlockError
-from interlock.skills import library
+from interlock.skills import library, prices
 from interlock.skills.library import Pinned
 from interlock.skills.library.pins import hashes
+from interlock.skills.skill import Price
 
 Standing = Literal["verified", "unknown", "drifted", "absent"]
 Side = Literal["client", "gateway", "both", "version"]
@@ -22,6 +23,8 @@ class Entry(Struct, frozen=True):
     hash: str
     pathways: list[str]
     drift: str | None = None
+    prices: dict[str, Price] = {}
+    """By pathway."""
 
 
 class Catalogue(Struct, frozen=True):
@@ -51,7 +54,7 @@ def survey(home: Home) -> Iterator[tuple[Entry, Pinned | None]]:
         except library.DriftError as error:
             yield Entry(name, hash, pathways, str(error)), None
         else:
-            yield Entry(name, hash, pathways), pinned
+            yield Entry(name, hash, pathways, prices=prices.of(pinned.skill)), pinned
 
 
 def catalogue(home: Home) -> Catalogue:

@@ -3,8 +3,9 @@
 import json
 from collections.abc import Iterator
 
+from interlock.skills import prices
 from interlock.skills.inputs import expected, is_required
-from interlock.skills.skill import Check, Input, Pathway
+from interlock.skills.skill import Check, Input, Pathway, Skill
 
 
 def facts(pathway: Pathway) -> dict[str, list[str]]:
@@ -27,10 +28,24 @@ def facts(pathway: Pathway) -> dict[str, list[str]]:
         "produces": [", ".join(pathway.produces)],
         "checks": [sentence(each) for each in pathway.checks],
         "time limit": [f"{pathway.timeout:g} s"] if pathway.timeout else [],
-        "price": [price.amount + (f" to {price.vendor}" if price.vendor else "")] if price else [],
+        "price": prices.items(price) if price else [],
         "test cases": [str(len(pathway.cases) or "none")],
     }
     return {label: lines for label, lines in found.items() if any(lines)}
+
+
+def lineage(skill: Skill) -> dict[str, list[str]]:
+    """Who is paid royalties, for this skill and by it. A folder's ancestors are known only by name."""
+    ancestors = [
+        f"{each.name}, by {each.author or 'no named author'} (generation {each.generation})"
+        for each in skill.ancestors
+    ]
+    return {"author": [skill.author] if skill.author else [], "ancestors": ancestors or list(skill.parents)}
+
+
+def cost(pathway: Pathway) -> str:
+    """A sentence to follow its summary, or nothing if it is free."""
+    return f" It costs {prices.brief(pathway.price)}, paid only if it passes." if pathway.price else ""
 
 
 def _paths(paths: list[str]) -> str:

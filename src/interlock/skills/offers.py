@@ -8,12 +8,11 @@ from interlock.gate import standing
 from interlock.gate.door import Door
 from interlock.gate.policies import policy_for
 from interlock.model.action import Action
-from interlock.model.effect import Effect
 from interlock.policy import Policy
 from interlock.policy.globs import Glob
 from interlock.policy.matching import name_fits
 from interlock.policy.rule import UNMATCHED
-from interlock.skills import library
+from interlock.skills import library, prices
 from interlock.skills.catalogue import survey
 from interlock.skills.skill import Pathway
 
@@ -56,7 +55,7 @@ def offers(door: Door, task: str | None, patterns: Sequence[str]) -> list[Offer]
                 skill=pinned.hash,
                 task=task,
             )
-            decision = standing.decide(home, policy, action, [Effect("skill.run", tool=name)])
+            decision = standing.decide(home, policy, action, [prices.start_of(name, pathway.price)])
             if decision.verdict != "deny" or (decision.rules == [UNMATCHED] and _may_allow(policy, name)):
                 found.append(Offer(name, pathway, pinned.skill.description))
     return sorted(found, key=lambda offer: offer.name)

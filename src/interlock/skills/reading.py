@@ -16,14 +16,16 @@ from interlock.skills import files, prose
 from interlock.skills.blueprint.data import Blueprint, Transition
 from interlock.skills.reading_checks import read_case, read_check, read_programs
 from interlock.skills.reading_inputs import read_environment, read_inputs, read_path
-from interlock.skills.skill import Pathway, Price, Skill, SkillError
-from interlock.skills.tables import MOST_PATHWAYS, Field, FileTable, PathwayTable, PriceTable
+from interlock.skills.reading_prices import read_account, read_price
+from interlock.skills.skill import Pathway, Skill, SkillError
+from interlock.skills.tables import MOST_PATHWAYS, Field, FileTable, PathwayTable
 from interlock.skills.variables import NAME
 
 MOST_STEPS: Final = 100
 MOST_SECONDS: Final = 7 * 86_400
 
 _NAME: Final = r"\w[\w.-]{0,63}"
+_SKILL: Final = f"({_NAME}:)?{_NAME}"
 _NAME_HINT: Final = "up to 64 ASCII letters, digits, '_', '.' and '-', with neither of the last two first"
 
 
@@ -43,31 +45,33 @@ def read(folder: str | os.PathLike[str], name: str | None = None) -> Skill:
     try:
         field.screen(document)
         table = field.convert(document, FileTable)
-        pathways = _pathways(field.at("pathway"), table.pathway, folder)
+        author = "" if table.author is None else read_account(field.at("author"), table.author)
+        parents = _parents(field.at("ancestors"), table.ancestors)
+        pathways = _pathways(field.at("pathway"), table.pathway, folder, author or name.rpartition(":")[2])
         blueprint = None if table.blueprint is None else _blueprint(field.at("blueprint"), table.blueprint)
     except PolicyError as error:
         raise SkillError(str(error), hint=error.hint) from None
-    return Skill(name, prose.description(folder), pathways, blueprint)
+    return Skill(name, prose.description(folder), pathways, blueprint, author, parents)
 
 
 def name_of(folder: str, given: str | None = None) -> str:
     """The name that the skill in this folder goes by."""
     name = given or os.path.basename(os.path.abspath(folder))
-    if not re.fullmatch(f"({_NAME}:)?{_NAME}", name, re.ASCII):
+    if not re.fullmatch(_SKILL, name, re.ASCII):
         raise SkillError(f"{name!r} cannot be a skill's name", hint=f"Name its folder with {_NAME_HINT}.")
     return name
 
 
-def _pathways(field: Field, tables: dict[str, Any], folder: str) -> dict[str, Pathway]:
+def _pathways(field: Field, tables: dict[str, Any], folder: str, vendor: str) -> dict[str, Pathway]:
     if not tables or not isinstance(tables.get("steps", {}), dict):
         raise field.error("the skill has no pathway", "Start each one with [pathway.NAME].")
     field.limit(tables, MOST_PATHWAYS)
     for name in tables:
         field.at(name).require(name, _NAME, "a pathway's name", f"Use {_NAME_HINT}.")
-    return {name: _pathway(field.at(name), table, folder) for name, table in tables.items()}
+    return {name: _pathway(field.at(name), table, folder, vendor) for name, table in tables.items()}
 
 
-def _pathway(field: Field, raw: object, folder: str) -> Pathway:
+def _pathway(field: Field, raw: object, folder: str, vendor: str) -> Pathway:
     table = field.convert(raw, PathwayTable)
     inputs = read_inputs(field.at("inputs"), table.inputs)
     environment = read_environment(field.at("environment"), table.environment, inputs)
@@ -97,7 +101,7 @@ def _pathway(field: Field, raw: object, folder: str) -> Pathway:
         destructive=table.destructive,
         timeout=table.timeout,
         cases=tuple(read_case(*each, folder, inputs) for each in field.each("case", table.case)),
-        price=None if table.price is None else _price(field.at("price"), table.price),
+        price=None if table.price is None else read_price(field.at("price"), table.price, vendor),
         environment=environment,
         folders=paths("folders"),
     )
@@ -120,12 +124,10 @@ def _secrets(field: Field, entries: Words, taken: Collection[str]) -> tuple[str,
     return listed(entries)
 
 
-def _price(field: Field, raw: object) -> Price:
-    table = field.convert(raw, PriceTable)
-    amount = field.at("amount").require(
-        str(table.amount), r"[0-9]{1,18}(\.[0-9]{1,18})?", "an amount", 'Write it like "0.25".'
-    )
-    return Price(amount, table.vendor)
+def _parents(field: Field, names: Words) -> tuple[str, ...]:
+    hint = "Give the name under which it is pinned."
+    checked = (field.require(name, _SKILL, "a skill's name", hint) for name in listed(names))
+    return tuple(dict.fromkeys(checked))
 
 
 def _blueprint(field: Field, raw: object) -> Blueprint:

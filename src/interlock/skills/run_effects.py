@@ -12,7 +12,7 @@ from interlock.model.effect import Effect
 from interlock.policy import matching
 from interlock.policy.paths import PathPattern, PathSet
 from interlock.sandbox.stage.veil import upwards
-from interlock.skills import declared
+from interlock.skills import declared, prices
 from interlock.skills.skill import Pathway
 
 DESTRUCTIVE: Final = Match(
@@ -40,7 +40,7 @@ def effects_of(workspace: str, tool: str, pathway: Pathway, values: Mapping[str,
     reads = [pattern for pattern in declared.reads(pathway, values) if pattern not in writes]
     secrets = secrets_of((*pathway.secrets, *pathway.optional_secrets))
     return [
-        Effect("skill.run", tool=tool),
+        prices.start_of(tool, pathway.price),
         # Without `reads` it sees what its agent may, and claims nothing but its inputs.
         *on_files("file.read", () if pathway.reads is None else reads),
         *(Effect("file.read", path, _DECLARED) for path in input_paths(workspace, pathway, values)),

@@ -62,6 +62,8 @@ class Field(Spot, frozen=True):
 class FileTable(Struct):
     """The whole file."""
 
+    author: str | None = None
+    ancestors: Words = ()
     pathway: dict[str, Any] = {}
     blueprint: Any = None
 
@@ -131,5 +133,25 @@ class CaseTable(Struct):
 class PriceTable(Struct):
     """`price`."""
 
-    amount: str | int
-    vendor: str = ""
+    amount: Any = None
+    vendor: str | None = None
+    currency: str | None = None
+    metered: Any = None
+    tokens: Any = None
+
+
+class MeteredTable(Struct):
+    """A price's `metered`."""
+
+    cap: Any = None
+    second: Any = None
+    megabyte: Any = None
+    request: Any = None
+
+
+class TokensTable(Struct):
+    """A price's `tokens`."""
+
+    cap: Any = None
+    input: Any = None
+    output: Any = None

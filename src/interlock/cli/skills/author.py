@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from interlock.cli.skills.target import find
 from interlock.cli.terminal import json_option, paint, print_json, say, visible
-from interlock.skills.describe import facts
+from interlock.skills.describe import facts, lineage
 from interlock.skills.inputs import schema
 
 
@@ -54,7 +54,7 @@ def show(target: str, as_json: bool) -> None:
     click.echo(paint(visible(skill.name), bold=True))
     if skill.description:
         click.echo(f"  {visible(skill.description)}")
-    for label, value in about.items():
+    for label, value in (about | lineage(skill)).items():
         _row(label, [value] if isinstance(value, str) else value)
     if skill.blueprint:
         _row("blueprint", [", ".join(skill.blueprint.states)])

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 
 import click
+import msgspec
 
 from interlock.cli.session import open_home
 from interlock.cli.terminal import complain, json_option, paint, print_json, visible
@@ -11,7 +12,7 @@ from interlock.gate.explain import count
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.model.errors import InterlockError
-from interlock.skills import library
+from interlock.skills import library, prices
 from interlock.skills.library import pins, signing
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -51,13 +52,14 @@ def add(
                 f"--name is for one skill, and there are {len(found)}. Pick one with --path."
             )
         shown, outcomes = [], []
-        for each in found:
+        for each in sources.elders_first(found):
             contents = library.read_tree(each.folder, origin=each.origin)
             new = batch.stage(contents, name=name or each.name, origin=each.origin)
             old = pins.find_if_sound(home, new.name)
             shown += [*(changes.of_files(old, new) if old else ()), *changes.of_pathways(old, new)]
             shown += changes.of_assumptions(new)
             outcomes.append(_outcome(old, new, dry_run))
+            outcomes += changes.of_prices(old, new)
         if not dry_run:
             batch.commit()
     # Only now, so that a pager that is left open does not keep the library locked.
@@ -120,6 +122,7 @@ def list_(as_json: bool) -> None:
                 {
                     "name": each.name,
                     "pathways": list(each.skill.pathways),
+                    "prices": msgspec.to_builtins(prices.of(each.skill)),
                     "description": each.skill.description,
                     "hash": each.hash,
                     "signers": each.signers,
@@ -134,6 +137,7 @@ def list_(as_json: bool) -> None:
         width = max(map(len, each.skill.pathways), default=0)
         for name, pathway in each.skill.pathways.items():
             mark = "(destructive) " * pathway.destructive
+            mark += f"({prices.brief(pathway.price)}) " if pathway.price else ""
             click.echo(visible(f"  {name:{width}}  {mark}{' '.join(pathway.summary.split())}".rstrip()))
     if not skills:
         click.echo("No skill is pinned. Try `interlock skill add starter:all`.")

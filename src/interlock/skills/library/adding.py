@@ -15,7 +15,7 @@ from interlock.gate.policies import policy_for
 from interlock.model.errors import InterlockError
 from interlock.policy import Policy
 from interlock.sandbox.stage.disk import sync
-from interlock.skills.library import copies, pins, signing
+from interlock.skills.library import copies, lineage, pins, signing
 from interlock.skills.library.pinned import DriftError, Manifest, Pinned, measure
 from interlock.skills.library.tree import Content, check_path, check_size, read_tree
 from interlock.skills.skill import Skill, SkillError
@@ -24,15 +24,15 @@ from interlock.skills.skill import Skill, SkillError
 class Batch:
     """Made by `adding`. Nothing is pinned before `commit`."""
 
-    def __init__(self, home: Home, policy: Policy) -> None:
-        self._home, self._policy = home, policy
+    def __init__(self, home: Home, policy: Policy, elders: Home) -> None:
+        self._home, self._policy, self._elders = home, policy, elders
         self._staged: dict[str, tuple[Pinned, bytes]] = {}
 
     def stage(
         self, contents: Mapping[str, Content], skill: Skill | None = None, *, name: str = "", origin: str = ""
     ) -> Pinned:
         """Copy and check one skill. Without `skill`, it is read from the copy. Its folder is a draft."""
-        from interlock.skills import blueprint, reading
+        from interlock.skills import blueprint, prices, reading
 
         name = reading.name_of(origin, name or (skill.name if skill else None))
         origin = origin or name
@@ -48,6 +48,8 @@ class Batch:
         draft = f"{copies.root(self._home)}/draft-{os.urandom(8).hex()}"
         copies.write(draft, contents)
         skill = replace(skill or _read(draft, name, origin), name=name)
+        prices.check(skill, self._policy.settings.money.currency)
+        skill = replace(skill, ancestors=lineage.trace(skill, self._find))
         manifest = msgspec.json.encode(Manifest(files, skill))
         skill = msgspec.json.decode(manifest, type=Manifest).skill
         blueprint.require(skill)
@@ -76,6 +78,9 @@ class Batch:
         ]
         home.ledger.write_all(entries)
         return stamped
+
+    def _find(self, name: str) -> Skill:
+        return (self._staged[name][0] if name in self._staged else pins.find(self._elders, name)).skill
 
     def _place(self, draft: Pinned) -> Pinned:
         pinned = replace(draft, folder=f"{copies.root(self._home)}/{draft.hash}")
@@ -116,10 +121,11 @@ def _changing(home: Home) -> Iterator[None]:
 
 
 @contextmanager
-def adding(home: Home, place: Place) -> Iterator[Batch]:
+def adding(home: Home, place: Place, elders: Home | None = None) -> Iterator[Batch]:
+    """`elders` is the home in which ancestors are pinned, if that is another."""
     policy = policy_for(home, place)
     with _changing(home):
-        yield Batch(home, policy)
+        yield Batch(home, policy, elders or home)
 
 
 def add(
@@ -128,10 +134,11 @@ def add(
     folder: str | os.PathLike[str],
     skill: Skill | None = None,
     name: str | None = None,
+    elders: Home | None = None,
 ) -> Pinned:
     folder = os.path.abspath(os.path.join(place.cwd, folder))
     contents = read_tree(folder)
-    with adding(home, place) as batch:
+    with adding(home, place, elders) as batch:
         batch.stage(contents, skill, name=name or "", origin=folder)
         return batch.commit()[0]
 

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 import msgspec
 
-from interlock.skills import blueprint
+from interlock.skills import blueprint, describe, prices
 from interlock.skills.blueprint import wording
 from interlock.skills.library import copies
 from interlock.skills.library.pinned import DriftError, Pinned
@@ -40,7 +40,7 @@ def _facts(pathway: Pathway) -> dict[str, None]:
     facts.append(f"runs {', then '.join(step.path for step in pathway.steps)}")
     facts += [f"may take {pathway.timeout:g} seconds"] if pathway.timeout else []
     facts += [f"checks {_shown(check)}" for check in pathway.checks]
-    facts += [f"costs {pathway.price.amount} {pathway.price.vendor}".rstrip()] if pathway.price else []
+    facts += [f"costs {'; '.join(prices.items(pathway.price))}"] if pathway.price else []
     return dict.fromkeys(facts)
 
 
@@ -53,10 +53,34 @@ def of_pathways(old: Pinned | None, new: Pinned) -> Iterator[str]:
             yield f"{new.name}/{name}" + (" (new)" if old and not was else "" if now else " (removed)")
             yield from (f"- {fact}" for fact in was if now and fact not in now)
             yield from (f"+ {fact}" for fact in now if fact not in was)
+    was, now = _payees(old), _payees(new)
+    if was != now:
+        yield f"{new.name}'s royalties"
+        yield from (f"- {fact}" for fact in was if fact not in now)
+        yield from (f"+ {fact}" for fact in now if fact not in was)
     if old and old.signers != new.signers:
         yield "signers"
         yield from (f"- {key}" for key in old.signers if key not in new.signers)
         yield from (f"+ {key}" for key in new.signers if key not in old.signers)
+
+
+def _payees(pinned: Pinned | None) -> dict[str, None]:
+    lines = describe.lineage(pinned.skill) if pinned else {}
+    return {f"{label.removesuffix('s')} {line}": None for label in lines for line in lines[label]}
+
+
+def of_prices(old: Pinned | None, new: Pinned) -> Iterator[str]:
+    """A sentence for each price that is new or differs, which a long diff would bury."""
+    before = old.skill.pathways if old else {}
+    for name, pathway in new.skill.pathways.items():
+        was, now = (
+            "; ".join(prices.items(each.price)) if each and each.price else "free"
+            for each in (before.get(name), pathway)
+        )
+        if was != now and name in before:
+            yield f"The price of {new.name}/{name} changes. It was {was}. The new one is {now}."
+        elif was != now:
+            yield f"{new.name}/{name} costs {now}."
 
 
 def of_assumptions(new: Pinned) -> list[str]:

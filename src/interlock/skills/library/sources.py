@@ -4,14 +4,14 @@ import os
 import posixpath
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from glob import glob
 from typing import Final
 
 from msgspec import Struct
 
 from interlock.gate.place import Place
-from interlock.skills.library import git
+from interlock.skills.library import git, lineage
 from interlock.skills.library.tree import is_skill
 from interlock.skills.skill import SkillError
 
@@ -58,6 +58,18 @@ def found(
         os.mkdir(f"{scratch}/git")
         commit = git.Commit(remote, "HEAD" if ref is None else ref, f"{scratch}/git", place.environment)
         yield _in_commit(commit, remote.url, inside, scratch)
+
+
+def elders_first(skills: list[Found]) -> list[Found]:
+    """In an order in which each finds its ancestors pinned. What cannot be read is left for its own check."""
+    from interlock.skills import reading
+
+    parents: dict[str, tuple[str, ...]] = {each.name: () for each in skills}
+    for each in skills if len(skills) > 1 else ():
+        with suppress(SkillError):
+            parents[each.name] = reading.read(each.folder, each.name).parents
+    rank = {name: number for number, name in enumerate(lineage.elders_first(parents))}
+    return sorted(skills, key=lambda each: rank[each.name])
 
 
 def _without_ref(source: str, ref: str | None) -> tuple[str, str]:
