@@ -127,6 +127,11 @@ class Amount(Struct, frozen=True, gc=False, forbid_unknown_fields=True):
         whole, part = divmod(abs(self.units), 10**places)
         return f"{'-' * (self.units < 0)}{whole}" + (f".{part:0{places}}" if places else "")
 
+    @property
+    def typed(self) -> str:
+        """As a command takes it."""
+        return f"{self.decimal} {self.currency}"
+
     def __str__(self) -> str:
         return f"{self.decimal} {coarse(self.currency)}"
 

@@ -41,7 +41,7 @@ class FundsError(MoneyError):
 
     def __init__(self, account: str, shown: str, has: Amount, needs: Amount) -> None:
         lacks = needs - has
-        hint = f"`interlock money deposit {shown} {lacks}` adds what is missing."
+        hint = f"`interlock money deposit {shown} {lacks.typed}` adds what is missing."
         super().__init__(
             f"{shown} has {has}, and needs {needs}", hint=hint if accounts.is_party(account) else ""
         )

@@ -1,33 +1,47 @@
 """Money that the operator puts into the books, or takes out of them."""
 
-import os
-
 from interlock.formats import canonical
 from interlock.formats.money import Amount
 from interlock.gate.home import Home
-from interlock.gate.records import operator
+from interlock.gate.place import Place
+from interlock.gate.records import decision_entry, digest, operator_action
+from interlock.ledger import rows
+from interlock.model.decision import Decision
 from interlock.settlement import accounts, books
-from interlock.settlement.books import Transfer
+from interlock.settlement.books import Booked, Transfer
 
-KIND = "funds"
+_COMMANDS = {"deposit": "money deposit", "withdrawal": "money withdraw"}
 
 
-def deposit(home: Home, account: str, amount: Amount, *, reference: str | None = None, note: str = "") -> int:
+def deposit(home: Home, account: str, amount: Amount, *, reference: str = "", note: str = "") -> None:
     """A `reference` is taken once, so that a script can safely try again."""
-    return _record(home, "deposit", accounts.DEPOSITS, account, amount, reference, note)
+    _record(home, "deposit", accounts.DEPOSITS, account, amount, reference, note)
 
 
-def withdraw(
-    home: Home, account: str, amount: Amount, *, reference: str | None = None, note: str = ""
-) -> int:
-    return _record(home, "withdrawal", account, accounts.DEPOSITS, amount, reference, note)
+def withdraw(home: Home, account: str, amount: Amount, *, reference: str = "", note: str = "") -> None:
+    _record(home, "withdrawal", account, accounts.DEPOSITS, amount, reference, note)
 
 
 def _record(
-    home: Home, why: str, source: str, target: str, amount: Amount, reference: str | None, note: str
-) -> int:
-    # A digest, because a reference may be personal and only details can be erased.
-    id = os.urandom(32).hex() if reference is None else canonical.digest([why, ascii(reference)])
-    transfer = Transfer.between(f"{why}:{id}", why, source, target, amount)
-    details = {name: text for name, text in (("reference", reference), ("note", note)) if text}
-    return books.post(home, KIND, id, transfer, {"by": operator()}, details or None)
+    home: Home, why: str, source: str, target: str, amount: Amount, reference: str, note: str
+) -> None:
+    """As an action of the operator's, which `log` lists and `ledger erase` can take the note from."""
+    account = target if source == accounts.DEPOSITS else source
+    given = {"account": account, "amount": str(amount), "reference": reference, "note": note}
+    args = {name: text for name, text in given.items() if text}
+    id = digest(action := operator_action(Place.here(), _COMMANDS[why], by=None, **args))
+    # A digest, because a reference may be personal and a key cannot be erased.
+    key = canonical.digest(ascii(reference)) if reference else id
+    transfer = Transfer.between(f"{why}:{key}", why, source, target, amount)
+    books.tables(home)
+    allowed, fields = Decision("allow", (), ""), {"tool": action.tool, **transfer.fields}
+    home.ledger.write(decision_entry(id, action, (), allowed, "committed", also=transfer.apply, **fields))
+
+
+def remarks(home: Home, record: Booked) -> list[str]:
+    """The operator's reference and note, unless they were erased."""
+    if not (record.kind == "decision" and record.transfer and record.transfer.why in _COMMANDS):
+        return []
+    details = next(rows.read(home.store, [(record.index,)])).details
+    args = details["action"]["args"] if details else {}
+    return [args[name] for name in ("reference", "note") if name in args]

@@ -6,12 +6,11 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, TextIO
 
-from interlock.formats.money import Amount, coarse
+from interlock.formats.money import Amount
 from interlock.formats.visible import visible
 from interlock.gate.home import Home
-from interlock.ledger import rows
 from interlock.settlement import books
-from interlock.settlement.books_deposits import KIND
+from interlock.settlement.books_deposits import remarks
 
 COLUMNS = ("time", "record", "action", "account", "amount", "balance", "currency", "description")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -36,15 +35,9 @@ class Line(NamedTuple):
             self.account,
             self.amount.decimal,
             self.balance.decimal,
-            coarse(self.amount.currency),
+            self.amount.currency,
             self.description,
         )
-
-
-def _remarks(home: Home, record: books.Booked) -> list[str]:
-    """The operator's reference and note, unless they were erased."""
-    found = rows.read(home.store, [(record.index,)]) if record.kind == KIND else ()
-    return [text for each in found for text in (each.details or {}).values()]
 
 
 def lines(
@@ -71,7 +64,7 @@ def lines(
                         posting.account,
                         posting.amount,
                         Amount(after, posting.currency),
-                        ": ".join([transfer.why, *_remarks(home, record)]),
+                        ": ".join([transfer.why, *remarks(home, record)]),
                     )
 
 

@@ -9,7 +9,7 @@ import click
 
 from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, print_json, print_json_array, say, visible
-from interlock.formats.money import Amount, AmountError, fine, parse_currency
+from interlock.formats.money import Amount, AmountError, coarse, fine, parse_currency
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.policies import policy_for
@@ -27,8 +27,7 @@ def _default_currency(home: Home, place: Place) -> str:
 
 
 def _label(account: str, currency: str, default: str, existing: set[str]) -> str:
-    usual = fine(default) if accounts.kind_of(account) == "credit" else default
-    return accounts.short(account, existing) + ("" if currency == usual else f"/{currency}")
+    return accounts.short(account, existing) + ("" if currency == default else f"/{currency}")
 
 
 def _existing(home: Home) -> set[str]:
@@ -49,16 +48,22 @@ def _fundable(name: str, existing: set[str]) -> str:
     if ":" in name and not (is_known or accounts.is_party(name) or account == accounts.TAX):
         raise MoneyError(
             f"{name!r} is not an agent's or a vendor's account",
-            hint=f"Only runs, disputes and credit move the books' own. For an agent, write agent:{name}.",
+            hint=f"The books move their own accounts. For an agent, write agent:{name}.",
         )
     if not accounts.name_of(account):
         raise MoneyError(f"{name!r} has no name after its colon", hint=_SEE_BALANCES)
     return account
 
 
+def _currency(typed: str) -> str:
+    """Also the finer unit, as `balances` names it."""
+    code = parse_currency(coarse(typed := typed.lower()))
+    return code if coarse(typed) == typed else fine(code)
+
+
 def _amount(text: str, named: list[str], default: Callable[[], str]) -> Amount:
     try:
-        currencies = sorted({parse_currency(each) for each in named})
+        currencies = sorted({_currency(each) for each in named})
         if len(currencies) > 1:
             raise AmountError(f"both {' and '.join(currencies)} are named", hint="Name one currency.")
         return Amount.parse(text, currencies[0] if currencies else default())
@@ -81,17 +86,18 @@ def _funds_command(function: Callable[..., None]) -> click.Command:
 
 
 def _move(
-    move: Callable[..., int],
+    move: Callable[..., None],
     account: str,
     amount: str,
     currency: str | None,
     flagged: str | None,
-    **remarks: Any,
+    reference: str | None,
+    note: str,
 ) -> None:
     for word in account, amount, currency or "":
         if word.startswith("--") or (word is account and word.startswith("-")):
             raise click.NoSuchOption(word)
-    if remarks["reference"] == "":
+    if reference == "":
         raise MoneyError("the reference is empty", hint="Give one, or leave --reference out.")
     home, place = open_home()
     (name, suffix), existing = _split(account), _existing(home)
@@ -103,10 +109,10 @@ def _move(
         return
     shown = accounts.short(target, existing | {target})
     try:
-        move(home, target, moved, **remarks)
+        move(home, target, moved, reference=reference or "", note=note)
     except AlreadyPostedError as error:
         raise MoneyError(
-            f"the reference {remarks['reference']!r} was used before, so no money has moved",
+            f"the reference {reference!r} was used before, so no money has moved",
             hint="`interlock money statement` shows what it was used for.",
         ) from error
     except FundsError as error:
@@ -114,7 +120,7 @@ def _move(
     done = f"Deposited {moved} for" if move is books_deposits.deposit else f"Withdrew {moved} from"
     click.echo(f"{done} {shown}, which now has {books.balance(home.store, target, moved.currency)}.")
     if target not in existing:
-        say(f"{shown} is a new account. `interlock money withdraw {shown} {moved}` takes this back.")
+        say(f"{shown} is a new account. `interlock money withdraw {shown} {moved.typed}` takes this back.")
 
 
 @_funds_command
