@@ -45,7 +45,7 @@ def _show(item: Item, files: Tree, excepted: Sequence[str]) -> None:
         click.echo(paint(row.text, row.colour, bold=row.bold))
 
 
-def _check_asked_for(text: str, action: str, subject: str) -> None:
+def check_asked_for(text: str, action: str, subject: str) -> None:
     """Whatever the gateway sends, the key signs only a yes to the item that was shown."""
     with keys.refusing("gateway's statement"):
         said = read_statement(text)
@@ -92,7 +92,7 @@ def approve_at(
         if signer is not None:
             intent = {"subject": subject, "kind": "signature"}
             text = request("POST", f"/v1/actions/{item.id}/challenge", intent, keys.Challenge).statement
-            _check_asked_for(text, item.id, subject)
+            check_asked_for(text, item.id, subject)
             body["signature"] = keys.Signature(text, signer.sign(text))
         status: Status = request(
             "POST", f"/v1/actions/{item.id}/approve", body, Status, seconds=_LANDING_SECONDS

@@ -48,9 +48,19 @@ def pending(as_json: bool) -> None:
         click.echo(headline(home, each, place.workspace))
         for line in approvals.describe(approvals.state_of(home, each.row, place=place)):
             click.echo(f"{'':14}{visible(line)}")
-    click.echo(
-        "\nNext: `interlock show ID`, then `approve ID` or `reject ID`." if rows else "Nothing awaits you."
-    )
+    if rows:
+        click.echo("\nNext: `interlock show ID`, then `approve ID` or `reject ID`.")
+    if not (_mention_disputes(home) or rows):
+        click.echo("Nothing awaits you.")
+
+
+def _mention_disputes(home: Home) -> bool:
+    # Asked here, so that a home without prices loads nothing about money.
+    if not home.store.query("SELECT 1 FROM parts WHERE name = 'holdbacks'"):
+        return False
+    from interlock.cli.money.disputes import mention_open
+
+    return mention_open(home)
 
 
 @click.command()

@@ -12,6 +12,7 @@ from interlock.review.panel.sittings import is_with_panel
 
 TOPICS = {
     "action.pending": "pending",
+    "dispute.opened": "pending",
     "action.approved": "answered",
     "action.rejected": "answered",
     "agent.quarantined": "quarantine",
@@ -53,6 +54,8 @@ def event_of(record: Record) -> Event | None:
         return event("action.approved", fields.get("by"))
     if kind == "rejection":
         return event("action.rejected", fields.get("by"))
+    if kind == "dispute":
+        return event("dispute.opened", fields.get("by"))
     if kind != "decision":
         return None
     if type := _SWITCHES.get(fields.get("tool", "")):

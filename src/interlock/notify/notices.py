@@ -18,6 +18,7 @@ _MOST_NAME = 100
 _MOST_RULES = 5
 _WORDS = {
     "action.pending": ("An action awaits your approval", "awaiting approval"),
+    "dispute.opened": ("A dispute awaits its arbiters", "disputed"),
     "action.approved": ("An action was approved", "approved"),
     "action.rejected": ("An action was rejected", "rejected"),
     "agent.quarantined": ("An agent was quarantined", "quarantined"),
@@ -76,6 +77,9 @@ def notice_of(home: Home, event: Event) -> Notice:
     if event.type.startswith("gate."):
         step = "interlock resume" if event.type == "gate.halted" else "interlock pending"
         return Notice(event.type, event.time, title, About(by=by), _link(home, "overview"), step)
+    if event.type == "dispute.opened":
+        step = f"interlock money disputes {event.action[:12]}"
+        return Notice(event.type, event.time, title, About(event.action, by=by), _link(home, "money"), step)
     row = home.find(event.action)
     told = story(home, row)
     about = About(

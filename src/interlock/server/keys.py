@@ -60,15 +60,19 @@ def enrol_passkey(call: Call, body: Registration) -> Shown:
 @routes("POST", "/v1/actions/{id}/challenge", APPROVERS)
 def challenge(call: Call, id: str, body: Intent) -> Challenge:
     """Give a statement to sign, for `approve` to take with its assertion or signature."""
-    action, approver = call.find(id).id, call.by or body.approver
-    if body.approver not in (None, approver):
+    return challenge_for(call, call.find(id).id, body.subject, body.kind, body.approver)
+
+
+def challenge_for(call: Call, action: str, subject: str, kind: KeyKind, named: str | None) -> Challenge:
+    approver = call.by or named
+    if named not in (None, approver):
         raise RequestError(403, f"{approver} cannot sign for another approver", hint="Leave `approver` out.")
-    if body.kind == "passkey":
+    if kind == "passkey":
         origin = auth.check_page(call.origin, call.headers)
-        return keys.challenge(call.home, origin, action, body.subject, approver)
+        return keys.challenge(call.home, origin, action, subject, approver)
     if approver is None:
         raise RequestError(400, "the local user has no key", hint="Name the key's owner as `approver`.")
-    return Challenge(keys.statement(call.home, action, approver, body.subject), None, approver)
+    return Challenge(keys.statement(call.home, action, approver, subject), None, approver)
 
 
 @routes("GET", "/v1/keys", OVERSEERS)

@@ -213,10 +213,9 @@ def _check_arbiter(case: _Case, vote: Vote) -> None:
 
 
 def vote(home: Home, id: str, outcome: Outcome, evidence: Evidence) -> Dispute:
-    """`evidence` is over `subject_of` the dispute and this outcome. It replaces its arbiter's earlier vote."""
+    """`evidence` comes from `keys.verify`, and is over `subject_of` the dispute and this outcome."""
     case = _case(home, _find(home, id))
     terms, id, by = case.terms, case.id, keys.owner(evidence)
-    keys.check(home, id, evidence)
     _check_arbiter(case, cast := Vote(by, subject_of(id, outcome), now_ms(), evidence.kind))
 
     def count(tx: Transaction) -> None:
@@ -227,8 +226,9 @@ def vote(home: Home, id: str, outcome: Outcome, evidence: Evidence) -> Dispute:
             )
         if obstacle := agents.obstacle(tx, by):
             raise NotPermittedError(f"{by} is {obstacle.rule}", hint="Their vote would not count.")
+        if any(person(each.by) == person(by) for each in votes.valid(tx, id)):
+            raise MovedOnError(f"{by} has voted on {id[:12]} already", hint="A vote is final.")
         keys.spend(tx, evidence, id, by, cast.subject)
-        votes.retract(tx, id, by)
         votes.cast(tx, id, cast, evidence.key)
         if terms.decided(votes.valid(tx, id)):
             # So that the next sweep makes the ruling, should this process die first.
@@ -247,7 +247,8 @@ def conclude(home: Home, id: str, now: int) -> None:
     """Move the money, if the votes or the time say where to."""
     while (case := _case(home, _find(home, id))).ruling is None:
         with suppress(MovedOnError):
-            return _rule(home, case, now)
+            _rule(home, case, now)
+            return
 
 
 def _rule(home: Home, case: _Case, now: int) -> None:
@@ -270,7 +271,8 @@ def _rule(home: Home, case: _Case, now: int) -> None:
     ruling: Ruling | None = terms.decided(cast) or ("lapsed" if terms.lapses <= now else None)
     if ruling is None:
         # A quorum whose ruling a crash put off may have lost a vote since.
-        return home.store.write(wait)
+        home.store.write(wait)
+        return
     fields = {
         "dispute": case.id,
         "quote": hold.quote,

@@ -34,7 +34,7 @@ class Terms(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     def stake(self) -> Transfer:
         hold = self.hold
-        return Transfer.between(f"dispute:{hold.quote}", "bond", hold.payers_account, self._bonds, self.bond)
+        return Transfer.between(hold.dispute_key, "bond", hold.payers_account, self._bonds, self.bond)
 
     @property
     def _bonds(self) -> str:
@@ -71,7 +71,7 @@ class Terms(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     def decided(self, votes: Iterable[Vote]) -> Outcome | None:
         voters = self.voters(votes)
-        return next((each for each in OUTCOMES if len(voters[each]) >= max(self.demand.quorum, 1)), None)
+        return next((each for each in OUTCOMES if len(voters[each]) >= self.demand.quorum), None)
 
 
 def subject_of(dispute: str, outcome: Outcome) -> str:

@@ -55,6 +55,10 @@ class Hold(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         """A release and a ruling share it, so the books take only one of them."""
         return f"holdback:{self.quote}"
 
+    @property
+    def dispute_key(self) -> str:
+        return f"dispute:{self.quote}"
+
     def fields(self) -> dict[str, Any]:
         return {FIELD: msgspec.to_builtins(self)}
 

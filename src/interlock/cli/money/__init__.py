@@ -6,7 +6,9 @@ from interlock.cli.lazy import LazyGroup
 
 _MODULES: dict[str, str] = {
     **dict.fromkeys(("deposit", "withdraw", "balances", "statement", "verify"), "books"),
+    **dict.fromkeys(("dispute", "disputes", "vote"), "disputes"),
     "credit": "credit",
+    **dict.fromkeys(("stripe", "reconcile"), "rails"),
 }
 
 

@@ -24,10 +24,6 @@ def cast(tx: Transaction, action: str, vote: Vote, key: str | None) -> None:
     tx.insert("votes", [(action, vote.subject, vote.by, vote.time, vote.proof, key)])
 
 
-def retract(tx: Transaction, action: str, voter: str) -> None:
-    tx.execute("DELETE FROM votes WHERE action = ? AND voter = ?", (action, voter))
-
-
 def were_cast(source: Store | Transaction, action: str) -> bool:
     return bool(source.query("SELECT 1 FROM votes WHERE action = ? LIMIT 1", (action,)))
 
