@@ -1,4 +1,4 @@
-"""The process that sends notifications. It holds the lease, and leaves when nothing waits."""
+"""The process that sends notifications and retries payments. It holds the lease until nothing waits."""
 
 import asyncio
 import os
@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from interlock.gate import actions
 from interlock.gate.home import Home
-from interlock.gate.outbox.queue import UndeliveredError
+from interlock.gate.outbox.queue import PAYMENTS, UndeliveredError
 from interlock.gate.outbox.waking import Post, touch
 from interlock.gate.place import Place
 from interlock.model.errors import InterlockError, PolicyError
@@ -67,6 +67,7 @@ class Deliverer:
         self._post, self._lease = Post(home), os.fstat(lease)
         self._place = Place(cwd="/", workspace="/", user_home="/", state=home, environment={})
         self._sending: dict[Receiver, asyncio.Task[None]] = {}
+        self._paying: asyncio.Task[None] | None = None
 
     def has_lease(self) -> bool:
         with suppress(OSError):
@@ -115,7 +116,18 @@ class Deliverer:
         for each in known:
             if each not in self._sending and receivers.outbox.has_waiting(channel_of(each.id)):
                 self._sending[each] = asyncio.create_task(deliver(receivers, each))
-        return bool(self._sending)
+        return self._pay(receivers) or bool(self._sending)
+
+    def _pay(self, receivers: Receivers) -> bool:
+        """On a thread, since Stripe's client blocks. Say whether a payment waits."""
+        if self._paying and self._paying.done():
+            self._paying.result()
+            self._paying = None
+        if not self._paying and receivers.outbox.due(PAYMENTS, 1):
+            from interlock.settlement.rails import sending
+
+            self._paying = asyncio.create_task(asyncio.to_thread(sending.deliver, receivers.home))
+        return receivers.outbox.has_waiting(PAYMENTS)
 
     def _is_done(self, receivers: Receivers, known: list[Receiver]) -> bool:
         # The flag goes first: a record that the last look misses is followed by a wake that sets it again.

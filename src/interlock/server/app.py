@@ -13,7 +13,7 @@ from starlette.types import Message, Receive, Scope, Send
 from interlock.gate.door import Door
 from interlock.gate.gateways import CHALLENGE, PROOF
 from interlock.model.errors import InterlockError
-from interlock.server import auth, wire
+from interlock.server import auth, stripe, wire
 from interlock.server.call import Call, Gateway
 from interlock.server.journal import Served
 from interlock.server.pages import Pages
@@ -116,7 +116,11 @@ class App:
         if route is not None and not route.roles:
             return await self._let_in(route, Call(gateway, auth.NOBODY, headers, receive), served)
         if who is None:
-            raise auth.unidentified()
+            if (method, path) != stripe.ROUTE:
+                raise auth.unidentified()
+            served.route, call = f"{method} {path}", Call(gateway, auth.NOBODY, headers, receive)
+            data = await wire.read_body(receive, headers.get(b"content-length"), stripe.MOST_BYTES)
+            return await call.on_thread(stripe.receive, call, data)
         if session is not None:
             auth.check_page(gateway.origin, headers)
         call = Call(gateway, who, headers, receive, session)

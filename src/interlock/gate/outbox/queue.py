@@ -12,6 +12,8 @@ from interlock.store import Store, Transaction
 State = Literal["waiting", "sent", "dropped", "failed"]
 DELAYS = (5, 30, 120, 600, 1800, 3600, 2 * 3600, 4 * 3600, 8 * 3600, 8 * 3600)
 """The seconds between attempts, about a day in all."""
+PAYMENTS = "payments"
+"""The channel of requests to Stripe."""
 _CLAIM_MS = 30_000
 """Longer than an attempt may take. If its sender dies, a message is due again after this."""
 _KEPT_MS = 30 * 24 * 3600 * 1000

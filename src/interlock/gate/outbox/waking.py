@@ -90,14 +90,14 @@ def _names_receivers(policy: bytes) -> bool:
     return b"notify" in policy and "notify" in tomllib.loads(policy.decode("utf-8-sig"))
 
 
-def wake(home: str | os.PathLike[str]) -> None:
+def wake(home: str | os.PathLike[str], *, in_any_case: bool = False) -> None:
     """Call this after a record that may be news. It never fails: the record stays for the next wake."""
     post = Post(home)
     if sys.platform == "win32" or os.path.exists(post.muted):
         return
     with suppress(OSError, ValueError, RecursionError):
         # A deliverer must also hear that the receivers are gone, or it would catch up when they return.
-        if not os.path.exists(post.known):
+        if not in_any_case and not os.path.exists(post.known):
             with open(f"{post.home}/policy.toml", "rb") as policy:
                 if not _names_receivers(policy.read()):
                     return

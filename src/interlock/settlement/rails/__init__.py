@@ -1,0 +1,1 @@
+"""How money enters and leaves the books through Stripe. The internal rail is `money deposit` alone."""
