@@ -77,10 +77,16 @@ def _check_unframed(response: Mapping[str, str]) -> None:
         raise ValueError("it was made in a frame of another site")
 
 
+def key_of(cose: bytes) -> object:
+    """Equal for one key, however it is written."""
+    from webauthn import helpers
+
+    return helpers.decoded_public_key_to_cryptography(helpers.decode_credential_public_key(cose))
+
+
 def check_registration(credential: dict[str, Any], challenge: bytes, origin: str) -> tuple[str, bytes, int]:
     """Return the credential's id, its public key in COSE's form, and its counter."""
     import webauthn
-    from webauthn import helpers
     from webauthn.helpers.cose import COSEAlgorithmIdentifier
 
     with _refusing():
@@ -93,10 +99,7 @@ def check_registration(credential: dict[str, Any], challenge: bytes, origin: str
             supported_pub_key_algs=list(map(COSEAlgorithmIdentifier, _ALGORITHMS)),
         )
         _check_unframed(credential["response"])
-        # Or a key that can never sign would use the invitation up.
-        helpers.decoded_public_key_to_cryptography(
-            helpers.decode_credential_public_key(made.credential_public_key)
-        )
+        key_of(made.credential_public_key)  # or a key that can never sign would use the invitation up
     return to_base64url(made.credential_id), made.credential_public_key, made.sign_count
 
 

@@ -9,7 +9,7 @@ from interlock.formats import canonical
 from interlock.formats.money import Amount
 from interlock.gate.agents import likeness
 from interlock.gate.approvals.count import Vote, tally
-from interlock.model.approval import Demand, is_member
+from interlock.model.approval import OPERATOR, Demand, is_member
 from interlock.model.dispute import Outcome, Ruling
 from interlock.settlement import accounts
 from interlock.settlement.books import Transfer
@@ -80,6 +80,6 @@ def subject_of(dispute: str, outcome: Outcome) -> str:
 
 
 def can_arbitrate(name: str, hold: Hold) -> bool:
-    """A party does not become someone else by spelling its name another way."""
-    parties = {likeness(party) for party in (hold.payer, hold.vendor, *hold.sharers)}
+    """No party, under any spelling of its name. The operator is one, since it acts for the payer."""
+    parties = {likeness(party) for party in (OPERATOR, hold.payer, hold.vendor, *hold.sharers)}
     return likeness(name) not in parties and not is_member(name)

@@ -108,9 +108,9 @@ def next_due(home: Home) -> int | None:
 
 def sweep(home: Home, now: int | None = None) -> int:
     """Release what is due, and end the disputes whose time is up. Returns how many there were."""
-    now, count, last = now_ms() if now is None else now, 0, ""
-    condition = f"due <= ? AND quote > ? ORDER BY quote LIMIT {_PAGE}"
-    while page := select(home.store, condition, now, last):
+    now, count = now_ms() if now is None else now, 0
+    last: list[Held] = []
+    while (page := select(home.store, "due <= ? ORDER BY due LIMIT ?", now, _PAGE)) and page != last:
         # Each stands by itself. One that fails here was ended, or disputed, by another process.
         with suppress(MovedOnError, AlreadyPostedError):
             home.ledger.write_all([_release(home, each.hold, now) for each in page if not each.dispute])
@@ -118,7 +118,7 @@ def sweep(home: Home, now: int | None = None) -> int:
             from interlock.settlement import disputes
 
             disputes.conclude(home, dispute, now)
-        count, last = count + len(page), page[-1].hold.quote
+        count, last = count + len(page), page
     return count
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from interlock.formats import sshsig
+from interlock.formats import passkey, sshsig
 from interlock.formats.note import from_base64, to_base64
 from interlock.gate import agents, sessions
 from interlock.gate.actions import MovedOnError
@@ -146,6 +146,17 @@ def check_new(source: Store | Transaction, key: Enrolment) -> None:
         )
 
 
+def _check_no_twin(home: Home, key: Enrolment) -> None:
+    """A passkey's form is not unique, so one key could get two ids, and with them two votes."""
+
+    def bare(each: Enrolment) -> object:
+        return (passkey.key_of if each.kind == "passkey" else sshsig.key_of)(from_base64(each.public_key))
+
+    for other in select(home, "id <> ?" + " AND credential IS NOT NULL" * (key.kind != "passkey"), key.id):
+        if bare(other.enrolment) == bare(key):
+            check_new(home.store, other.enrolment)
+
+
 def enrol(home: Home, key: Enrolment, label: str, counter: int = 0, also: Also | None = None) -> Key:
     if len(label) > LONGEST_LABEL:
         raise LimitError(f"a label has up to {LONGEST_LABEL} characters", hint="Give a shorter one.")
@@ -160,6 +171,7 @@ def enrol(home: Home, key: Enrolment, label: str, counter: int = 0, also: Also |
             also(tx)
 
     check_owner(home.store, key.owner)
+    _check_no_twin(home, key)
     home.ledger.append(ENROLMENT, key.id, msgspec.to_builtins(key), {"label": label}, also=insert)
     return select(home, "id = ?", key.id)[0]
 
