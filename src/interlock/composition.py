@@ -12,3 +12,7 @@ GRANTS_PART = "certificates"
 
 PARTICIPANTS = {GRANTS_PART: GRANTS}
 """By the part whose tables make it needed. Create those under `Switches.changing`, so that all notice."""
+
+PAYMENTS = "interlock.settlement.escrow_run"
+PAYMENTS_PART = "escrows"
+"""`PAYMENTS` is loaded by a priced run, and by whatever ends one that was held or has crashed."""

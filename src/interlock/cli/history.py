@@ -1,5 +1,6 @@
 """`interlock log` and `show`."""
 
+import os
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import islice
@@ -15,7 +16,7 @@ from interlock.fleet.standing import standing
 from interlock.gate import approvals
 from interlock.gate.actions import Row
 from interlock.gate.diff import diff
-from interlock.gate.explain import describe_changes, describe_matches, list_changes
+from interlock.gate.explain import describe_changes, describe_cost, describe_matches, list_changes
 from interlock.gate.history import Story, stories, story
 from interlock.gate.home import Home
 from interlock.gate.inbox.opinions import describe_panel
@@ -109,6 +110,8 @@ def show(id: str, everything: bool, reveal: bool, as_json: bool) -> None:
             )
     if each.action and (given := (each.action.args or {}).get("stdin text")):
         waiting.append(f"Its input: {given}")
+    if each.cost and each.cost.state == "paid" and os.path.exists(kept := home.stage(each.row.id).output):
+        waiting.append(f"What it printed is in {kept}")
     if as_json:
         reasons = [
             {
@@ -119,7 +122,12 @@ def show(id: str, everything: bool, reveal: bool, as_json: bool) -> None:
             }
             for match in each.matches
         ]
-        receipt = msgspec.to_builtins(home.ledger.receipt(each.records[-1].index))
+        last = next(
+            record
+            for record in reversed(each.records)
+            if "cost" not in record.fields and record.kind != "claim"
+        )
+        receipt = msgspec.to_builtins(home.ledger.receipt(last.index))
         more = {"reasons": reasons, "diff": "".join(f"{line}\n" for line in lines), "receipt": receipt}
         print_json(
             report_as_json(each.report) | summary(home, each) | more | ballot_as_json(home, place, each.row)
@@ -185,6 +193,7 @@ def _describe(home: Home, each: Story, most: int) -> Iterator[str]:
             for made in skill.products
         ),
         "Passed": skill and ("yes" if report.passed else "no"),
+        "Cost": report.cost and visible(describe_cost(report.cost)),
         "Used": (usage := report.usage)
         and f"{usage.milliseconds / 1000:,.2f} s, {usage.cpu_milliseconds / 1000:,.2f} s of CPU, "
         f"{usage.peak_memory_bytes >> 20:,} MB of memory, {usage.stage_bytes >> 20:,} MB of stage",

@@ -248,6 +248,7 @@ def report_as_json(report: Report) -> dict[str, Any]:
         "usage": msgspec.to_builtins(report.usage),
         "notes": report.notes,
         **_skill_as_json(report),
+        **({"cost": msgspec.to_builtins(report.cost)} if report.cost else {}),
     }
 
 

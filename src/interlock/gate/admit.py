@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from interlock.gate import actions, agents, placement, seams, standing, tasks
 from interlock.gate.actions import MovedOnError, NewRow, State, open_question
 from interlock.gate.home import Home
+from interlock.gate.job import Purchase
 from interlock.gate.place import Place
 from interlock.gate.records import (
     Also,
@@ -21,6 +22,7 @@ from interlock.gate.records import (
     operator_action,
     pack_effects,
     record_operator_action,
+    write_both,
 )
 from interlock.gate.versions import version_of_file, versions
 from interlock.ledger import Entry
@@ -130,6 +132,8 @@ class Admission(Struct, gc=False):
     """It may raise, before a question is put or its approval is used."""
     is_remote: bool = False
     """Its paths are another machine's."""
+    purchase: Purchase | None = None
+    _beside: Entry | None = None
     _quarantines: bool = False
 
     def record(self) -> tuple[str, Decision]:
@@ -138,7 +142,7 @@ class Admission(Struct, gc=False):
             entry, result = self._attempt()
             # Each record checks, in its own transaction, the state that led to it.
             try:
-                self.home.ledger.write(entry)
+                write_both(self.home, entry, self._beside)
                 return result
             except MovedOnError:
                 self.home.switches.forget()
@@ -168,6 +172,7 @@ class Admission(Struct, gc=False):
         state: State = "denied" if decision.verdict == "deny" else self.state
         steps: list[Also] = []
         links: dict[str, str] = {}
+        self._beside = None
         if decision.verdict == "ask":
             state, decision, links = self._ask(decision, steps)
         elif (
@@ -177,6 +182,12 @@ class Admission(Struct, gc=False):
         ):
             decision, self._quarantines = denial.decision, denial.quarantines
             steps.append(denial)
+        if self.purchase and state in (self.state, "asked"):
+            if isinstance(opening := self.purchase.opening(goes_ahead=state != "asked"), Match):
+                # No question is put, and no approval is used up.
+                state, decision, steps, links = "denied", self._with_question(decision, opening), [], {}
+            else:
+                self._beside = opening
         if self.columns and state != "denied":
             steps.append(lambda tx: actions.advance(tx, id, state, state, **self.columns or {}))
         if step := standing.participant(home, self.policy, id, action, effects, decision, state):
@@ -263,6 +274,7 @@ def admit(
     bound_by: Sequence[Match] = (),
     also: Callable[[Transaction, Answer], None] | None = None,
     before_asking: Callable[[], None] | None = None,
+    purchase: Purchase | None = None,
 ) -> Decision | Report:
     """For a command: the decision that lets it run, or the report of why not."""
     id, decision = Admission(
@@ -278,6 +290,7 @@ def admit(
         also,
         bound_by=bound_by,
         before_asking=before_asking,
+        purchase=purchase,
     ).record()
     if decision.verdict == "allow":
         return decision

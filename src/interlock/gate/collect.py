@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 
 from msgspec import Struct
 
-from interlock.gate import actions, background_control, collect_private
+from interlock.gate import actions, background_control, collect_private, seams
 from interlock.gate.actions import Row
 from interlock.gate.collect_private import list_folder
 from interlock.gate.home import Home
@@ -66,6 +66,8 @@ def collect(home: Home, place: Place, limits: UndoSettings, spare: str = "") -> 
             gone += _remove(
                 home, place, [row for row in candidates if row == actions.get(home.store, row.id)]
             )
+    if any(row.state == "held" for row in gone):
+        seams.refund_ended(home)
     _sweep(home, oldest)
     measure = not spare or collect_private.is_time_to_measure(home)
     private = collect_private.trim(home, oldest, limit if measure else None)

@@ -320,10 +320,11 @@ class Connections:
         *,
         made: standing.Connection | None = None,
     ) -> None:
-        """Once for each destination, unless its verdict changes, a task pays, or its marks grow old."""
+        """Once for each destination, unless its verdict changes, each is paid for, or its marks grow old."""
         now, last = time.monotonic(), self._recorded.get(key := (kind, to, refusal))
         if last is not None:
-            if not (made and (made.is_counted or (made.leaves_marks and now > last + _REMARK_SECONDS))):
+            is_counted = made and (made.is_counted or self._request.purchase)
+            if not (made and (is_counted or (made.leaves_marks and now > last + _REMARK_SECONDS))):
                 return
         elif len(self._recorded) >= _MOST_RECORDS:
             raise ProxyError(403, f"This command has tried too many destinations, so {to} was refused.")

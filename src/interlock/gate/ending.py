@@ -12,10 +12,11 @@ from interlock.gate.admit import stop_for
 from interlock.gate.explain import rejection
 from interlock.gate.history import story
 from interlock.gate.home import Home
-from interlock.gate.job import UNDECLARED, Job
+from interlock.gate.job import UNDECLARED, Job, Purchase
 from interlock.gate.judge import Start, judge, summarise
 from interlock.gate.landing import bytes_replaced, changes_something, exclusive, land
-from interlock.gate.records import Also, digest, outcome_entry, remarks, rule_hashes
+from interlock.gate.records import Also, digest, outcome_entry, remarks, rule_hashes, write_both
+from interlock.ledger import Entry
 from interlock.model.action import Action
 from interlock.model.change import Change
 from interlock.model.decision import Decision, Match
@@ -71,6 +72,7 @@ class Ending:
         """What the command was granted, and must not leave on the stage."""
         self.hidden: Collection[str] | None = None
         """What the command did not see of the workspace, if it was shown only granted paths."""
+        self.purchase: Purchase | None = None
         self.command = ""
         """The manifest's digest of it, once it is judged."""
 
@@ -166,7 +168,7 @@ class Ending:
             return self._discard(manifest, stopping, dry_run=dry_run)
         if not changes_something(manifest) and all(_is_idle(change) for change in manifest.changes):
             report = replace(self.report, outcome="committed")
-            self._record(report, "committed")
+            self._record(report, "committed", beside=self._payout(report, manifest))
             self._stage.discard()
             return report
         if self.secrets:
@@ -178,9 +180,10 @@ class Ending:
             self._for_later.pop("theirs", None)  # which would say that only the gateway's rules hold it
         stopping += (*own, *self._leaks)
         report = replace(self.report, outcome="committed")
+        payout = None if stopping else self._payout(report, manifest)
 
         def commit(_: Manifest, also: Also) -> None:
-            self._write(report, self._paying(also, manifest, held=False))
+            self._write(report, self._paying(also, manifest, held=False), payout)
 
         try:
             if stopping:
@@ -193,6 +196,9 @@ class Ending:
         except StageError as error:
             stopping += (Match("cannot-land", "ask", f"Interlock {error}.", ()),)
         return self._hold(manifest, stopping)
+
+    def _payout(self, report: Report, manifest: Manifest) -> Entry | None:
+        return self.purchase.paying(report, standing.bytes_written(manifest)) if self.purchase else None
 
     def _paying(self, also: Also, manifest: Manifest, *, held: bool) -> Also:
         written = standing.bytes_written(manifest)
@@ -266,27 +272,33 @@ class Ending:
         # A person here can approve only what is noted as `stage`, so not what a gateway holds.
         names = ["referred"] * bool(notes) + ["stage"] * ("gateway" not in notes)
         notes = notes | dict.fromkeys(names, digest_changes(manifest.changes))
-        self._write(report, self._paying(hold, manifest, held=True), **notes)
+        claim = self.purchase.holding(report, standing.bytes_written(manifest)) if self.purchase else None
+        self._write(report, self._paying(hold, manifest, held=True), claim, **notes)
         return report
 
     def _record(
-        self, report: Report, state: State, kept: int | None = None, also: Also | None = None
+        self,
+        report: Report,
+        state: State,
+        kept: int | None = None,
+        also: Also | None = None,
+        beside: Entry | None = None,
     ) -> None:
         def move(tx: Transaction) -> None:
             actions.advance(tx, self._stage.id, self._state, state, kept=kept)
             if also is not None:
                 also(tx)
 
-        self._write(report, move)
+        self._write(report, move, beside)
 
-    def _write(self, report: Report, also: Also, **details: str) -> None:
+    def _write(self, report: Report, also: Also, beside: Entry | None, **details: str) -> None:
         fields = remarks(self._decision) if self._decision else {}
         if report.outcome == "held":
             fields |= rule_hashes(self._policy, report.rules)
         entry = outcome_entry(
             self._stage.id, report, also=also, effects=self._effects, fields=fields, details=details
         )
-        self._home.ledger.write(entry)
+        write_both(self._home, entry, beside)
 
 
 def _is_idle(change: Change) -> bool:

@@ -10,7 +10,7 @@ from interlock.gate.judge import relative
 from interlock.model.approval import Demand
 from interlock.model.decision import Answer, Match
 from interlock.model.effect import UNKNOWN_TEXT, Effect
-from interlock.model.report import Changes, Report
+from interlock.model.report import Changes, Cost, Report
 
 _VERBS = {
     "file.read": "reads",
@@ -96,8 +96,19 @@ def describe_reached(hosts: Sequence[str]) -> str:
     return f"What was sent to {', '.join(hosts[:10])}{more} cannot be taken back."
 
 
+def describe_cost(cost: Cost) -> str:
+    is_fixed = len(cost.items) == 1
+    items = f" ({', '.join(f'{item.name} {item.amount}' for item in cost.items)})" * (not is_fixed)
+    if cost.state == "paid":
+        return f"{cost.charged} {cost.currency}{items}, paid for work by {cost.vendor}"
+    if cost.state == "refunded":
+        return f"nothing: {cost.most} {cost.currency} was refunded"
+    when = "if it passes" if cost.state == "quoted" else "in escrow until it lands"
+    return f"{'up to ' * (not is_fixed)}{cost.most} {cost.currency}{items} for {cost.vendor}, {when}"
+
+
 def describe_report(report: Report, workspace: str) -> list[str]:
-    """What the agent must know. Nothing, when its command simply ran and landed."""
+    """What the agent must know. Nothing, when its command simply ran and landed for free."""
     id = report.id[:12]
     ran = f"The command ran (exit status {report.exit_code})"
     reasons = list(describe_matches(report.matches, workspace, 5))
@@ -149,6 +160,8 @@ def describe_report(report: Report, workspace: str) -> list[str]:
         elif report.outcome == "committed":
             ended += " It had made no changes."
         lines.append(ended)
+    if report.cost:
+        lines.append(f"Cost: {describe_cost(report.cost)}.")
     return [*lines, *report.notes]
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from interlock.gate import standing
+from interlock.gate import seams, standing
 from interlock.gate.actions import Row
 from interlock.gate.approvals.ballot import Ballot, policy_over
 from interlock.gate.approvals.motion import motion_of
@@ -71,9 +71,6 @@ def land_held(
     policy = policy_over(home, place, row)
     _check_not_denied(policy, held, paths)
     motion = motion_of(held, policy, paths)
-    ballot = yes.cast(home, held, motion, "stage", {"stage": digest, "except": paths}, check)
-    if ballot.needed:
-        return ballot, None
     effects = [
         effect
         for effect in held.effects
@@ -82,6 +79,11 @@ def land_held(
     report = replace(held.report, outcome="committed", changes=summarise(effects, row.workspace), notes=())
     if report.skill is not None:
         report = replace(report, skill=_without_products(report.skill, paths, row.workspace, stage.tree))
+    # Before the yes, so that none is counted for a run that can no longer be paid for.
+    payout = seams.payments().paying_held(home, held, report) if held.cost else None
+    ballot = yes.cast(home, held, motion, "stage", {"stage": digest, "except": paths}, check)
+    if ballot.needed:
+        return ballot, None
 
     spend = standing.went_ahead(home, row.id)
 
@@ -91,7 +93,7 @@ def land_held(
             if spend is not None:
                 spend(tx)
 
-        record_outcome(home, row.id, report, also=also, effects=effects)
+        record_outcome(home, row.id, report, also=also, effects=effects, beside=payout)
 
     try:
         with _set_aside(stage, paths):

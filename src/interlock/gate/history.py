@@ -18,7 +18,7 @@ from interlock.model.decision import Match, Verdict
 from interlock.model.effect import Effect
 from interlock.model.errors import LedgerError
 from interlock.model.proposal import Status
-from interlock.model.report import Outcome, Report, Usage
+from interlock.model.report import Cost, Outcome, Report, Usage
 
 _VERDICTS: dict[str, Verdict] = {"held": "ask", "denied": "deny"}
 _UNRUN: dict[str, Outcome] = {"allow": "committed", "ask": "asked", "deny": "denied"}
@@ -101,6 +101,12 @@ class Story(Struct, frozen=True):
         return unpack_effects(((self.outcome and self.outcome.details) or {}).get("effects", ()))
 
     @property
+    def cost(self) -> Cost | None:
+        """As it stands now, if the action has a price."""
+        told = (each.fields["cost"] for each in reversed(self.records) if "cost" in each.fields)
+        return next((msgspec.convert(each, Cost) for each in told), None)
+
+    @property
     def status(self) -> Status:
         row = self.row
         lapsed = row.state in ("asked", "approved") and row.expires <= actions.now_ms()
@@ -113,7 +119,9 @@ class Story(Struct, frozen=True):
     def report(self) -> Report:
         outcome = self.outcome
         if outcome is None:
-            return Report(id=self.row.id, outcome=self.outcome_name or "failed", matches=self.matches)
+            return Report(
+                id=self.row.id, outcome=self.outcome_name or "failed", matches=self.matches, cost=self.cost
+            )
         return Report(
             id=self.row.id,
             outcome=outcome.fields["outcome"],
@@ -126,6 +134,7 @@ class Story(Struct, frozen=True):
             usage=msgspec.convert(outcome.fields.get("usage"), Usage | None),
             notes=tuple((outcome.details or {}).get("notes", ())),
             skill=unpack_skill(outcome),
+            cost=self.cost,
         )
 
 

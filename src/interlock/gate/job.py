@@ -6,15 +6,28 @@ from typing import Protocol
 from msgspec import Struct
 
 from interlock.effects.predict import Prediction
+from interlock.ledger import Entry
 from interlock.model.action import Action
 from interlock.model.decision import Match
 from interlock.model.effect import Effect
-from interlock.model.report import SkillResult
+from interlock.model.report import Report, SkillResult
 from interlock.policy import Policy
 from interlock.policy.terms import Terms
 from interlock.sandbox.confine import Exit, Spec
 
 UNDECLARED = "undeclared-effect"
+
+
+class Purchase(Protocol):
+    """The paying for one try. Each entry is written together with the gate's own, or neither is."""
+
+    def opening(self, *, goes_ahead: bool) -> Entry | Match:
+        """For the decision, or why it must deny. If the entry raises `MovedOnError`, it is decided anew."""
+
+    def holding(self, report: Report, written: int) -> Entry: ...
+
+    def paying(self, report: Report, written: int) -> Entry:
+        """For a stage that is about to land. If it raises, the run fails."""
 
 
 class Outlook(Struct, frozen=True):
@@ -25,6 +38,7 @@ class Outlook(Struct, frozen=True):
     """Its secrets, and the only hosts that it may reach. The policy still judges each of those."""
     objections: tuple[Match, ...] = ()
     """What asks or denies whatever the policy says, the weightiest first."""
+    purchase: Purchase | None = None
 
     @property
     def is_refused(self) -> bool:

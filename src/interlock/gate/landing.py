@@ -4,7 +4,7 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from interlock.gate import actions
+from interlock.gate import actions, seams
 from interlock.gate.actions import MovedOnError, Row, State
 from interlock.gate.home import Home
 from interlock.gate.records import Also, record_outcome
@@ -151,6 +151,7 @@ def _recover_landing(home: Home, stage: Stage, *, keep_edits: bool) -> None:
 def recover(home: Home, *, keep_edits: bool = False) -> dict[str, InterlockError]:
     """Clear up after processes that died. Returns the workspaces where that failed, with the reason."""
     stuck: dict[str, InterlockError] = {}
+    has_failed = False
     interrupted = [row for id in unfinished(home.path) if (row := actions.get(home.store, id))]
     for row in {
         row.id: row for row in (*interrupted, *actions.select(home.store, "state = 'running'"))
@@ -162,8 +163,11 @@ def recover(home: Home, *, keep_edits: bool = False) -> dict[str, InterlockError
             with exclusive(home, row.workspace, keep_edits=keep_edits):
                 if row.state == "running":
                     _fail(home, row, "Interlock was killed or crashed. None of this action's changes landed.")
+                    has_failed = True
         except InterlockError as error:
             stuck[row.workspace] = error
         finally:
             stage.release()
+    if has_failed:
+        seams.refund_ended(home)
     return stuck

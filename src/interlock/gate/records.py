@@ -192,6 +192,29 @@ def decision_entry(
     return prepare("decision", id, fields, details, also=both, then=then)
 
 
+def write_both(home: Home, first: Entry, second: Entry | None) -> None:
+    """Both records are written, or neither."""
+    if second is None:
+        home.ledger.write(first)
+        return
+    is_done = False
+
+    def work(tx: Transaction) -> None:
+        nonlocal is_done
+        is_done = False
+        if first.together:
+            first.together(tx, [first.item])
+        for step in filter(None, (first.also, second.also)):
+            step(tx)
+        is_done = True
+
+    def follow(tx: Transaction) -> None:
+        if not is_done:
+            raise actions.MovedOnError("the record before it was refused")
+
+    home.ledger.write_all([replace(first, also=work, together=None), replace(second, also=follow)])
+
+
 def record_outcome(
     home: Home,
     id: str,
@@ -200,8 +223,9 @@ def record_outcome(
     also: Also,
     effects: Sequence[Effect] = (),
     details: Mapping[str, Any] | None = None,
+    beside: Entry | None = None,
 ) -> None:
-    home.ledger.write(outcome_entry(id, report, also=also, effects=effects, details=details))
+    write_both(home, outcome_entry(id, report, also=also, effects=effects, details=details), beside)
 
 
 def outcome_entry(

@@ -13,7 +13,7 @@ from interlock.gate.admit import admit
 from interlock.gate.bounds import Bounds
 from interlock.gate.entrusted import NEEDS_STAGE, with_sending
 from interlock.gate.home import Home
-from interlock.gate.job import Job, Outlook
+from interlock.gate.job import Job, Outlook, Purchase
 from interlock.gate.place import Place
 from interlock.model.action import Action
 from interlock.model.decision import Answer, Decision, Match
@@ -62,6 +62,10 @@ class Request(Struct, frozen=True):
     def unconfined(self) -> bool:
         return option_name("unconfined", self.job) in (self.action.args or {})
 
+    @property
+    def purchase(self) -> Purchase | None:
+        return self.outlook.purchase if self.outlook else None
+
     def admit(
         self,
         effects: Sequence[Effect],
@@ -106,6 +110,7 @@ class Request(Struct, frozen=True):
             bound_by=self._objections,
             also=also,
             before_asking=self.before_asking,
+            purchase=self.purchase,
         )
 
     def bounds(self) -> Bounds:

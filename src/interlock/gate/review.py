@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from interlock.gate import actions, agents, collect, hosts
+from interlock.gate import actions, agents, collect, hosts, seams
 from interlock.gate.actions import Row
 from interlock.gate.approvals import answers, votes
 from interlock.gate.approvals.ballot import Ballot, policy_over
@@ -268,4 +268,5 @@ def reject(home: Home, prefix: str, note: str = "", *, by: str | None = None) ->
     with exclusive(home, row.workspace):
         home.ledger.append("rejection", row.id, {"by": by}, {"note": note}, also=refuse, then=wake)
         home.stage(row.id).drop_files()
+    seams.refund_ended(home)
     return row

@@ -182,7 +182,7 @@ def _run_staged(request: Request) -> Report:
     home, place, action, prediction = request.home, request.place, request.action, request.prediction
     stage = home.stage(request.id)
     ending = Ending(home, request.policy, action, stage, request.referral)
-    roots = place.roots
+    ending.purchase, roots = request.purchase, place.roots
     background_control.land_recent_writes(home, place.workspace)
     # Begun this early, so that the wait for the file clock passes during the set-up.
     start = Start(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import Protocol, cast
+from typing import TYPE_CHECKING, Protocol, cast
 
 from interlock import composition
 from interlock.gate.home import Home
@@ -12,6 +12,11 @@ from interlock.model.decision import Decision, Match
 from interlock.model.effect import Effect
 from interlock.policy import Policy
 from interlock.store import Transaction
+
+if TYPE_CHECKING:
+    from interlock.gate.history import Story
+    from interlock.ledger import Entry
+    from interlock.model.report import Report
 
 
 class Approvals(Protocol):
@@ -42,6 +47,27 @@ class Participant(Protocol):
 
     def take_part(self, home: Home, decision: Decision) -> Callable[[Transaction], None] | None:
         """If the step raises `MovedOnError`, the action is decided anew, or its stage is held."""
+
+
+class Payments(Protocol):
+    """For what becomes of a priced run once its own process has gone."""
+
+    def paying_held(self, home: Home, held: "Story", report: "Report") -> "Entry":
+        """To be written together with its landing. It raises if the stage may not land."""
+
+    def settle(self, home: Home) -> None: ...
+
+
+def payments() -> Payments:
+    return cast(Payments, import_module(composition.PAYMENTS))
+
+
+def refund_ended(home: Home) -> None:
+    """After actions have ended unlanded, and outside any workspace's lock."""
+    if has_part(home, composition.PAYMENTS_PART) and any(
+        home.store.query(f"SELECT 1 FROM {composition.PAYMENTS_PART} LIMIT 1")
+    ):
+        payments().settle(home)
 
 
 def has_part(home: Home, part: str) -> bool:

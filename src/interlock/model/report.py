@@ -8,6 +8,7 @@ from interlock.model.decision import Match
 
 Outcome = Literal["committed", "held", "asked", "denied", "previewed", "failed"]
 Isolation = Literal["staged", "confined", "none"]
+CostState = Literal["quoted", "escrowed", "paid", "refunded"]
 
 
 class Changes(Struct, frozen=True):
@@ -61,6 +62,23 @@ class SkillResult(Struct, frozen=True):
     failed: Literal["step", "product", "check"] | None = None
 
 
+class CostItem(Struct, frozen=True):
+    name: str
+    amount: str
+    """What it came to, once the run is paid for. Until then, the most that it can."""
+
+
+class Cost(Struct, frozen=True):
+    """Of a priced run. Amounts are decimals."""
+
+    state: CostState
+    currency: str
+    vendor: str
+    most: str
+    charged: str
+    items: tuple[CostItem, ...]
+
+
 class Report(Struct, frozen=True, kw_only=True):
     id: str
     """For `asked` and `held`, the id to approve. After a retry, that is the first try's."""
@@ -78,6 +96,7 @@ class Report(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     """Anything else that the caller should be told."""
     skill: SkillResult | None = None
+    cost: Cost | None = None
 
     @property
     def passed(self) -> bool:

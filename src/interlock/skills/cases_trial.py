@@ -15,10 +15,10 @@ from interlock.model.errors import InterlockError, SandboxError
 from interlock.model.report import Report
 from interlock.policy.rule import GATE_RULES
 from interlock.skills import checks, declared, inputs
-from interlock.skills.cases_scratch import MOST_OUTPUT_BYTES, captured
 from interlock.skills.library import Pinned, copies
 from interlock.skills.run import missing_programs, run
 from interlock.skills.run_effects import secrets_of
+from interlock.skills.run_output import MOST_OUTPUT_BYTES, captured
 from interlock.skills.run_products import Aftermath
 from interlock.skills.run_steps import MOUNT
 from interlock.skills.skill import FOLDER, WORKSPACE, Case, Check, InputError, Pathway, Step

@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from interlock.effects.predict import Prediction, predict_touches
 from interlock.gate import run as gate
+from interlock.gate.ending import RunError
 from interlock.gate.home import Home
 from interlock.gate.job import Outlook
 from interlock.gate.place import Place
@@ -16,6 +18,7 @@ from interlock.gate.policies import context_at
 from interlock.model.action import Action
 from interlock.model.decision import Match
 from interlock.model.effect import Effect
+from interlock.model.errors import InterlockError
 from interlock.model.report import Report, SkillResult
 from interlock.policy import Policy
 from interlock.policy.terms import Terms
@@ -29,6 +32,7 @@ from interlock.skills.skill import SkillError
 
 if TYPE_CHECKING:
     from interlock.gate.remote.referral import Gateway
+    from interlock.skills.run_priced import Sale
 
 
 def run(
@@ -67,19 +71,35 @@ def run(
         gateway = referring(gateway, pinned, pathway, values)
     # The steps start at the root, so an approval holds from any folder.
     place = replace(place, cwd=place.workspace)
+    sale = None
+    # An order is paid for on its gateway.
+    if chosen.price and not (gateway and gateway.node):
+        from interlock.skills.run_priced import Sale
+
+        sale = Sale(home, pinned, pathway, values, far=gateway is not None)
+
+    def deliver(report: Report) -> Report:
+        return sale.deliver(report) if sale else report
+
     with ExitStack() as in_use:
-        return gate.run(
-            home,
-            place,
-            agent,
-            job=_Run(home, place, pinned, pathway, values, in_use),
-            task=task,
-            user=user,
-            gateway=gateway,
-            dry_run=dry_run,
-            wait=wait,
-            on_wait=on_wait,
-        )
+        try:
+            report = gate.run(
+                home,
+                place,
+                agent,
+                job=_Run(home, place, pinned, pathway, values, in_use, sale),
+                task=task,
+                user=user,
+                gateway=gateway,
+                dry_run=dry_run,
+                wait=wait,
+                on_wait=lambda report: on_wait(deliver(report)),
+            )
+        except RunError as error:
+            with suppress(InterlockError):
+                error.report = deliver(error.report)
+            raise
+    return deliver(report)
 
 
 def missing_programs(place: Place, programs: Sequence[str]) -> list[str]:
@@ -102,15 +122,17 @@ class _Run:
         name: str,
         values: Mapping[str, str],
         in_use: ExitStack,
+        sale: "Sale | None",
     ) -> None:
         self.tool, self.skill, self.args = f"{pinned.name}/{name}", pinned.hash, values
         self._home, self._place, self._pinned, self._in_use = home, place, pinned, in_use
-        self._pathway = pinned.skill.pathways[name]
+        self._pathway, self._sale = pinned.skill.pathways[name], sale
         self._writes = declared.writes(self._pathway, values)
         self._surroundings = Surroundings(place)
 
     def foresee(self, policy: Policy, action: Action, *, dry_run: bool) -> Outlook:
-        if refusal := self._refusal(policy):
+        sale = self._sale
+        if refusal := self._refusal(policy) or (sale and sale.refusal(self.tool, dry_run=dry_run)):
             started = (Effect("skill.run", tool=self.tool),)
             return Outlook(Prediction(started, frozenset(), frozenset()), objections=(refusal,))
         if missing := _missing(self._pathway.requires, self._surroundings, self._place):
@@ -125,13 +147,18 @@ class _Run:
             *self._ask_for_secrets(policy, action, prediction),
             *[DESTRUCTIVE] * self._pathway.destructive,
         )
-        return Outlook(prediction, Terms(secrets, reach=self._pathway.hosts), () if dry_run else asking)
+        terms, purchase = (
+            Terms(secrets, reach=self._pathway.hosts),
+            sale.offer(policy, action) if sale else None,
+        )
+        return Outlook(prediction, terms, () if dry_run else asking, purchase)
 
     def execute(self, spec: confine.Spec, tree: str) -> tuple[confine.Exit, SkillResult]:
         execution = Execution(
             self._place, self._surroundings, self._pinned.folder, self._pathway, self.args, spec
         )
-        return execution.carry_out(SkillResult(self.tool, self.skill), tree)
+        carry_out = partial(execution.carry_out, SkillResult(self.tool, self.skill), tree)
+        return self._sale.withholding(carry_out) if self._sale else carry_out()
 
     def undeclared(self, effects: Sequence[Effect]) -> Sequence[Effect]:
         return undeclared(self._place, self._writes, effects)

@@ -86,6 +86,8 @@ class Stage:
         self.replaced = f"{self.folder}/replaced"
         self.scratch = f"{self.folder}/scratch"
         self.landed = f"{self.folder}/landed"
+        self.output = f"{self.folder}/output"
+        """What a held run has printed, where that was kept from its caller."""
         self.rescued = f"{home}/rescued/{id[:12]}"
         self._manifest = f"{self.folder}/manifest"
         self._excerpts = f"{self.folder}/excerpts"
@@ -225,6 +227,13 @@ class Stage:
         """Remove all but the record of what changed."""
         for folder in (self.tree, self.replaced, self.scratch):
             disk.remove_tree(folder)
+
+    def drop_contents(self) -> None:
+        """Also remove all else that tells what the files held."""
+        self.drop_files()
+        for path in (self._excerpts, self.output):
+            with suppress(FileNotFoundError):
+                os.unlink(path)
 
     def discard(self) -> None:
         disk.remove_tree(self.folder)

@@ -1,0 +1,54 @@
+"""Does what has fallen due. Any process may, at any time, unless it holds a workspace's lock."""
+
+from contextlib import suppress
+from typing import Final, get_args
+
+from interlock.composition import PAYMENTS_PART
+from interlock.gate import actions, collect, seams
+from interlock.gate.actions import MovedOnError, Row, now_ms
+from interlock.gate.home import Home
+from interlock.gate.landing import exclusive, recover
+from interlock.model.errors import RecoveryError
+from interlock.settlement import credit, escrow, holdback
+from interlock.store import Transaction
+
+_UNPAID: Final[tuple[escrow.Why, ...]] = get_args(escrow.Why)
+"""An action that ends in one of these states costs nothing."""
+
+
+def sweep(home: Home) -> None:
+    """Before balances are shown or used."""
+    if seams.has_part(home, PAYMENTS_PART):
+        recover(home)
+        settle(home)
+        credit.gather(home)
+
+
+def settle(home: Home) -> None:
+    """Refund the runs that have ended unpaid or too late, and release the holdbacks that are due."""
+    query = (
+        "SELECT action FROM escrows JOIN actions ON actions.id = action WHERE escrows.expires IS NOT NULL "
+        "AND (state NOT IN ('running', 'held') OR escrows.expires <= ?)"
+    )
+    for (id,) in escrow.tables(home).query(query, (now_ms(),)):
+        with suppress(MovedOnError, RecoveryError):
+            _end(home, home.find(id))
+    if (due := holdback.next_due(home)) is not None and due <= now_ms():
+        holdback.sweep(home)
+
+
+def _end(home: Home, row: Row) -> None:
+    def expire(tx: Transaction) -> None:
+        actions.advance(tx, row.id, "held", "expired", fingerprint=None, kept=collect.RECORD_BYTES)
+
+    stage = home.stage(row.id)
+    if row.state == "running":  # With no escrow, it can no longer land.
+        escrow.refund(home, row.id, "expired")
+    elif row.state == "held":
+        with exclusive(home, row.workspace):
+            if escrow.refund(home, row.id, "expired", expire):
+                stage.drop_contents()
+    elif why := next((each for each in _UNPAID if each == row.state), None):
+        # First, so that no crash leaves work that is readable and refunded.
+        stage.drop_contents()
+        escrow.refund(home, row.id, why)
