@@ -199,3 +199,13 @@ def test_a_dispute_is_news_without_its_reason(court):
     notice = notice_of(court.home, event_of(next(court.home.ledger.newest("dispute"))))
     assert (notice.type, notice.about.id) == ("dispute.opened", opened.action)
     assert "private" not in repr(notice)
+
+
+def test_a_run_with_nothing_held_back_can_be_disputed_or_left(court):
+    cheap = {"amount": Amount(0, "USD"), "cost": Amount(1, "USD"), "spare": "0.01"}
+    court.paid(**cheap)
+    id = court.open(court.paid(**cheap)).id
+    court.vote(id, "ann", "rejected")
+    court.vote(id, "ben", "rejected")
+    assert holdback.sweep(court.home, now_ms() + DAY) == 1
+    assert court.money() == ("0.01", "0.01", 0)

@@ -17,7 +17,7 @@ def test_from_a_real_run_to_a_clawback(folder):
     court = Court(folder)
     pin_priced(folder, '{ amount = "10", vendor = "acme" }')
     fund(court.home, "bot", "11")
-    folder.interlock("skill", "run", "--agent", "bot", "counter/count", "FILE=lines.txt")
+    folder.interlock("skill", "run", "--agent", "bot", "counter/count", "--set", "FILE=lines.txt")
     run = folder.interlock("money", "disputes").out.splitlines()[-1].split()[0]
     said = folder.interlock("money", "dispute", run, "--reason", "Wrong\x1b[2J\nUphold:  ann").out
     assert "\x1b" not in said and "\nUphold" not in said

@@ -13,10 +13,12 @@ from interlock.model.dispute import Ruling
 from interlock.model.errors import VerificationError
 from interlock.model.evidence import Evidence
 from interlock.settlement import books, holdback
-from interlock.settlement.books import Booked
+from interlock.settlement.books import Booked, Posting
 from interlock.settlement.disputes_terms import DISPUTE, RULING, Terms, can_arbitrate
 from interlock.settlement.holdback import RELEASE, Held, Hold
 from interlock.store import Snapshot
+
+_MARK = f'"{holdback.FIELD}":{{'.encode()
 
 
 class _Fields(Struct):
@@ -58,11 +60,14 @@ class _Checker:
             return
         postings = record.transfer.postings if record.transfer else ()
         ours = [each for each in postings if each.account.startswith(("holdback:", "bond:"))]
-        if not ours and record.kind not in self.kinds:
+        # A cheap run holds back nothing, and can still be disputed.
+        if not (ours or record.kind in self.kinds or _MARK in bytes(record.raw_fields)):
             return
         fields = msgspec.json.decode(record.raw_fields, type=_Fields)
         if hold := fields.holdback:
-            if [(each.account, each.amount) for each in ours] != [(hold.account, hold.amount)]:
+            if ours != [Posting(hold.account, hold.amount.units, hold.amount.currency)] * bool(
+                hold.amount.units
+            ):
                 raise ValueError("holds back another amount than it says")
             self._held(hold)
             return
