@@ -194,3 +194,8 @@ def test_reading_empty_books_makes_no_tables(home):
     assert (books.balances(home.store), list(statement.lines(home))) == ([], [])
     assert audit.verify(home) == (0, 0, 0)
     assert not books.in_use(home.store)
+
+
+def test_a_debt_is_among_the_plain_balances(folder, home):
+    pay(home, "chargeback", source=f"outside:owed:{BOT}", target="outside:stripe")
+    assert folder.json("money", "balances") == {"outside:owed:agent:bot": "-0.25"}

@@ -19,6 +19,7 @@ from interlock.settlement.books import AlreadyPostedError, FundsError, MoneyErro
 
 _LONGEST_NAME = 1024
 _SEE_BALANCES = "`interlock money balances` lists the accounts."
+_DEBTS = "outside:owed:"
 _DAY = click.DateTime(["%Y-%m-%d"])
 
 
@@ -30,11 +31,11 @@ def _label(account: str, currency: str, default: str, existing: set[str]) -> str
     return accounts.short(account, existing) + ("" if currency == default else f"/{currency}")
 
 
-def _existing(home: Home) -> set[str]:
+def existing_accounts(home: Home) -> set[str]:
     return {account for account, _ in books.balances(home.store)}
 
 
-def _split(typed: str) -> tuple[str, str | None]:
+def split_account(typed: str) -> tuple[str, str | None]:
     """`bot/EUR`, as `balances` shows it, is an account and a currency."""
     name, slash, currency = typed.strip().partition("/")
     if not 0 < len(name) <= _LONGEST_NAME:
@@ -42,7 +43,7 @@ def _split(typed: str) -> tuple[str, str | None]:
     return name, currency if slash else None
 
 
-def _fundable(name: str, existing: set[str]) -> str:
+def fundable(name: str, existing: set[str]) -> str:
     account = accounts.resolve(name, existing | {accounts.TAX})
     is_known = account in existing and accounts.is_party(account)
     if ":" in name and not (is_known or accounts.is_party(name) or account == accounts.TAX):
@@ -61,7 +62,7 @@ def _currency(typed: str) -> str:
     return code if coarse(typed) == typed else fine(code)
 
 
-def _amount(text: str, named: list[str], default: Callable[[], str]) -> Amount:
+def read_amount(text: str, named: list[str], default: Callable[[], str]) -> Amount:
     try:
         currencies = sorted({_currency(each) for each in named})
         if len(currencies) > 1:
@@ -100,10 +101,10 @@ def _move(
     if reference == "":
         raise MoneyError("the reference is empty", hint="Give one, or leave --reference out.")
     home, place = open_home()
-    (name, suffix), existing = _split(account), _existing(home)
-    target = _fundable(name, existing)
+    (name, suffix), existing = split_account(account), existing_accounts(home)
+    target = fundable(name, existing)
     named = [each for each in (suffix, currency, flagged) if each is not None]
-    moved = _amount(amount, named, lambda: _default_currency(home, place))
+    moved = read_amount(amount, named, lambda: _default_currency(home, place))
     if not moved.units:
         say("the amount is zero, so no money has moved.")
         return
@@ -156,7 +157,7 @@ def balances(whole: bool, as_json: bool) -> None:
     shown = {
         _label(account, amount.currency, default, existing): amount
         for account, amount in sorted(found, key=lambda each: not accounts.is_party(each[0]))
-        if whole or not accounts.may_be_negative(account)
+        if whole or not accounts.may_be_negative(account) or account.startswith(_DEBTS)
     }
     if as_json:
         print_json({name: amount.decimal for name, amount in shown.items()})
@@ -184,9 +185,9 @@ def statement(
     if since and until and until < since:
         raise click.UsageError("--until is before --since.")
     home, _ = open_home()
-    existing, currency = _existing(home), None
+    existing, currency = existing_accounts(home), None
     if account is not None:
-        name, currency = _split(account)
+        name, currency = split_account(account)
         account = accounts.resolve(name, existing)
         if account not in existing and (":" not in name or accounts.is_party(name)):
             raise MoneyError(f"no account is named {name!r}", hint=_SEE_BALANCES)

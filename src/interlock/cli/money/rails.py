@@ -7,7 +7,7 @@ from typing import Any
 import click
 import msgspec
 
-from interlock.cli.money.books import _amount, _existing, _fundable, _split
+from interlock.cli.money.books import existing_accounts, fundable, read_amount, split_account
 from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, print_json, say, visible
 from interlock.formats.money import Amount
@@ -59,9 +59,9 @@ def _pay(
     if empty := [name for name, value in options.items() if value == ""]:
         raise click.UsageError(f"The {empty[0].replace('_', ' ')} is empty.")
     home, place = open_home()
-    settings, (name, suffix) = policy_for(home, place).settings.money, _split(account)
-    target = _fundable(name, _existing(home))
-    asked = _amount(
+    settings, (name, suffix) = policy_for(home, place).settings.money, split_account(account)
+    target = fundable(name, existing_accounts(home))
+    asked = read_amount(
         amount, [each for each in (suffix, currency) if each is not None], lambda: settings.currency
     )
     sent = pay(Sender(home, settings.stripe_key), target, asked, **options)
