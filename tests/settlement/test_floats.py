@@ -32,7 +32,7 @@ def is_inexact(module, name):
     return name in NAMES or (module in EXACT_IN and name not in EXACT_IN[module])
 
 
-def makes_float(node):
+def makes_float(node, modules):
     match node:
         case ast.Constant(value=float() | complex()):
             return True
@@ -50,7 +50,7 @@ def makes_float(node):
         case ast.Name(id=name):
             return name in ("float", "complex")
         case ast.Attribute(value=owner, attr=name):
-            return is_inexact(getattr(owner, "id", None), name)
+            return is_inexact(modules.get(getattr(owner, "id", None)), name)
         case ast.ImportFrom(module=module, names=names):
             return any(is_inexact(module, each.name) for each in names)
     return False
@@ -81,9 +81,10 @@ def floats_in(path, text):
         return [f"{path}:{number}: {line.strip()}" for number, line in lines if IN_SCRIPTS.search(line)]
     if not (ABOUT_MONEY.search(path) or "money" in text or "settlement" in text):
         return []
-    found = {
-        node for part in near_money(path, ast.parse(text)) for node in ast.walk(part) if makes_float(node)
-    }
+    tree = ast.parse(text)
+    imports = (node for node in ast.walk(tree) if isinstance(node, ast.Import))
+    modules = {each.asname or each.name: each.name for node in imports for each in node.names}
+    found = {node for part in near_money(path, tree) for node in ast.walk(part) if makes_float(node, modules)}
     return sorted(f"{path}:{node.lineno}: {ast.unparse(node)[:80]}" for node in found)
 
 
@@ -108,11 +109,11 @@ def test_no_float_is_near_money():
         "fee = units / 100",
         "fee /= 100",
         "fee = units * 10**-2",
-        "now = time.time()",
+        "import time as clock; now = clock.time()",
         "from time import monotonic",
         "now = when.timestamp()",
-        "fee = math.sqrt(units)",
-        "fair = statistics.median(prices)",
+        "import math; fee = math.sqrt(units)",
+        "import statistics; fair = statistics.median(prices)",
         "shown = f'{units:.2f}'",
         "SCHEMA = 'CREATE TABLE fees (fee REAL)'",
         "QUERY = 'SELECT avg(units) FROM fees'",
@@ -130,5 +131,5 @@ def test_a_float_in_the_money_page_is_found():
 
 
 def test_exact_arithmetic_passes():
-    code = "units // 100, Fraction(units) / 3, math.ceil(share), time.time_ns(), folder / 'name'"
+    code = "import math, time; units // 100, Fraction(units) / 3, math.ceil(share), time.time_ns(), folder / 'name'"
     assert floats_in("settlement/new.py", code) == []

@@ -27,9 +27,9 @@ def _record(
 ) -> None:
     """As an action of the operator's, which `log` lists and `ledger erase` can take the note from."""
     account = target if source == accounts.DEPOSITS else source
-    given = {"account": account, "amount": str(amount), "reference": reference, "note": note}
-    args = {name: text for name, text in given.items() if text}
-    id = digest(action := operator_action(Place.here(), _COMMANDS[why], by=None, **args))
+    args = {name: text for name, text in (("reference", reference), ("note", note)) if text}
+    command = f"{_COMMANDS[why]} {account} {amount.typed}"
+    id = digest(action := operator_action(Place.here(), command, by=None, **args))
     # A digest, because a reference may be personal and a key cannot be erased.
     key = canonical.digest(ascii(reference)) if reference else id
     transfer = Transfer.between(f"{why}:{key}", why, source, target, amount)
@@ -43,5 +43,5 @@ def remarks(home: Home, record: Booked) -> list[str]:
     if not (record.kind == "decision" and record.transfer and record.transfer.why in _COMMANDS):
         return []
     details = next(rows.read(home.store, [(record.index,)])).details
-    args = details["action"]["args"] if details else {}
+    args = details["action"].get("args", {}) if details else {}
     return [args[name] for name in ("reference", "note") if name in args]
