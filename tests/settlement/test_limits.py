@@ -12,12 +12,23 @@ from interlock.cli.money import money
 from interlock.gate import tasks
 from interlock.gate.tasks import Draft, TaskError
 from interlock.model.errors import PolicyError
+from interlock.model.scope import Scope
 from interlock.model.settings import MoneySettings
 from interlock.skills import library, prices
 from interlock.skills.run import run
 from interlock.skills.skill import Metered, Price
 
-READING = {"balances", "statement", "verify", "disputes", "quote", "reputation", "index", "receipt"}
+READING = {
+    "balances",
+    "statement",
+    "verify",
+    "disputes",
+    "quote",
+    "reputation",
+    "index",
+    "receipt",
+    "verify-receipt",
+}
 
 
 def refusal(*files, **keys):
@@ -111,7 +122,8 @@ def test_a_wrong_threshold_is_refused(kind, value, words):
 
 
 def task_of(project, budget, parent=None):
-    return tasks.create(*opened(project), Draft(agent="bot", money=budget, parent=parent)).id
+    draft = Draft(agent="bot", scope=Scope(paths=("./",)), money=budget, parent=parent)
+    return tasks.create(*opened(project), draft).id
 
 
 def spent(project, task):
@@ -137,9 +149,11 @@ def test_a_sub_task_only_narrows_the_budget(folder):
 
 def test_a_task_pays_for_passing_runs_until_its_budget_is_gone(folder):
     pin_priced(folder, files={"count.sh": '#!/bin/sh\ncat "$FILE" > count.txt\n'})
-    fund(opened(folder)[0], "bot", "10")
     parent = task_of(folder, "0.60")
     child = task_of(folder, None, parent)
+    assert count(folder, child).rules == ["insufficient-funds"]
+    fund(opened(folder)[0], "bot", "10")
+    assert not count(folder, child, dry_run=True).passed
     assert not count(folder, child, "missing.txt").passed
     assert spent(folder, parent) == "0.00 USD"
     assert count(folder, task_of(folder, None, parent)).passed
@@ -167,7 +181,7 @@ def test_concurrent_runs_cannot_overspend(folder):
     task = folder.interlock("task", "create", "--agent", "bot", "--money", "0.75").out.strip()
     words = ("interlock", "skill", "run", "--agent", "bot", "--task", task, "counter/count")
     with ThreadPoolExecutor(8) as pool:
-        statuses = sorted(pool.map(lambda _: folder.call(*words).status, range(8)))
+        statuses = sorted(pool.map(lambda _: folder.call(*words).returncode, range(8)))
     assert statuses == [0] * 3 + [77] * 5
     assert "0.75 USD of 0.75 USD" in folder.interlock("task", "show", task).out
 
