@@ -500,3 +500,15 @@ def test_the_gateway_takes_webhooks(folder, stripe):
     log = gateway.log_file.read_text()
     assert "webhook failed" in log
     assert not [each for each in ("sk_test_", SIGNING_SECRET) if each in log]
+
+
+@pytest.mark.slow
+def test_erasing_a_payment_leaves_the_books_sound(lab):
+    lab.top_up(customer="cus_alice")
+    (asked,) = [each for each in lab.home.ledger.newest() if "cus_alice" in repr(each)]
+    lab.project.interlock("ledger", "erase", asked.action)
+    assert "cus_alice" not in repr(list(lab.home.ledger.newest()))
+    assert not [
+        each for each in Outbox(lab.home.store).messages(PAYMENTS, "sent") if b"cus_alice" in each.body
+    ]
+    assert lab.agrees()

@@ -120,6 +120,10 @@ class Outbox:
         for table in ("outbox", "outbox_pauses"):
             tx.execute(f"DELETE FROM {table} WHERE channel = ?", (channel,))
 
+    def forget_sent(self, channel: str) -> None:
+        statement = "DELETE FROM outbox WHERE channel = ? AND state = 'sent'"
+        self._store.write(lambda tx: tx.execute(statement, (channel,)))
+
     def prune(self, tx: Transaction, channel: str) -> None:
         tx.execute(
             "DELETE FROM outbox WHERE channel = ? AND state IN ('sent', 'dropped', 'failed') AND due < ?",

@@ -15,7 +15,8 @@ from interlock.gate import actions
 from interlock.gate.home import Home
 from interlock.gate.outbox import waking
 from interlock.gate.outbox.queue import PAYMENTS, Message, Outbox, UndeliveredError
-from interlock.gate.records import operator
+from interlock.gate.place import Place
+from interlock.gate.records import operator, operator_action, record_operator_action
 from interlock.model.errors import InterlockError
 from interlock.settlement import accounts
 from interlock.settlement.books import MoneyError
@@ -135,18 +136,19 @@ class Sender:
                     f"a {kind} of {other.amount} for {account} may have been made already",
                     hint="`interlock money reconcile --fix` finds out. Until then, another could pay twice.",
                 )
-            if not payments.find(tx, "state = 'unknown' AND id <> ?", id):  # which needs its message
-                self._outbox.prune(tx, PAYMENTS)
             self._outbox.add(tx, PAYMENTS, key, msgspec.json.encode(request), payment.created)
 
         waking.touch(waking.Post(home.path).due)  # If this process dies, a gateway starts the deliverer.
         for tries_left in reversed(range(TRIES)):
             try:
-                payment = payments.save(home, None, payment, {"by": operator(), **parameters}, also=enqueue)
+                payment = payments.save(home, None, payment, {"by": operator()}, also=enqueue)
                 break
             except ChangedError:
                 if not tries_left:
                     raise
+        # Apart from the payment's records, so that `ledger erase` can take the card's and the customer's ids.
+        given = {"payment": id, "account": account, **parameters, "amount": str(amount)}
+        record_operator_action(home, operator_action(Place.here(), f"money stripe {kind}", by=None, **given))
         sent = Sent(payment)
         for message in self._outbox.messages(PAYMENTS, "waiting"):
             if message.id == key:
@@ -177,6 +179,7 @@ class Sender:
                 raise UndeliveredError(sent.problem) from None
 
         asyncio.run(self._outbox.attempt([message], send))
+        self._outbox.forget_sent(PAYMENTS)  # Those ids are in it too.
         sent.payment = self._current(request.payment)
         return sent
 
@@ -187,7 +190,7 @@ class Sender:
         if (payment := self._current(request.payment)).state != "unknown":
             return
         if abs(actions.now_ms() - payment.created) > _SENT_FOR_MS:
-            self._fail(payment, "Stripe has no trace of it after 12 hours")
+            self._fail(payment, "not_at_stripe")
             return
         _require_running(self._home)
         try:
@@ -199,7 +202,7 @@ class Sender:
             sent.problem = str(error)
             if error.code == "authentication_required":
                 sent.problem += "; the bank wants the cardholder to confirm, so give --return-url"
-            self._fail(payment, sent.problem)
+            self._fail(payment, error.code or "refused")
             return
         if isinstance(made, Intent) and made.next_action and made.next_action.redirect_to_url:
             sent.link = made.next_action.redirect_to_url.url or ""
