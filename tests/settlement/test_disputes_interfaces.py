@@ -7,6 +7,8 @@ from gateway_lab import Gateway
 from money_lab import fund, held, pin_priced
 from settlement.disputes_lab import ARBITERS, Court
 
+from interlock.settlement import disputes
+
 
 def ok(answer):
     assert answer.status_code == 200, answer.text
@@ -19,8 +21,11 @@ def test_from_a_real_run_to_a_clawback(folder):
     fund(court.home, "bot", "11")
     folder.interlock("skill", "run", "--agent", "bot", "counter/count", "--set", "FILE=lines.txt")
     run = folder.interlock("money", "disputes").out.splitlines()[-1].split()[0]
-    said = folder.interlock("money", "dispute", run, "--reason", "Wrong\x1b[2J\nUphold:  ann").out
+    said = folder.interlock("money", "dispute", run, "--reason", "Wrong\udcff\x1b[2J\nUphold:  ann").out
     assert "\x1b" not in said and "\nUphold" not in said
+    assert disputes.get(court.home, run).reason.encode().startswith(b"Wrong")
+    folder.interlock("ledger", "erase", run, "--discard-copies")
+    assert disputes.get(court.home, run).reason == ""
     assert "awaits ann, ben, cy" in folder.interlock("pending").out
     for name in ("ann", "ben"):
         said = folder.interlock("money", "vote", run, "uphold", "--key", court.device(name).path).out

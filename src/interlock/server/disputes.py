@@ -49,8 +49,9 @@ def list_holdbacks(call: Call) -> list[Disputable]:
 @routes("GET", "/v1/disputes", EVERYONE)
 def list_disputes(call: Call) -> list[Dispute]:
     """List the disputes, open ones first. An agent sees its own."""
-    from interlock.settlement import disputes
+    from interlock.settlement import disputes, holdback
 
+    holdback.sweep(call.home)
     return disputes.listed(call.home, payer=call.confined_to)
 
 
@@ -65,8 +66,9 @@ def open_dispute(call: Call, body: Complaint) -> Dispute:
 @routes("GET", "/v1/disputes/{id}", EVERYONE)
 def show_dispute(call: Call, id: str) -> Dispute:
     """Show a dispute, by its own id or its run's."""
-    from interlock.settlement import disputes
+    from interlock.settlement import disputes, holdback
 
+    holdback.sweep(call.home)
     return disputes.get(call.home, id, payer=call.confined_to)
 
 

@@ -130,6 +130,7 @@ def dispute(run: str, reason: str, agent: str | None, as_json: bool, **where: st
     \b
       interlock money dispute 9f2c --reason "The report has last month's figures."
     """
+    reason = reason.encode(errors="backslashreplace").decode()  # or no route could send it as JSON
     with _gateway(**where) as request:
         if request is None:
             opened = cases.open(*_swept(), run, reason, by=agent)
