@@ -199,3 +199,12 @@ def test_reading_empty_books_makes_no_tables(home):
 def test_a_debt_is_among_the_plain_balances(folder, home):
     pay(home, "chargeback", source=f"outside:owed:{BOT}", target="outside:stripe")
     assert folder.json("money", "balances") == {"outside:owed:agent:bot": "-0.25"}
+
+
+@pytest.mark.slow
+def test_the_table_adds_up_the_accounts_of_single_runs(folder, home):
+    fund(home, "bot", "1")
+    for digit in "12":
+        pay(home, digit, target=accounts.account("holdback", digit * 64))
+    table = folder.interlock("money", "balances").out
+    assert table.split() == ["bot", "0.50", "USD", "holdback:*", "0.50", "USD"]

@@ -1,5 +1,6 @@
 """`interlock money deposit`, `withdraw`, `balances`, `statement` and `verify`."""
 
+import re
 import sys
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -29,6 +30,15 @@ def _default_currency(home: Home, place: Place) -> str:
 
 def _label(account: str, currency: str, default: str, existing: set[str]) -> str:
     return accounts.short(account, existing) + ("" if currency == default else f"/{currency}")
+
+
+def _summed(shown: dict[str, Amount]) -> dict[str, Amount]:
+    """A week of runs has thousands of holdbacks, which would bury the agents and vendors."""
+    sums: dict[str, Amount] = {}
+    for label, amount in shown.items():
+        name = re.sub(r"^(?!agent:|vendor:)([^:]+):[0-9a-f]{64}\b", r"\1:*", label)
+        sums[name] = sums[name] + amount if name in sums else amount
+    return sums
 
 
 def existing_accounts(home: Home) -> set[str]:
@@ -162,6 +172,8 @@ def balances(whole: bool, as_json: bool) -> None:
     if as_json:
         print_json({name: amount.decimal for name, amount in shown.items()})
         return
+    if not whole:
+        shown = _summed(shown)
     if not shown:
         say("no account has money. `interlock money deposit ACCOUNT AMOUNT` adds some.")
     names = max(map(len, shown), default=0)
