@@ -15,7 +15,7 @@ from interlock.gate import approvals, hosts
 from interlock.gate.actions import MovedOnError, Row
 from interlock.gate.admit import stop_for
 from interlock.gate.approvals import Ballot
-from interlock.gate.explain import describe_effect
+from interlock.gate.explain import describe_cost, describe_effect
 from interlock.gate.history import Story, story
 from interlock.gate.home import Home
 from interlock.gate.inbox.files import has_files, picture_of
@@ -26,7 +26,7 @@ from interlock.gate.records import unpack_effects, unpack_skill
 from interlock.gate.review import copy_of
 from interlock.model.decision import Verdict
 from interlock.model.effect import Effect
-from interlock.model.report import SkillResult
+from interlock.model.report import Cost, SkillResult
 from interlock.policy import RISKS, Risk, risk_of
 
 if TYPE_CHECKING:
@@ -96,6 +96,7 @@ class Item(Line, frozen=True, kw_only=True):
     blocked: str | None
     has_files: bool
     skill: SkillResult | None
+    cost: Cost | None = None
     undo_ballot: Ballot | None = None
     """What a node needs in order to undo it."""
     panel: list[str]
@@ -154,6 +155,7 @@ def item(home: Home, place: Place, row: Row) -> Item:
         blocked=_blocked(home, each) if pending else None,
         has_files=has_files(each),
         panel=describe_panel(each),
+        cost=each.cost,
         skill=unpack_skill(outcome) if outcome and "skill" in ran else _skill_of(each),
     )
     copy = copy_of(home, row)
@@ -213,6 +215,8 @@ def _notes(home: Home, each: Story) -> Iterator[str]:
     if "connection_of" in first:
         asker = line_of(home, story(home, home.find(first["connection_of"])))
         yield f"The command that wants it is {asker.id[:12]}: {asker.headline}"
+    if cost := each.cost:
+        yield f"Cost: {describe_cost(cost)}."
     if first.get("granted"):
         yield f"It was granted: {', '.join(first['granted'])}."
     yield from ((each.outcome and each.outcome.details) or {}).get("notes", ())
