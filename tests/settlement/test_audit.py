@@ -68,3 +68,9 @@ def test_erasing_a_deposit_takes_its_note_and_leaves_the_books(folder, home):
     assert audit.verify(home).transfers == 3
     with pytest.raises(books.AlreadyPostedError):
         deposit(home, BOT, usd("2"), reference="inv-7")
+
+
+def test_a_balanced_payout_without_a_run_is_named(home):
+    books.post(home, "payout", "0" * 64, Transfer.between("unearned", "payout", BOT, ACME, usd("0.25")))
+    with pytest.raises(VerificationError, match=r"^record 2 \(payout\)"):
+        audit.verify(home)
