@@ -16,3 +16,7 @@ PARTICIPANTS = {GRANTS_PART: GRANTS}
 PAYMENTS = "interlock.settlement.escrow_run"
 PAYMENTS_PART = "escrows"
 """`PAYMENTS` is loaded by a priced run, and by whatever ends one that was held or has crashed."""
+
+ORDERS = "interlock.settlement.orders"
+COMMISSIONS = "interlock.settlement.orders_node"
+"""Loaded by a priced order: the first on its gateway, and the second on its node."""

@@ -99,7 +99,11 @@ def _said(own: Delegation, text: str, result: Json) -> bytes:
 def _result(report: RunReport) -> Json:
     told = ("id", "outcome", "exit_code", "rules", "hosts", "steps", "stdout", "stderr")
     paths = {"changes": printable(report.changes), "products": printable_products(report.products)}
-    return {name: getattr(report, name) for name in told} | paths
+    return (
+        {name: getattr(report, name) for name in told}
+        | paths
+        | ({"cost": report.cost} if report.cost else {})
+    )
 
 
 class Jobs:
@@ -196,6 +200,7 @@ class Jobs:
         result = own.as_task()["status"]["message"]["parts"][1]["data"]
         products = printable_products(told.report.skill.products if told.report.skill else ())
         result |= {"outcome": "committed", "changes": landed, "products": products, "stderr": ""}
+        result |= {"cost": told.cost} if told.cost else {}
         said = _said(own, f"A person approved the changes: {describe_changes(landed)}.", result)
         return await self._swap(own, own.ended(COMPLETED if told.report.passed else FAILED, said))
 

@@ -21,7 +21,7 @@ UNDECLARED = "undeclared-effect"
 class Purchase(Protocol):
     """The paying for one try. Each entry is written together with the gate's own, or neither is."""
 
-    def opening(self, *, goes_ahead: bool) -> Entry | Match:
+    def opening(self, *, goes_ahead: bool) -> Entry | Match | None:
         """For the decision, or why it must deny. If the entry raises `MovedOnError`, it is decided anew."""
 
     def holding(self, report: Report, written: int) -> Entry: ...

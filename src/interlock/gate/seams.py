@@ -52,7 +52,7 @@ class Participant(Protocol):
 class Payments(Protocol):
     """For what becomes of a priced run once its own process has gone."""
 
-    def paying_held(self, home: Home, held: "Story", report: "Report") -> "Entry":
+    def paying_held(self, home: Home, held: "Story", report: "Report") -> "Entry | None":
         """To be written together with its landing. It raises if the stage may not land."""
 
     def settle(self, home: Home) -> None: ...

@@ -15,7 +15,7 @@ from interlock.gate.door import Door
 from interlock.gate.policies import policy_for
 from interlock.mcp.own_tools import TOOLS, Arguments, Caller, Ran, Result, Tool, carry_out
 from interlock.model.errors import InterlockError, ProposalError
-from interlock.model.report import Product, StepResult
+from interlock.model.report import Cost, Product, StepResult
 from interlock.policy import Policy
 from interlock.sdk.run import PathwayCall, printable_products
 from interlock.skills import describe, inputs
@@ -49,12 +49,17 @@ class RanPathway(Ran, frozen=True):
     products: list[Product]
 
 
+class RanPriced(RanPathway, frozen=True):
+    cost: Cost | None = None
+
+
 def _run(offer: Offer, caller: Caller, given: Mapping[str, Any], *, dry_run: bool = False) -> Ran:
     workspace = caller.door.place.workspace
     call = PathwayCall(offer.name, inputs.validate(offer.pathway, given, workspace, workspace))
     seconds = _SECONDS + (offer.pathway.timeout or 0)
     report, ran = carry_out(caller, workspace, call, seconds, dry_run=dry_run)
-    return RanPathway(**asdict(ran), steps=list(report.steps), products=printable_products(report.products))
+    told = RanPathway(**asdict(ran), steps=list(report.steps), products=printable_products(report.products))
+    return RanPriced(**asdict(told), cost=report.cost) if offer.pathway.price else told
 
 
 def _summary(offer: Offer) -> str:
@@ -68,7 +73,7 @@ def _tool(offer: Offer) -> Tool:
         offer.name,
         f"{_summary(offer)} {warning}{_AFTERWARDS}".lstrip(),
         inputs.schema(pathway),
-        RanPathway,
+        RanPriced if pathway.price else RanPathway,
         partial(_run, offer),
         only_reads=False,
         hints={"destructiveHint": pathway.destructive, "openWorldHint": bool(pathway.hosts)},
@@ -144,7 +149,7 @@ def _pair(offered: Sequence[Offer]) -> dict[str, Tool]:
             "Run a pathway",
             f"Run a pathway that `list_pathways` has found. {_AFTERWARDS}",
             Choice,
-            RanPathway,
+            RanPriced if any(each.pathway.price for each in offered) else RanPathway,
             partial(_run_chosen, offered),
             only_reads=False,
             hints={"destructiveHint": any(each.pathway.destructive for each in offered)},

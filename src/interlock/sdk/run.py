@@ -15,7 +15,7 @@ from msgspec.structs import astuple, replace
 
 from interlock import client
 from interlock.model.errors import InterlockError, ProposalError, SandboxError
-from interlock.model.report import Changes, Isolation, Outcome, Product, StepResult, Usage
+from interlock.model.report import Changes, Cost, Isolation, Outcome, Product, StepResult, Usage
 from interlock.sdk.capture import Capture, Watch
 
 Command = str | Sequence[str | os.PathLike[str]]
@@ -95,6 +95,8 @@ class RunReport(Struct, frozen=True, kw_only=True):
     products: tuple[Product, ...] = ()
     failed: Literal["step", "product", "check"] | None = None
     """Only a pathway has these three."""
+    cost: Cost | None = None
+    """If the pathway has a price."""
     node: str | None = None
     stdout_bytes: bytes = b""
     stderr_bytes: bytes = b""

@@ -43,9 +43,17 @@ class Purchase:
         sweep.settle(home)  # What is owed to the payer may be what pays for this.
         self._home, self._workspace, self._id = home, action.workspace, digest(action)
         self._quote = quotes.make(
-            self._id, action.agent, pinned, pathway, values, terms, task=action.task is not None
+            self._id,
+            action.agent,
+            pinned,
+            pathway,
+            values,
+            terms,
+            task=action.task is not None,
+            node=action.node or "",
         )
-        self._read = quotes.input_size(action.workspace, pinned, pathway, values) if self._quote.tokens else 0
+        is_counted = self._quote.tokens and not action.node  # An order's inputs are on its node.
+        self._read = quotes.input_size(action.workspace, pinned, pathway, values) if is_counted else None
         self._payout: Payout | None = None
         self.printed = 0
 
@@ -87,25 +95,32 @@ class Purchase:
 
     def _attest(self, report: Report, written: int) -> dict[str, str]:
         assert report.skill
-        assert report.usage
-        records = self._home.ledger.of_action(self._id) if report.reached else ()
-        measured = Measured(
-            report.usage.milliseconds,
-            written,
-            sum(each.kind == "connection" and each.fields["verdict"] == "allow" for each in records),
-            *((tokens_in(self._read), tokens_in(written + self.printed)) if self._quote.tokens else ()),
-        )
-        return validator.attest(self._home.ledger, Claim(self._id, Ran.of(report.skill), measured))
+        used = measured(self._home, self._id, report, written, self._read, self.printed)
+        return validator.attest(self._home.ledger, Claim(self._id, Ran.of(report.skill), used))
 
 
-def paying_held(home: Home, held: Story, report: Report) -> Entry:
-    """`report` is of the stage as it would land."""
+def measured(home: Home, id: str, report: Report, written: int, read: int | None, printed: int) -> Measured:
+    """`read` is None where tokens have no price."""
+    assert report.usage
+    records = home.ledger.of_action(id) if report.reached else ()
+    return Measured(
+        report.usage.milliseconds,
+        written,
+        sum(each.kind == "connection" and each.fields["verdict"] == "allow" for each in records),
+        *(() if read is None else (tokens_in(read), tokens_in(written + printed))),
+    )
+
+
+def paying_held(home: Home, held: Story, report: Report) -> Entry | None:
+    """`report` is of the stage as it would land. None on a node, whose gateway pays."""
     id = held.row.id
     if not report.passed or report.skill is None:
         raise MoneyError(
             f"{id[:12]} is a priced run, so no part of a product can be left out",
             hint="Approve it with its products, or reject it for a refund.",
         )
+    if held.cost is None:
+        return None
     attested = next(each.fields for each in held.records if each.kind == CLAIMED)
     return payout(home, id, attested, _seen(home, id, held.row.workspace, report.skill)).entry
 

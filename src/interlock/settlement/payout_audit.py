@@ -71,11 +71,10 @@ class _Escrows:
         quote, claim, charge = validator.check_payout(fields := record.fields)
         if (fields["quote"], fields["key"]) != (funded.note, funded.key):
             return "has another quote than the one that was funded"
-        if not quote.node:
-            if fields["executor"] not in self._keys:
-                return "has an executor that is not this ledger"
-            if outcome is None or msgspec.convert(outcome.fields["skill"], Ran) != claim.skill:
-                return "has no passing receipt for the run that it pays"
+        if not quote.node and fields["executor"] not in self._keys:
+            return "has an executor that is not this ledger"
+        if outcome is None or msgspec.convert(outcome.fields["skill"], Ran) != claim.skill:
+            return "has no passing receipt for the run that it pays"
         kept = msgspec.convert(fields.get(holdback.FIELD), holdback.Hold | None)
         if (record.transfer, kept) != payout.divided(quote, charge, kept.ends if kept else 0):
             return f"does not divide {charge} as its quote says"

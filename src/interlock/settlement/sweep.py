@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Final, get_args
 
 from interlock.composition import PAYMENTS_PART
+from interlock.fleet.dispatch import paying
 from interlock.gate import actions, collect, seams
 from interlock.gate.actions import MovedOnError, Row, now_ms
 from interlock.gate.home import Home
@@ -21,6 +22,7 @@ def sweep(home: Home) -> None:
     if seams.has_part(home, PAYMENTS_PART):
         recover(home)
         settle(home)
+        paying.settle(home)
         credit.gather(home)
 
 

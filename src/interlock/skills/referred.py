@@ -28,7 +28,9 @@ def referring(gateway: Gateway, pinned: Pinned, pathway: str, names: Collection[
     return ForPathway(gateway, called, lambda workspace: _outline(workspace, pinned, called))
 
 
-def outline_at(home: Home, place: Place, called: Called) -> Outline | Match:
+def outline_at(
+    home: Home, place: Place, called: Called, *, on_node: bool = False, dry_run: bool = False
+) -> Outline | Match:
     """For the gateway: the outline, or why it refuses the run."""
     try:
         pinned = library.find(home, called.skill)
@@ -44,6 +46,11 @@ def outline_at(home: Home, place: Place, called: Called) -> Outline | Match:
     pathway = pinned.skill.pathways.get(called.pathway)
     if pathway is None or not set(called.inputs) <= pathway.inputs.keys():
         return _unknown(f"no such pathway or input in {pinned.name}")
+    if pathway.price:
+        from interlock.skills.run_priced import refusal
+
+        if match := refusal(f"{pinned.name}/{called.pathway}", dry_run=dry_run, far=not on_node):
+            return match
     return _outline(place.workspace, pinned, called)
 
 

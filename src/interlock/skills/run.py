@@ -72,11 +72,10 @@ def run(
     # The steps start at the root, so an approval holds from any folder.
     place = replace(place, cwd=place.workspace)
     sale = None
-    # An order is paid for on its gateway.
-    if chosen.price and not (gateway and gateway.node):
+    if chosen.price:
         from interlock.skills.run_priced import Sale
 
-        sale = Sale(home, pinned, pathway, values, far=gateway is not None)
+        sale = Sale(home, pinned, pathway, values, gateway)
 
     def deliver(report: Report) -> Report:
         return sale.deliver(report) if sale else report

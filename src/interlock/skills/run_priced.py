@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib import import_module
-from typing import Final, Protocol
+from typing import TYPE_CHECKING, Final, Protocol
 
 from msgspec.structs import replace
 
@@ -19,6 +19,9 @@ from interlock.sandbox.confine import Exit
 from interlock.skills.library import Pinned
 from interlock.skills.run_output import MOST_OUTPUT_BYTES, Output, captured
 
+if TYPE_CHECKING:
+    from interlock.gate.remote.referral import Gateway
+
 _UNPAID_ERROR_BYTES: Final = 2048
 """Enough to say why a step has failed."""
 
@@ -31,27 +34,37 @@ class _Purchase(job.Purchase, Protocol):
         """Once an outcome is recorded. It refunds what that calls for."""
 
 
+def refusal(tool: str, *, dry_run: bool, far: bool) -> Match | None:
+    """It is `far` if a gateway decides, and the agent's own machine executes."""
+    if dry_run:
+        reason = f"A dry run would do the work for nothing. `interlock money quote {tool}` has its price."
+        return Match("priced-dry-run", "deny", reason, ())
+    if far:
+        reason = "This machine's word cannot decide a payment on the gateway. Run it on a node, with --on."
+        return Match("priced-elsewhere", "deny", reason, ())
+    return None
+
+
 class Sale:
-    def __init__(self, home: Home, pinned: Pinned, pathway: str, values: Mapping[str, str], *, far: bool):
-        """It is `far` if a gateway decides, and this machine only executes."""
-        self._home, self._what, self._is_far = home, (pinned, pathway, values), far
+    def __init__(
+        self, home: Home, pinned: Pinned, pathway: str, values: Mapping[str, str], gateway: "Gateway | None"
+    ) -> None:
+        self._home, self._what = home, (pinned, pathway, values)
+        self._order = gateway and gateway.order
+        self._is_far = gateway is not None and not self._order
         self._purchase: _Purchase | None = None
         self._output = Output()
 
     def refusal(self, tool: str, *, dry_run: bool) -> Match | None:
-        if dry_run:
-            reason = f"A dry run would do the work for nothing. `interlock money quote {tool}` has its price."
-            return Match("priced-dry-run", "deny", reason, ())
-        if self._is_far:
-            reason = (
-                "This machine's word cannot decide a payment on the gateway. Run it on a node, with --on."
-            )
-            return Match("priced-elsewhere", "deny", reason, ())
-        return None
+        return refusal(tool, dry_run=dry_run, far=self._is_far)
 
     def offer(self, policy: Policy, action: Action) -> job.Purchase:
-        make: Callable[..., _Purchase] = import_module(composition.PAYMENTS).Purchase
-        self._purchase = make(self._home, policy.settings.money, action, *self._what)
+        make: Callable[..., _Purchase] = (
+            import_module(composition.COMMISSIONS).Commission
+            if self._order
+            else import_module(composition.PAYMENTS).Purchase
+        )
+        self._purchase = make(self._home, self._order or policy.settings.money, action, *self._what)
         return self._purchase
 
     def withholding(self, execute: Callable[[], tuple[Exit, SkillResult]]) -> tuple[Exit, SkillResult]:
@@ -69,7 +82,8 @@ class Sale:
         if self._purchase is None:
             return report
         cost, output = self._purchase.cost(report), self._output
-        if cost is not None and cost.state == "paid":
+        # An order is paid for on its gateway, out of an escrow that only a pass can claim.
+        if report.passed if self._order else cost is not None and cost.state == "paid":
             _print(1, output.stdout)
             _print(2, output.stderr)
             return replace(report, cost=cost)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from interlock.fleet.dispatch import intake, queue, steps
+from interlock.fleet.dispatch import intake, paying, queue, steps
 from interlock.fleet.dispatch.queue import Row
 from interlock.fleet.dispatch.wire import Chunk, Ending, Feed, Submission
 from interlock.fleet.envelope import Envelope, seal
@@ -149,6 +149,7 @@ class Dispatcher:
                 for row in filter(steps.is_overdue, queue.select(self._store, "state = 'queued'")):
                     await self.on_thread(steps.drop_unsent, self.home, row)
                 await self.on_thread(queue.forget_old, self.home)
+                await self.on_thread(paying.settle, self.home)
 
     def _open(self, condition: str, *parameters: object) -> list[Row]:
         return queue.select(self._store, f"state IN ('queued', 'sent') AND {condition}", *parameters)

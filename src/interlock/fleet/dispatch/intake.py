@@ -2,12 +2,13 @@
 
 import posixpath
 from collections.abc import Callable
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
 
 from interlock.fleet import envelope, roster
-from interlock.fleet.dispatch import choosing, queue, steps
+from interlock.fleet.dispatch import choosing, paying, queue, steps
 from interlock.fleet.dispatch.wire import Ending, Submission, essence
 from interlock.fleet.envelope import Envelope, Order
 from interlock.gate.actions import now_ms
@@ -123,15 +124,20 @@ def _decide(
     called = Called(
         skill=pathway.skill, pathway=pathway.pathway, hash=pathway.hash, inputs=tuple(pathway.inputs)
     )
-    outline = refusal or outline_at(home, place, called)
+    outline = refusal or outline_at(home, place, called, on_node=True, dry_run=order.dry_run)
     values: dict[str, str] = {}
+    offer = None
     if not isinstance(outline, Match):
-        known = library.find(home, pathway.skill).skill.pathways[pathway.pathway]
+        pinned = library.find(home, pathway.skill)
+        known = pinned.skill.pathways[pathway.pathway]
         values = {name: _value(name, known.inputs[name], pathway, profile) for name in outline.inputs}
         # The paths are known here, as they are not for a pathway on the agent's own machine.
         own = effects_of(place.workspace, f"{called.skill}/{called.pathway}", known, values)
         effects = (*(each for each in outline.effects if not each.path), *(each for each in own if each.path))
         outline = replace(outline, effects=effects)
+        if known.price:
+            terms = policy_for(home, place).settings.money
+            offer = partial(paying.orders().purchase, home, terms, pinned, pathway.pathway, values)
     asked = PathwayIntent(
         called=called,
         seal=seal,
@@ -140,7 +146,7 @@ def _decide(
         user=order.user,
         dry_run=order.dry_run,
     )
-    return umpire.admit_pathway(asked, outline, also, values)
+    return umpire.admit_pathway(asked, outline, also, values, offer)
 
 
 def _value(name: str, input: Input, pathway: envelope.Pathway, profile: roster.Profile) -> str:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from interlock.fleet import roster, watch
-from interlock.fleet.dispatch import choosing, queue
+from interlock.fleet.dispatch import choosing, paying, queue
 from interlock.fleet.dispatch.queue import Row
 from interlock.fleet.dispatch.wire import Ending, Submission
 from interlock.fleet.envelope import Envelope, Terms, new_envelope
@@ -109,6 +109,7 @@ def drop(home: Home, row: Row, *, match: Match | None = None, note: str = "") ->
     home.ledger.write(
         outcome_entry(row.run, report, also=end, fields={"node": row.node, "envelope": row.envelope})
     )
+    paying.settle(home)
 
 
 def doubt(home: Home, row: Row, problem: str = "") -> None:
@@ -156,6 +157,9 @@ def conclude(home: Home, place: Place, row: Row, outcome: Outcome) -> bool:
             notes=outcome.notes,
             skill=outcome.skill,
         )
+        money = None
+        if paying.is_owed(home, row.run):
+            report, money = paying.orders().ending(home, row, outcome, report)
         waits = result.outcome in ("asked", "held")
         told = replace(report, id=(waits and outcome.id) or row.run)
         ending = msgspec.json.encode(
@@ -164,12 +168,14 @@ def conclude(home: Home, place: Place, row: Row, outcome: Outcome) -> bool:
         arrived(home, place, row.node, outcome)
         end = partial(queue.end, row=row, ending=ending)
         Umpire(home, place, row.agent, row.node).conclude(
-            row.run, result, FromNode(report, row.envelope, outcome.receipt, end)
+            row.run, result, FromNode(report, row.envelope, outcome.receipt, end, money)
         )
     except (LedgerError, PolicyError, MovedOnError):
         raise
     except InterlockError as error:
         return _distrust(home, row, error)
+    if money is not None and report.passed:
+        paying.orders().gather(home)
     return True
 
 

@@ -127,4 +127,9 @@ def read(home: Home, taken: Taken) -> Outcome:
 
 def _outcome(home: Home, index: int, fields: dict[str, Any], told: dict[str, Any]) -> Outcome:
     names = {name: fields[name] for name in ("run", "id", "question", "chunks")}
+    if "skill" in fields and fields["id"]:
+        claims = (
+            each.fields["claim"] for each in home.ledger.of_action(fields["id"]) if each.kind == "claim"
+        )
+        names["claim"] = next(claims, "")
     return msgspec.convert(told | names | {"receipt": home.ledger.receipt(index)}, Outcome)

@@ -66,7 +66,7 @@ class Sender(Gateway):
         super().__init__(_Line(home, taken), "")
         self.envelope, self.taken, self._life = envelope, taken, life
         order = envelope.order
-        self.node = order.node
+        self.node, self.order = order.node, envelope.run
         marks = {"stdin": "from the gateway" if order.streams else order.stdin, "task there": order.task}
         self.marks = {name: value for name, value in marks.items() if value}
         self._has_unread_input = "stdin" in self.marks

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from interlock.fleet import roster, watch
+from interlock.fleet.dispatch import paying
 from interlock.fleet.messages import Outcome
 from interlock.fleet.questions.messages import HostQuestion
 from interlock.gate import actions
@@ -167,6 +168,8 @@ def update(home: Home, node: str, standing: Standing, picture: Picture | None = 
     while found := copies.select(copies.tables(home), "theirs = ? AND node = ?", standing.id, node):
         with suppress(MovedOnError):
             _update(home, home.find(found[0].id), found[0], ledger, standing, picture)
+            if found[0].id == standing.id and standing.state != "held":
+                paying.settle(home)
             return True
     return False
 

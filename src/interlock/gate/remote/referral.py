@@ -68,6 +68,8 @@ class _Identity(Struct):
 class Gateway:
     node: str | None = None
     """This machine's name, if it is a node and the gateway has sent the work."""
+    order: str | None = None
+    """In that case, the gateway's id for the run."""
     marks: Mapping[str, str] = {}
     """What else the action's `args` say, so that an approval fits nothing else."""
 

@@ -20,6 +20,7 @@ from interlock.gate.connect import Connections
 from interlock.gate.foresight import UNCONFINED, beyond_the_stage, unstaged
 from interlock.gate.history import Story, story
 from interlock.gate.home import Home
+from interlock.gate.job import Purchase
 from interlock.gate.judge import summarise
 from interlock.gate.place import Place
 from interlock.gate.policies import context_at, policy_for, unseen_variables
@@ -32,12 +33,14 @@ from interlock.gate.records import (
     pack_effects,
     remarks,
     unpack_effects,
+    write_both,
 )
 from interlock.gate.remote.blind import UNSEEN_VALUE, Blind, built_in_guards, is_unseen
 from interlock.gate.remote.outline import Outline
 from interlock.gate.remote.wire import Dial, Frame, Intent, Passage, PathwayIntent, Result, Ruling, Staged
 from interlock.gate.request import Request
 from interlock.gate.whole_input import UnreadInputError, give_up
+from interlock.ledger import Entry
 from interlock.model.action import Action
 from interlock.model.change import is_within
 from interlock.model.decision import Decision, Match
@@ -84,6 +87,8 @@ class FromNode(Struct, frozen=True):
     envelope: str
     receipt: Receipt
     also: Also
+    beside: Entry | None = None
+    """What it means for the money."""
 
 
 class Umpire:
@@ -133,6 +138,7 @@ class Umpire:
         outline: Outline | Match,
         also: AlsoRuling | None = None,
         values: Mapping[str, str] | None = None,
+        offer: Callable[[Action], Purchase] | None = None,
     ) -> Ruling:
         """The `outline` comes from the gateway's own copy of the skill. A `Match` says why there is none.
 
@@ -160,9 +166,8 @@ class Umpire:
         # A doubt about a write can wait for the stage, so that it is asked about once.
         own = (each for each in outline.effects if not (each.kind == "file.create" and is_unseen(each.path)))
         effects = list(dict.fromkeys((*own, *self._frame.unpack(intent.effects))))
-        return self._admit(
-            _as_seen(self._policy, action), action, effects, outline.question, intent.check, also
-        )
+        policy, purchase = _as_seen(self._policy, action), offer(action) if offer else None
+        return self._admit(policy, action, effects, outline.question, intent.check, also, purchase=purchase)
 
     def _admit(
         self,
@@ -173,6 +178,7 @@ class Umpire:
         check: bool,
         also: AlsoRuling | None,
         before_asking: Callable[[], None] | None = None,
+        purchase: Purchase | None = None,
     ) -> Ruling:
         home = self._home
         if check and question and question.verdict == "deny":
@@ -182,7 +188,7 @@ class Umpire:
         admission = Admission(
             home, policy, digest(action), action, effects, (), "allowed", (), question, is_remote=True
         )
-        admission.before_asking = before_asking
+        admission.before_asking, admission.purchase = before_asking, purchase
         if self._node:
             # So that the agent cannot report the outcome in the node's place.
             admission.columns = {"call": f"node {self._node}"}
@@ -285,9 +291,8 @@ class Umpire:
             if from_node is not None:
                 from_node.also(tx)
 
-        home.ledger.write(
-            outcome_entry(row.id, report, also=conclude, effects=effects, fields=fields, details=details)
-        )
+        entry = outcome_entry(row.id, report, also=conclude, effects=effects, fields=fields, details=details)
+        write_both(home, entry, from_node.beside if from_node else None)
 
     def _predict(self, action: Action, theirs: Frame, cwd: str, *, staged: bool) -> list[Effect]:
         """In the client's paths, which the text may spell out. The effects are moved to the gateway's."""

@@ -1,0 +1,60 @@
+"""All that the queue knows of payments. `interlock.composition` says what stands behind it."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import TYPE_CHECKING, Protocol, cast
+
+from interlock import composition
+from interlock.gate.home import Home
+from interlock.gate.job import Purchase
+from interlock.gate.seams import has_part
+from interlock.ledger import Entry
+from interlock.model.action import Action
+from interlock.model.report import Report
+from interlock.model.settings import MoneySettings
+from interlock.skills.library import Pinned
+
+if TYPE_CHECKING:
+    from interlock.fleet.dispatch.queue import Row
+    from interlock.fleet.messages import Outcome
+
+
+class Orders(Protocol):
+    def purchase(
+        self,
+        home: Home,
+        terms: MoneySettings,
+        pinned: Pinned,
+        pathway: str,
+        values: Mapping[str, str],
+        action: Action,
+    ) -> Purchase: ...
+
+    def ending(
+        self, home: Home, row: "Row", outcome: "Outcome", report: Report
+    ) -> tuple[Report, Entry | None]:
+        """For a verified outcome: the report with its cost, and what is written together with it."""
+
+    def settle(self, home: Home) -> None: ...
+
+    def gather(self, home: Home) -> None:
+        """After a payout."""
+
+
+def orders() -> Orders:
+    return cast(Orders, import_module(composition.ORDERS))
+
+
+def is_owed(home: Home, run: str | None = None) -> bool:
+    """Whether this order, or any, has money in escrow."""
+    part = composition.PAYMENTS_PART
+    condition, parameters = ("action = ?", (run,)) if run else ("expires IS NULL", ())
+    return has_part(home, part) and bool(
+        home.store.query(f"SELECT 1 FROM {part} WHERE {condition} LIMIT 1", parameters)
+    )
+
+
+def settle(home: Home) -> None:
+    """After news of an order that no outcome has brought."""
+    if is_owed(home):
+        orders().settle(home)
