@@ -5,7 +5,7 @@ from datetime import datetime
 
 from interlock.cli.inbox_layout import Row, clip, fold, squeeze, wrap
 from interlock.gate.diff import NO_NEWLINE
-from interlock.gate.explain import count, describe_reached
+from interlock.gate.explain import count, describe_cost, describe_reached
 from interlock.gate.inbox import Counts, DiffPage, Item, Node, Tree
 from interlock.gate.inbox.view import Consequence, Reason
 from interlock.gate.remember import Draft
@@ -67,6 +67,8 @@ def _who(item: Item, width: int) -> Iterator[Row]:
     folder = item.cwd if item.cwd != item.workspace else None
     for name, value in (("Folder", folder), ("For", item.user), ("Task", item.task and item.task[:12])):
         yield from wrap(value or "", width, _label(name))
+    if item.cost:
+        yield from wrap(describe_cost(item.cost), width, _label("Cost"))
 
 
 def _warnings(item: Item, width: int) -> Iterator[Row]:

@@ -20,6 +20,8 @@ export function normalise(value, shape, place = "answer") {
 
 export const text = (value, place) => expect(typeof value === "string", value, place);
 export const number = (value, place) => expect(Number.isFinite(value), value, place);
+/** Money stays text, since a Number would round it. */
+export const decimal = (value, place) => expect(/^-?\d+(\.\d+)?$/.test(text(value, place)), value, place);
 export const flag = (value, place) => expect(typeof value === "boolean", value, place);
 export const anything = (value) => value;
 export const maybe = (shape) => (value, place) =>

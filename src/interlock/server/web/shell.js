@@ -107,7 +107,7 @@ export function shell(me, signal) {
   const links = new Map(
     PAGES.map((each) => [
       each,
-      h("a", { href: `#/${each.name}` }, icon(each.icon), each.title, each.name === "inbox" && tally),
+      h("a", { href: `#/${each.name}`, hidden: Boolean(each.onlyIf) }, icon(each.icon), each.title, each.name === "inbox" && tally),
     ]),
   );
   const side = h(
@@ -152,16 +152,24 @@ export function shell(me, signal) {
       fill(halt, stop.halted && notice("wait", "Halted.", "Every action is denied until an admin resumes."));
   }
 
-  bind(signal, [
-    ...PAGES.map((each, index) => ({
-      key: String(index + 1),
-      label: `Go to ${each.title}`,
-      run: () => links.get(each).click(),
-    })),
-    { key: "?", label: "Show this sheet", run: showKeys },
-  ]);
+  const goTo = (each) => ({
+    key: String(PAGES.indexOf(each) + 1),
+    label: `Go to ${each.title}`,
+    run: () => links.get(each).click(),
+  });
+
+  async function reveal() {
+    for (const [each, link] of links) {
+      if (!link.hidden || !(await get(each.onlyIf, flag, { signal }).catch(() => false))) continue;
+      link.hidden = false;
+      bind(signal, [goTo(each)]);
+    }
+  }
+
+  bind(signal, [...PAGES.filter((each) => !each.onlyIf).map(goTo), { key: "?", label: "Show this sheet", run: showKeys }]);
   addEventListener("hashchange", route, { signal });
   route();
   connect(signal);
   live.follow(signal, refresh, { every: 1000 });
+  live.follow(signal, reveal, { every: 5000 });
 }

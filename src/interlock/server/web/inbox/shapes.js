@@ -1,6 +1,6 @@
 // What the inbox's routes answer.
 
-import { flag, list, maybe, number, record, state, text, verdict, word } from "../normalise.js";
+import { decimal, flag, list, maybe, number, record, state, text, verdict, word } from "../normalise.js";
 
 const COUNTS = { created: number, modified: number, deleted: number, lost: number };
 
@@ -63,6 +63,14 @@ export const ITEM = {
   subject: maybe(text),
   blocked: maybe(text),
   has_files: flag,
+  cost: maybe({
+    state: word(["quoted", "escrowed", "paid", "refunded"]),
+    currency: text,
+    vendor: text,
+    most: decimal,
+    charged: decimal,
+    items: list({ name: text, amount: decimal }),
+  }),
   skill: maybe({
     name: text,
     hash: text,

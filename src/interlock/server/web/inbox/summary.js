@@ -4,6 +4,7 @@ import { linkTo } from "../address.js";
 import { badge, button, facts, notice, prose, stateBadge, when } from "../components.js";
 import { h, verbatim } from "../dom.js";
 import { count, plural, shortId } from "../format.js";
+import { cost } from "../money/amount.js";
 import { isUnderstood, isWaiting } from "./shapes.js";
 
 const UNDO = {
@@ -178,6 +179,7 @@ export function summary(item, losses, stage) {
           item.reasons.map((each) => reason(item, each)),
         ),
       ],
+      item.cost && ["Cost", cost(item.cost)],
       ["Undo", h("p.undo", badge(...UNDO[item.undo]), " ", h("span.muted", prose(item.undo_note)))],
       lost && ["Lost", lost],
       item.besides.length > 0 && ["Also", also(item)],
