@@ -29,7 +29,7 @@ _MODULES = {
 }
 _WITNESSES_SHOWN = 10
 _LAST_SECOND = 2**37
-_ca_option = click.option(
+ca_option = click.option(
     "--ca",
     metavar="FILE",
     type=click.Path(path_type=Path),
@@ -59,7 +59,7 @@ def export(folder: Path) -> None:
 @click.option("--key", metavar="VKEY", help="The verifier key to insist on, or a file that holds it.")
 @click.option("--since", metavar="CHECKPOINT_FILE", type=click.Path(path_type=Path), help="Must extend this.")
 @click.option("--witness", metavar="VKEY", multiple=True, help="Must have cosigned. A key, or its file.")
-@_ca_option
+@ca_option
 @json_option
 def verify(
     folder: Path | None,
@@ -77,7 +77,7 @@ def verify(
       interlock ledger verify
       interlock ledger verify --key safe/vkey --since safe/checkpoint
     """
-    earlier, roots = _read(since) if since else None, _roots(ca) if ca else None
+    earlier, roots = _read(since) if since else None, authority_roots(ca) if ca else None
     kept = key and given_key(key), earlier, list(map(given_key, witness)), roots
     if folder is None:
         from interlock.autonomy.record import TERMS
@@ -155,17 +155,14 @@ def mirror(folder: str, push: bool) -> None:
 
 @click.command()
 @click.argument("url")
-@_ca_option
+@ca_option
 def stamp(url: str, ca: Path | None) -> None:
     """Have the RFC 3161 authority at URL stamp the ledger.
 
     It sees only a hash of the latest checkpoint. Without --ca, this machine's roots are trusted.
     """
-    import ssl
-
-    if not (roots := ca or ssl.get_default_verify_paths().cafile):
-        raise InterlockError("this machine has no file of roots", hint="Give the authority's with --ca.")
-    stamped = open_home()[0].ledger.stamp(url.strip(), _roots(Path(roots)))
+    roots = authority_roots(ca)
+    stamped = open_home()[0].ledger.stamp(url.strip(), roots)
     records = count(stamped.size, "record")
     click.echo(f"Stamped {records} at {moment(stamped.time)}, under {visible(stamped.authority)}")
 
@@ -202,10 +199,15 @@ def given_key(given: str) -> str:
     return _read(Path(given)).decode(errors="replace") if os.path.isfile(given) else given
 
 
-def _roots(path: Path) -> "list[Certificate]":
+def authority_roots(ca: Path | None) -> "list[Certificate]":
+    """Those in the file, or else this machine's."""
+    import ssl
+
     from interlock.ledger.stamping import read_roots
 
-    return read_roots(_read(path))
+    if not (roots := ca or ssl.get_default_verify_paths().cafile):
+        raise InterlockError("this machine has no file of roots", hint="Give the authority's with --ca.")
+    return read_roots(_read(Path(roots)))
 
 
 def _read(path: Path) -> bytes:

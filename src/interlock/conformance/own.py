@@ -96,6 +96,13 @@ def _certificate(given: dict[str, Any]) -> Output:
     return {"id": certificate.id_of(document.note.encode()), **shown}
 
 
+def _completion(given: dict[str, Any]) -> Output:
+    from interlock.settlement import completion
+
+    shown = completion.verify(given["document"].encode(), given["key"]).as_json()
+    return {name: shown[name] for name in ("action", "payer", "vendor", "skill", "charged", "currency")}
+
+
 _ANSWERS: Final[dict[str, Callable[[dict[str, Any]], Output]]] = {
     "canonical": _canonical,
     "decisions": _decision,
@@ -103,6 +110,7 @@ _ANSWERS: Final[dict[str, Callable[[dict[str, Any]], Output]]] = {
     "receipts": _receipt,
     "approvals": _approvals,
     "certificates": _certificate,
+    "completions": _completion,
 }
 
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from interlock.model.errors import InterlockError
 
-SUITES: Final = ("canonical", "decisions", "ledgers", "receipts", "approvals", "certificates")
+SUITES: Final = ("canonical", "decisions", "ledgers", "receipts", "approvals", "certificates", "completions")
 _FOLDER: Final = Path(__file__).parent / "vectors"
 
 

@@ -25,7 +25,7 @@ def money(ctx: click.Context) -> None:
     from interlock.gate.place import Place
 
     # What checks the books must not write to them, and must work on a damaged home or with none.
-    if ctx.invoked_subcommand not in ("verify", "receipt") and os.access(
+    if ctx.invoked_subcommand not in ("verify", "verify-receipt") and os.access(
         (place := Place.here()).state, os.W_OK
     ):
         from interlock.settlement.sweep import sweep
