@@ -1,6 +1,7 @@
 """Disputes through the commands and a real gateway."""
 
 import json
+import time
 
 import pytest
 from gateway_lab import Gateway
@@ -64,3 +65,13 @@ def test_through_a_gateway(folder):
         words = ("vote", complaint["run"][:8], "reject", "--key", court.device("ben").path)
         assert json.loads(folder.interlock("money", *words, *there).out)["state"] == "rejected"
     assert court.money() == ("4.00", "3.00", 0)
+
+
+@pytest.mark.slow
+def test_nobody_has_to_ask_for_a_release(folder):
+    court = Court(folder, policy="[money]\ndispute_seconds = 1\n")
+    pin_priced(folder, '{ amount = "10", vendor = "acme" }')
+    fund(court.home, "bot", "10")
+    folder.interlock("skill", "run", "--agent", "bot", "counter/count", "--set", "FILE=lines.txt")
+    time.sleep(1)
+    assert folder.json("money", "balances")["acme"] == "9.50"

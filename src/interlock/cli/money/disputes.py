@@ -14,7 +14,6 @@ from interlock.cli.signer import as_option
 from interlock.cli.terminal import print_json, visible
 from interlock.gate import keys
 from interlock.gate.home import Home
-from interlock.gate.place import Place
 from interlock.model.dispute import Disputable, Dispute, Outcome
 from interlock.model.errors import InterlockError
 from interlock.settlement import disputes as cases
@@ -50,12 +49,6 @@ def _gateway(
 
     with gateway_at(url, token_file, ca_file) as gateway:
         yield gateway.line.request
-
-
-def _swept() -> tuple[Home, Place]:
-    home, place = open_home()
-    holdback.sweep(home)
-    return home, place
 
 
 def _fetch(request: Callable[..., Any], id: str) -> Dispute:
@@ -133,7 +126,7 @@ def dispute(run: str, reason: str, agent: str | None, as_json: bool, **where: st
     reason = reason.encode(errors="backslashreplace").decode()  # or no route could send it as JSON
     with _gateway(**where) as request:
         if request is None:
-            opened = cases.open(*_swept(), run, reason, by=agent)
+            opened = cases.open(*open_home(), run, reason, by=agent)
         elif agent is not None:
             raise click.UsageError("With --url, the token names the agent. Drop --agent.")
         else:
@@ -149,10 +142,10 @@ def disputes(id: str | None, as_json: bool, **where: str | None) -> None:
     """List the disputes and the runs that can still have one, or show one dispute."""
     with _gateway(**where) as request:
         if id is not None:
-            _print(_fetch(request, id) if request else cases.get(_swept()[0], id), as_json)
+            _print(_fetch(request, id) if request else cases.get(open_home()[0], id), as_json)
             return
         if request is None:
-            home, _ = _swept()
+            home, _ = open_home()
             found, runs = cases.listed(home), cases.disputable(home)
         else:
             found = request("GET", "/v1/disputes", None, list[Dispute])
@@ -197,7 +190,7 @@ def vote(id: str, side: str, key_file: str, name: str | None, as_json: bool, **w
     outcome = _OUTCOMES[side]
     with _gateway(**where) as request:
         if request is None:
-            home, _ = _swept()
+            home, _ = open_home()
             id = cases.get(home, id).id
             after = cases.vote(
                 home, id, outcome, keys.sign_here(home, id, subject_of(id, outcome), key_file, name)
