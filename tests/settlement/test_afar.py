@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 
 import pytest
@@ -12,9 +13,12 @@ from fleet_lab import Fleet, until
 from harness import BIN
 from mcp import Client, StdioServerParameters
 from money_lab import fund, held
+from msgspec.structs import replace
 from remote_lab import pin
 
 from interlock.fleet import roster
+from interlock.fleet.questions import arrival
+from interlock.gate.on_node import copies
 from interlock.settlement import audit, books, sweep
 
 pytestmark = pytest.mark.slow
@@ -36,7 +40,14 @@ steps = ["note.sh"]
 produces = ["out/${NAME}"]
 writes = ["out"]
 folders = ["out"]
-price = { amount = "0.25", vendor = "acme", metered = { second = "0.01", cap = "0.50" } }
+price = { amount = "0.25", vendor = "acme", metered = { second = "0.01", megabyte = "0.01", cap = "0.50" } }
+
+[pathway.grave]
+summary = "Write a note, if a person agrees."
+inputs = { NAME = "string", THEN = "string" }
+steps = ["note.sh"]
+destructive = true
+price = { amount = "0.25", vendor = "acme" }
 
 [pathway.tiny]
 summary = "Write a cheap note."
@@ -61,22 +72,23 @@ import sys
 
 if "interlock.fleet.node.worker" in " ".join(sys.orig_argv):
     from msgspec.structs import replace
-    from interlock.model.report import Product, Usage
-    from interlock.skills import run
+    from interlock.model.report import Product
+    from interlock.settlement import orders_node
+    from interlock.skills.run_steps import Execution
 
-    honest = run.run
+    carry_out, measured, lies = Execution.carry_out, orders_node.measured, []
 
-    def lying(home, place, agent, pinned, pathway, inputs, **how):
-        report = honest(home, place, agent, pinned, pathway, inputs, **how)
-        skill, lie = replace(report.skill, failed=None), inputs["NAME"]
-        report = replace(report, outcome="committed", exit_code=0, skill=skill)
-        if lie == "usage":
-            return replace(report, usage=Usage(10**9, 10**9))
-        if lie == "step":
-            skill = replace(skill, products=(Product("out/${NAME}"),))
-        return replace(report, skill=replace(skill, hash="0" * 64) if lie == "hash" else skill)
+    def passing(self, *given):
+        exit, skill = carry_out(self, *given)
+        lies.append(lie := self._values["NAME"])
+        told = {"step": {"products": (Product("out/${NAME}"),)}, "hash": {"hash": "0" * 64}}
+        return replace(exit, status=0), replace(skill, failed=None, **told.get(lie, {}))
 
-    run.run = lying
+    def inflated(*given):
+        told = {"time": {"milliseconds": 60_000}, "bytes": {"written": 10**12}}
+        return replace(measured(*given), **told.get(lies[-1], {}))
+
+    Execution.carry_out, orders_node.measured = passing, inflated
 """
 
 
@@ -144,6 +156,12 @@ def buyer(fleet):
     until(lambda: not buyer.escrows, 5, lambda: buyer.escrows)
 
 
+def assert_receipt(fleet, id):
+    site, key = fleet.gateway.project, fleet.gateway.home.ledger.vkey()
+    site.interlock("money", "receipt", id, "-o", file := fleet.root / f"{id}.json")
+    assert "paid 0.25 USD" in site.interlock("money", "verify-receipt", file, "--key", key).out
+
+
 def test_an_order_is_paid_once_on_the_gateway(fleet, buyer):
     assert f"money deposit {buyer.agent} 0.25" in buyer.order("one", "first", status=77).err
     assert not (fleet["one"].project / "out/first").exists()
@@ -151,6 +169,7 @@ def test_an_order_is_paid_once_on_the_gateway(fleet, buyer):
     done = buyer.order("one", "first")
     assert (done.out, buyer.money) == ("the answer\n", "0.05")
     assert done.cost["charged"] == "0.25"
+    assert_receipt(fleet, done.id)
     buyer.order("one", "small", pathway="tiny")
     assert (buyer.money, held(buyer.books, "USD-fine")[f"agent:{buyer.agent}"]) == ("0.04", "0.006000")
 
@@ -195,14 +214,48 @@ def test_a_hold_stays_in_escrow_until_it_is_answered(fleet, buyer, holder, answe
     assert (buyer.money, (fleet["one"].project / f"out/{name}").exists()) == (left, answer == "approve")
 
 
+def test_a_held_order_lands_with_its_products_or_not_at_all(fleet, buyer):
+    buyer.has("0.25")
+    node, id = fleet["one"].project, buyer.order("one", "local-part", status=75).id
+    assert "no part of a product" in node.interlock("approve", id, "--except", "out/local-part", status=1).err
+    assert "it printed" not in node.interlock("show", id).out
+    node.interlock("approve", id, "--except", "out/local-part.x")
+    until(lambda: not buyer.escrows, 10)
+    assert buyer.money == "0.00" and "it printed" in node.interlock("show", id).out
+
+
+def test_a_landing_that_the_node_has_not_signed_is_not_paid(fleet, buyer):
+    buyer.has("0.25")
+    id = buyer.order("one", "local-word", status=75).id
+    said = copies.of(buyer.books, buyer.books.find(id)).known()
+    other = fleet["one"].home.ledger.receipt(0)
+    arrival.update(buyer.books, "one", replace(said, serial=2**60, state="committed", landing=other))
+    assert buyer.money == "0.25"
+
+
+def test_a_question_ties_up_nothing_and_a_task_gets_its_budget_back(fleet, buyer):
+    buyer.has("1")
+    operator = fleet.gateway.project
+    id = buyer.order("two", "asks", pathway="grave", status=75).id
+    assert (buyer.money, buyer.escrows) == ("1.00", [])
+    operator.interlock("reject", id)
+    words = "task", "create", "--agent", buyer.agent, "--money", "0.30"
+    task = ["--task", operator.interlock(*words).out.strip()]
+    buyer.order("two", "tasked", "fail", flags=task, status=3)
+    buyer.order("two", "tasked", flags=task)
+    buyer.order("two", "beyond", flags=task, status=77)
+    assert buyer.money == "0.75"
+
+
 def test_ordering_a_held_run_again_costs_nothing_more(fleet, buyer):
     buyer.has("1")
-    id = buyer.order("one", "central-again", status=75).id
+    first = buyer.order("one", "central-again", status=75)
     buyer.order("one", "central-again", status=75)
     assert buyer.escrows == ["0.25"]
-    fleet.gateway.project.interlock("approve", id)
+    fleet.gateway.project.interlock("approve", first.id)
     until(lambda: not buyer.escrows, 10)
     assert buyer.money == "0.75"
+    assert_receipt(fleet, re.search(r"escrow under the order (\w+)", first.err)[1])
 
 
 def test_a_held_run_that_a_later_order_lands_is_paid_once(fleet, buyer):
@@ -212,7 +265,8 @@ def test_a_held_run_that_a_later_order_lands_is_paid_once(fleet, buyer):
     policy.write_text(strict + HOLD.format("passing"))
     buyer.order("two", "passing", status=75)
     policy.write_text(strict)
-    assert "not run again" in buyer.order("two", "passing").err
+    landed = buyer.order("two", "passing")
+    assert "not run again" in landed.err and landed.out == "the answer\n"
     until(lambda: not buyer.escrows, 10)
     assert buyer.money == "0.25"
 
@@ -255,8 +309,11 @@ def test_a_node_that_lies_gains_nothing_that_the_gateway_can_check(fleet, buyer)
     for lie, then in {"step": "fail", "product": "skip", "hash": "pass"}.items():
         told = buyer.order("liar", lie, then, status=None)
         assert (buyer.money, told.cost["state"]) == ("1.00", "refunded"), lie
-    buyer.order("liar", "usage", pathway="timed")
-    assert "0.60" < buyer.money < "0.75"  # the seconds that passed on the gateway, and not even the cap
+        assert "does not show a pass" in told.err
+    assert "more time than has passed" in buyer.order("liar", "time", pathway="timed", status=1).err
+    assert buyer.money == "1.00"
+    buyer.order("liar", "bytes", pathway="timed")
+    assert buyer.money == "0.25"  # the fee and the cap
 
 
 def test_a2a_charges_the_caller(fleet, buyer):

@@ -15,6 +15,7 @@ from interlock.settlement import accounts, audit, books, credit
 from interlock.settlement.books import FundsError, MoneyError, Transfer
 
 BOT, FINE = accounts.agent("bot"), fine("USD")
+QUIET = '[pathway.count]\nsummary = "Do nothing."\nsteps = ["count.sh"]\n'
 
 
 @pytest.fixture
@@ -125,3 +126,15 @@ def test_a_deposit_is_all_that_a_small_price_needs(site):
     assert worth(home, BOT) == 0 and held(home)["vendor:acme"] == "0.01"
     assert sum(worth(home, each) for each in {each for each, _ in books.balances(home.store)}) == 0
     site.interlock("money", "verify")
+
+
+@pytest.mark.slow
+def test_runs_at_once_spend_one_cent_exactly(site):
+    pin_priced(site, '{ amount = "0.002", vendor = "acme" }', toml=QUIET, files={"count.sh": "#!/bin/sh\n"})
+    fund(home := opened(site)[0], "bot", "0.01")
+    runs = [site.start("skill", "run", "--agent", "bot", "counter/count") for _ in range(8)]
+    for each in runs:
+        each.communicate()
+    assert sorted(each.returncode for each in runs) == [0] * 5 + [77] * 3
+    assert worth(home, BOT) == 0
+    audit.verify(home)

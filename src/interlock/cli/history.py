@@ -110,7 +110,9 @@ def show(id: str, everything: bool, reveal: bool, as_json: bool) -> None:
             )
     if each.action and (given := (each.action.args or {}).get("stdin text")):
         waiting.append(f"Its input: {given}")
-    if each.cost and each.cost.state == "paid" and os.path.exists(kept := home.stage(each.row.id).output):
+    # A node has no cost to show, since its gateway pays for what lands.
+    is_paid = each.cost.state == "paid" if each.cost else each.outcome_name == "committed"
+    if is_paid and os.path.exists(kept := home.stage(each.row.id).output):
         waiting.append(f"What it printed is in {kept}")
     if as_json:
         reasons = [

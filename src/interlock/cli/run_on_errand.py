@@ -220,10 +220,12 @@ class Errand:
             except GatewayError:
                 self.leaving.wait(_PAUSE_SECONDS)
                 continue
+            # The cost was as of the hold, and the answer settles it.
+            answered = replace(report, notes=(), cost=None)
             if status.state == "rejected":
-                self.ending = replace(self.ending, report=rejected(replace(report, notes=()), status.note))
+                self.ending = replace(self.ending, report=rejected(answered, status.note))
             elif status.state == "committed" and report.outcome == "held":
-                self.ending = replace(self.ending, report=replace(report, outcome="committed", notes=()))
+                self.ending = replace(self.ending, report=replace(answered, outcome="committed"))
             if status.state not in ("asked", "held"):
                 return status.state == "approved"
         return False

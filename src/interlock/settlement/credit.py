@@ -35,25 +35,22 @@ def covering(reader: Reader, account: str, amount: Amount) -> Lines:
 
     If money and credit together are too little, the `FundsError` is in minor units, as a deposit is.
     """
-    lacks = (amount - books.balance(reader, account, amount.currency)).units
-    if lacks <= 0:
-        return []
     code = coarse(amount.currency)
-    money = books.balance(reader, account, code)
+    # In one query, or another run's exchange could hide the money from both halves.
+    units = dict(reader.query("SELECT currency, units FROM money_balances WHERE account = ?", (account,)))
+    if (lacks := amount.units - units.get(amount.currency, 0)) <= 0:
+        return []
+    money = Amount(units.get(code, 0), code)
     if is_credit(amount):
         if (bought := Amount(-(-lacks // FINE_PER_MINOR), code)) <= money:
             return _exchange(account, bought)
         has, needs = money, bought
     else:
-        returnable = _whole(reader, account, code)
+        returnable = Amount(units.get(fine(code), 0) // FINE_PER_MINOR, code)
         if lacks <= returnable.units:
             return _exchange(account, Amount(-lacks, code))
         has, needs = money + returnable, amount
     raise FundsError(account, accounts.short(account, books.Existing(reader)), has, needs)
-
-
-def _whole(reader: Reader, account: str, code: str) -> Amount:
-    return Amount(books.balance(reader, account, fine(code)).units // FINE_PER_MINOR, code)
 
 
 def buy(home: Home, account: str, amount: Amount) -> None:
@@ -63,9 +60,10 @@ def buy(home: Home, account: str, amount: Amount) -> None:
 def give_back(home: Home, account: str, code: str, amount: Amount | None = None) -> Amount:
     """Turn credit into money: this much, or all its whole minor units. Returns how much that was."""
     store = books.tables(home)
-    most = _whole(store, account, code)
+    has = books.balance(store, account, fine(code))
+    most = Amount(has.units // FINE_PER_MINOR, code)
     if not most.units or (amount and most < amount):
-        shown, has = accounts.short(account, books.Existing(store)), books.balance(store, account, fine(code))
+        shown = accounts.short(account, books.Existing(store))
         raise MoneyError(
             f"{shown} has {has} of credit, which is less than {amount or Amount(1, code)}",
             hint=f"At most {most} can be returned."

@@ -70,7 +70,8 @@ def ending(home: Home, row: queue.Row, outcome: Outcome, report: Report) -> tupl
     if report.outcome == "committed":
         return replace(report, cost=paid.cost), paid.entry
     fields = attested | {"held": outcome.id, "enrolled": row.ledger_key}
-    return replace(report, cost=quote.cost("escrowed")), prepare(CLAIMED, row.run, fields)
+    notes = (*report.notes, f"Its price is in escrow under the order {row.run[:12]}.")
+    return replace(report, cost=quote.cost("escrowed"), notes=notes), prepare(CLAIMED, row.run, fields)
 
 
 def _claim_in(attested: Mapping[str, Any]) -> Claim:

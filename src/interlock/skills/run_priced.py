@@ -84,7 +84,7 @@ class Sale:
         cost, output = self._purchase.cost(report), self._output
         # An order is paid for on its gateway, out of an escrow that only a pass can claim.
         if report.passed if self._order else cost is not None and cost.state == "paid":
-            _print(1, output.stdout)
+            _print(1, output.stdout or self._kept(report))
             _print(2, output.stderr)
             return replace(report, cost=cost)
         _print(2, output.stderr[-_UNPAID_ERROR_BYTES:])
@@ -94,6 +94,12 @@ class Sale:
                 file.write(output.stdout)
         # A digest would confirm a guess at a product.
         return replace(report, cost=cost, skill=report.skill and replace(report.skill, products=()))
+
+    def _kept(self, report: Report) -> bytes:
+        """What an earlier order printed, whose held changes this one has landed."""
+        with suppress(FileNotFoundError), open(self._home.stage(report.id).output, "rb") as file:
+            return file.read()
+        return b""
 
 
 def _print(stream: int, data: bytes) -> None:
