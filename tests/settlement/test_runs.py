@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import sys
 import time
 from pathlib import Path
@@ -91,10 +92,11 @@ def test_a_failed_run_costs_nothing_and_gives_nothing(folder, capfd, script, che
     home, place = priced(folder, script, toml=COUNT + check)
     report = run(home, place)
     assert (report.outcome, report.cost.state, settled(home)) == ("failed", "refunded", "1.00")
-    assert tuple(capfd.readouterr()) == ("", "a remark\n")
+    assert tuple(capfd.readouterr()) == ("", "a remark\n" * ("exit 3" in script))
     assert not os.path.exists(home.stage(report.id).folder)
 
 
+@pytest.mark.slow
 def test_a_denied_stage_is_refunded_and_cannot_be_read(folder):
     home, place = priced(folder, COUNT_SH + "echo the-work > stray.txt\n")
     folder.policy('[[rule]]\nid = "no"\nverdict = "deny"\neffect = "file.create"\npath = "stray.txt"\n')
@@ -103,12 +105,21 @@ def test_a_denied_stage_is_refunded_and_cannot_be_read(folder):
     assert "the-work" not in folder.interlock("show", report.id).out
 
 
+@pytest.mark.slow
+def test_a_link_cannot_lead_a_product_to_the_caller(folder, capfd):
+    home, place = priced(folder)
+    (folder / "count.txt").symlink_to("/dev/stderr")
+    report = run(home, place)
+    assert (report.skill.failed, tuple(capfd.readouterr()), settled(home)) == ("product", ("", ""), "1.00")
+
+
 def test_a_dry_run_is_refused(folder, capfd):
     home, place = priced(folder, TALKS)
     assert run(home, place, dry_run=True).rules == ["priced-dry-run"]
     assert (capfd.readouterr().out, settled(home)) == ("", "1.00")
 
 
+@pytest.mark.slow
 def test_a_question_shows_the_cost_and_ties_up_nothing(folder):
     home, place = priced(folder, toml=COUNT + "destructive = true\n", money="0.25")
     asked = run(home, place)
@@ -122,6 +133,7 @@ def test_a_question_shows_the_cost_and_ties_up_nothing(folder):
     assert settled(home) == "0.00"
 
 
+@pytest.mark.slow
 def test_a_held_run_is_paid_for_once_when_it_lands(folder, capfd):
     home, place = priced(folder, STRAYS)
     first, again = run(home, place), run(home, place)
@@ -137,6 +149,7 @@ def test_a_held_run_is_paid_for_once_when_it_lands(folder, capfd):
     assert Path(kept.strip()).read_text() == "the answer\n"
 
 
+@pytest.mark.slow
 def test_a_rejected_run_is_refunded_and_leaves_nothing_to_read(folder):
     home, place = priced(folder, STRAYS)
     id = run(home, place).id
@@ -156,6 +169,7 @@ def test_a_hold_that_has_lapsed_cannot_land(folder, later):
     assert not (folder / "count.txt").exists()
 
 
+@pytest.mark.slow
 def test_a_run_that_outlasts_its_quote_does_not_land(folder, monkeypatch, later, capfd):
     home, place = priced(folder, TALKS)
     real = skills.Execution.carry_out
@@ -180,6 +194,7 @@ def test_the_validator_reads_the_products_itself(folder, monkeypatch):
     assert (settled(home), (folder / "count.txt").exists()) == ("1.00", False)
 
 
+@pytest.mark.slow
 def test_folders_and_links_are_products_too(folder):
     script = "#!/bin/sh\nmkdir -p out/a; echo 1 > out/a/b; ln -s out/a/b count.txt; echo 1 > stray.txt\n"
     home, place = priced(folder, script, toml=COUNT.replace('["count.txt"]', '["count.txt", "out"]'))
@@ -202,6 +217,7 @@ def test_use_is_measured_and_capped(folder):
     assert settled(home) == "1.03"
 
 
+@pytest.mark.slow
 def test_a_price_below_a_cent_is_paid_from_credit(folder):
     home, place = priced(folder, money="0.01", price='{ amount = "0.004", vendor = "acme" }')
     assert [run(home, place).outcome for _ in range(3)] == ["committed", "committed", "denied"]
@@ -290,10 +306,7 @@ def test_a_caller_that_waits_gets_the_output_once_it_is_approved(folder):
 
 @pytest.mark.slow
 def test_each_connection_is_metered(folder):
-    import socket
-    from contextlib import closing
-
-    with closing(socket.create_server(("127.0.0.1", 0))) as server:
+    with socket.create_server(("127.0.0.1", 0)) as server:
         get = f"curl -s -m 0.5 --noproxy '' http://127.0.0.1:{server.getsockname()[1]}/\n"
         price = '{ amount = "0.10", vendor = "acme", metered = { cap = "0.50", request = "0.01" } }'
         toml = COUNT + 'hosts = ["127.0.0.1"]\n'
@@ -301,3 +314,21 @@ def test_each_connection_is_metered(folder):
         folder.policy('[[rule]]\nid = "own"\nverdict = "allow"\neffect = "net.connect"\nhost = "127.0.0.1"\n')
         folder.interlock(*RUN)
     assert settled(home) == "0.87"
+
+
+@pytest.mark.slow
+def test_a_gateway_refunds_what_has_lapsed_by_itself(folder):
+    home, place = priced(folder, STRAYS)
+    folder.policy("[money]\nquote_seconds = 2\n")
+    assert run(home, place).outcome == "held"
+    time.sleep(2)
+    gateway, deadline = folder.start("serve", "--port", "0"), time.monotonic() + 30
+    try:
+        while escrow.opened(home.store):
+            assert gateway.poll() is None
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+    finally:
+        gateway.terminate()
+        gateway.communicate()
+    assert settled(home) == "1.00"

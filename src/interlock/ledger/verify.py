@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -94,6 +95,7 @@ def _as_written(saved: bytes, what: str) -> str:
         ) from None
 
 
+@lru_cache(maxsize=16)
 def open_key(vkey: bytes | str, what: str = "the given key") -> Verifier:
     saved = vkey.encode(errors="surrogatepass") if isinstance(vkey, str) else vkey
     try:

@@ -1,5 +1,6 @@
 """Puts the gateway together and runs it on uvicorn."""
 
+import asyncio
 import importlib
 import logging
 import os
@@ -9,14 +10,14 @@ import socket
 import ssl
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from types import FrameType
 
 import uvicorn
 from msgspec import Struct
 
-from interlock import a2a, server
-from interlock.gate import gateways, sessions
+from interlock import a2a, composition, server
+from interlock.gate import gateways, seams, sessions
 from interlock.gate.gateways import Listing
 from interlock.gate.home import Home
 from interlock.gate.outbox import waking
@@ -84,9 +85,19 @@ class _Server(uvicorn.Server):
         listed = self._gateway.listed
         if counter % 50 == 0:  # a tick is a tenth of a second
             waking.revive(self._gateway.place.state)
+        if counter % 300 == 0:
+            await self._sweep_money()
         if listed and listed.on_demand and counter % 5 == 0 and not self._is_wanted(listed):
             self.should_exit = self._gateway.closing = True
         return await super().on_tick(counter)
+
+    async def _sweep_money(self) -> None:
+        """So that refunds and holdbacks fall due on an idle gateway too."""
+        with suppress(InterlockError, OSError):
+            if seams.has_part(home := self._gateway.home, composition.PAYMENTS_PART):
+                from interlock.settlement.sweep import sweep
+
+                await asyncio.to_thread(sweep, home)
 
     def _is_wanted(self, listed: Listing) -> bool:
         home = self._gateway.home

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from fractions import Fraction
+from functools import lru_cache
 from typing import TypeVar
 
 import msgspec
@@ -11,7 +12,6 @@ from msgspec import Struct
 
 from interlock.formats import canonical
 from interlock.formats.money import Amount, AmountError, coarse, decimals, fine, parse_number
-from interlock.formats.note import split_note
 from interlock.gate.actions import now_ms
 from interlock.ledger import Ledger
 from interlock.ledger.record import TAMPERED_HINT
@@ -122,9 +122,7 @@ def make(
     price = chosen.price
     assert price is not None
     try:
-        unit = _unit(price, price.currency or terms.currency)
-        fee = Amount.parse(price.amount, unit)
-        most = sum((Amount.parse(part.cap, unit) for part in (price.metered, price.tokens) if part), fee)
+        fee, most = _bounds(price, price.currency or terms.currency)
     except AmountError as error:
         raise MoneyError(f"the price of {name} cannot be used: {error}", hint=error.hint) from None
     return Quote(
@@ -150,12 +148,14 @@ def make(
     )
 
 
-def _unit(price: Price, currency: str) -> str:
-    """The finer one, if the price states anything that the minor unit cannot."""
-    parts = (part for part in (price.metered, price.tokens) if part)
+@lru_cache(maxsize=256)
+def _bounds(price: Price, currency: str) -> tuple[Amount, Amount]:
+    """The fee and the most. They are in credit if the price states anything that a minor unit cannot."""
+    parts = [part for part in (price.metered, price.tokens) if part]
     texts = (price.amount, *(text for part in parts for text in msgspec.structs.astuple(part)))
     is_whole = all((parse_number(text) * 10 ** decimals(currency)).denominator == 1 for text in texts)
-    return currency if is_whole else fine(currency)
+    fee = Amount.parse(price.amount, currency if is_whole else fine(currency))
+    return fee, sum((Amount.parse(part.cap, fee.currency) for part in parts), fee)
 
 
 def tokens_in(size: int) -> int:
@@ -201,4 +201,4 @@ def sign(ledger: Ledger, quote: Quote) -> dict[str, str]:
 
 def read(note: str) -> Quote:
     """It checks no signature."""
-    return value_in(split_note(note.encode())[0], HEADER, Quote)
+    return value_in(note, HEADER, Quote)

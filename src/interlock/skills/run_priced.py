@@ -87,8 +87,9 @@ class Sale:
             _print(1, output.stdout or self._kept(report))
             _print(2, output.stderr)
             return replace(report, cost=cost)
-        _print(2, output.stderr[-_UNPAID_ERROR_BYTES:])
-        output.stderr = b""
+        # Only then, since a link in the workspace can lead a product to stderr.
+        if report.skill and report.skill.failed == "step" and report.interrupted is None:
+            _print(2, output.stderr[-_UNPAID_ERROR_BYTES:])
         if output.stdout and report.outcome == "held":
             with suppress(OSError), open(self._home.stage(report.id).output, "xb") as file:
                 file.write(output.stdout)
