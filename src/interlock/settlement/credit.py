@@ -53,6 +53,12 @@ def covering(reader: Reader, account: str, amount: Amount) -> Lines:
     raise FundsError(account, accounts.short(account, books.Existing(reader)), has, needs)
 
 
+def cover(home: Home, account: str, amount: Amount) -> None:
+    """Make the exchange of `covering` by itself, for a payment whose transfer is fixed."""
+    if lines := covering(books.tables(home), account, amount):
+        _post(home, account, next(bought for name, bought in lines if name == EXCHANGE), {})
+
+
 def buy(home: Home, account: str, amount: Amount) -> None:
     _post(home, account, amount, {"by": operator()})
 

@@ -23,7 +23,7 @@ from interlock.model.dispute import Disputable, Dispute, Outcome, Ruling
 from interlock.model.errors import InterlockError, LimitError, UnknownActionError, VerificationError
 from interlock.model.evidence import Evidence
 from interlock.model.settings import WHOLE, MoneySettings, basis_points
-from interlock.settlement import books, holdback
+from interlock.settlement import books, credit, holdback
 from interlock.settlement.books import AlreadyPostedError
 from interlock.settlement.disputes_terms import DISPUTE, RULING, Terms, can_arbitrate, subject_of
 from interlock.settlement.holdback import Held, Hold
@@ -182,6 +182,7 @@ def open(home: Home, place: Place, run: str, reason: str, *, by: str | None = No
         raise NotPermittedError(f"{by} is {obstacle.rule}", hint="The operator can open the dispute for it.")
     terms = _terms(hold := held.hold, policy_for(home, place).settings.money)
     id, stake = terms.id, terms.stake()
+    credit.cover(home, hold.payers_account, terms.bond)
 
     def begin(tx: Transaction) -> None:
         _check_disputable(holdback.select(tx, "quote = ?", hold.quote)[0])
