@@ -17,11 +17,12 @@ from msgspec.structs import replace
 from remote_lab import pin
 
 from interlock.fleet import roster
+from interlock.fleet.messages import check_receipt
+from interlock.fleet.node import outcomes, register
 from interlock.fleet.questions import arrival
 from interlock.gate.on_node import copies
+from interlock.model.errors import VerificationError
 from interlock.settlement import audit, books, sweep
-
-pytestmark = pytest.mark.slow
 
 SHOP = """
 [pathway.note]
@@ -175,12 +176,14 @@ def test_an_order_is_paid_once_on_the_gateway(fleet, buyer):
 
 
 @pytest.mark.parametrize(("then", "status"), [("fail", 3), ("skip", 1)])
+@pytest.mark.slow
 def test_an_order_that_fails_costs_nothing_and_gives_nothing(buyer, then, status):
     buyer.has("0.25")
     assert buyer.order("one", "failed", then, status=status).out == ""
     assert buyer.money == "0.25"
 
 
+@pytest.mark.slow
 def test_each_node_of_a_fan_out_is_paid_for_while_funds_last(fleet, buyer):
     buyer.has("0.75")
     buyer.order("one,two", "both")
@@ -190,6 +193,7 @@ def test_each_node_of_a_fan_out_is_paid_for_while_funds_last(fleet, buyer):
     assert buyer.money == "0.00"
 
 
+@pytest.mark.slow
 def test_neither_a_dry_run_nor_the_agents_own_machine_does_priced_work(buyer):
     buyer.has("0.25")
     assert buyer.order("one", "dry", flags=["--dry-run"], status=77).out == ""
@@ -203,6 +207,7 @@ def test_neither_a_dry_run_nor_the_agents_own_machine_does_priced_work(buyer):
 
 @pytest.mark.parametrize("holder", ["central", "local"])
 @pytest.mark.parametrize(("answer", "left"), [("approve", "0.00"), ("reject", "0.25")])
+@pytest.mark.slow
 def test_a_hold_stays_in_escrow_until_it_is_answered(fleet, buyer, holder, answer, left):
     buyer.has("0.25")
     name = f"{holder}-{answer}"
@@ -214,6 +219,7 @@ def test_a_hold_stays_in_escrow_until_it_is_answered(fleet, buyer, holder, answe
     assert (buyer.money, (fleet["one"].project / f"out/{name}").exists()) == (left, answer == "approve")
 
 
+@pytest.mark.slow
 def test_a_held_order_lands_with_its_products_or_not_at_all(fleet, buyer):
     buyer.has("0.25")
     node, id = fleet["one"].project, buyer.order("one", "local-part", status=75).id
@@ -224,6 +230,7 @@ def test_a_held_order_lands_with_its_products_or_not_at_all(fleet, buyer):
     assert buyer.money == "0.00" and "it printed" in node.interlock("show", id).out
 
 
+@pytest.mark.slow
 def test_a_landing_that_the_node_has_not_signed_is_not_paid(fleet, buyer):
     buyer.has("0.25")
     id = buyer.order("one", "local-word", status=75).id
@@ -233,6 +240,7 @@ def test_a_landing_that_the_node_has_not_signed_is_not_paid(fleet, buyer):
     assert buyer.money == "0.25"
 
 
+@pytest.mark.slow
 def test_a_question_ties_up_nothing_and_a_task_gets_its_budget_back(fleet, buyer):
     buyer.has("1")
     operator = fleet.gateway.project
@@ -247,6 +255,7 @@ def test_a_question_ties_up_nothing_and_a_task_gets_its_budget_back(fleet, buyer
     assert buyer.money == "0.75"
 
 
+@pytest.mark.slow
 def test_ordering_a_held_run_again_costs_nothing_more(fleet, buyer):
     buyer.has("1")
     first = buyer.order("one", "central-again", status=75)
@@ -258,6 +267,7 @@ def test_ordering_a_held_run_again_costs_nothing_more(fleet, buyer):
     assert_receipt(fleet, re.search(r"escrow under the order (\w+)", first.err)[1])
 
 
+@pytest.mark.slow
 def test_a_held_run_that_a_later_order_lands_is_paid_once(fleet, buyer):
     buyer.has("0.50")
     policy = fleet.gateway.project.state / "policy.toml"
@@ -271,6 +281,7 @@ def test_a_held_run_that_a_later_order_lands_is_paid_once(fleet, buyer):
     assert buyer.money == "0.25"
 
 
+@pytest.mark.slow
 def test_an_unknown_outcome_stays_in_escrow_until_the_node_tells(fleet, buyer):
     buyer.has("0.25")
     process = buyer.start(*buyer.words("two", "late", "slow"), "--patience", "0")
@@ -293,6 +304,17 @@ def test_an_unknown_outcome_stays_in_escrow_until_the_node_tells(fleet, buyer):
     fleet["one"].until("online")
 
 
+def test_a_nodes_receipt_covers_the_steps_and_products(fleet, buyer):
+    buyer.has("0.25")
+    id, node = buyer.order("two", "signed").id, fleet["two"].home
+    [taken] = register.select(node.store, "run = ?", id)
+    outcome, rest = outcomes.read(node, taken), (taken.envelope, node.ledger.vkey())
+    check_receipt(outcome, *rest)
+    with pytest.raises(VerificationError):
+        check_receipt(replace(outcome, skill=replace(outcome.skill, products=())), *rest)
+
+
+@pytest.mark.slow
 def test_what_a_revoked_node_can_never_tell_is_refunded(fleet, buyer):
     node = stocked(fleet, "gone", HOLD.format("local"))
     buyer.has("0.25")
@@ -303,6 +325,7 @@ def test_what_a_revoked_node_can_never_tell_is_refunded(fleet, buyer):
     assert buyer.money == "0.25"
 
 
+@pytest.mark.slow
 def test_a_node_that_lies_gains_nothing_that_the_gateway_can_check(fleet, buyer):
     stocked(fleet, "liar", site=LIES)
     buyer.has("1")
@@ -316,6 +339,7 @@ def test_a_node_that_lies_gains_nothing_that_the_gateway_can_check(fleet, buyer)
     assert buyer.money == "0.25"  # the fee and the cap
 
 
+@pytest.mark.slow
 def test_a2a_charges_the_caller(fleet, buyer):
     caller, before = Caller(fleet.gateway, buyer.agent), buyer.escrows
     caller.path = "/v1/a2a"
@@ -329,6 +353,7 @@ def test_a2a_charges_the_caller(fleet, buyer):
     assert task["artifacts"][0]["parts"][0]["data"]["cost"]["charged"] == "0.25"
 
 
+@pytest.mark.slow
 def test_mcp_charges_the_caller(fleet, buyer):
     site = fleet.gateway.project
     words = ["mcp", "--agent", buyer.agent]

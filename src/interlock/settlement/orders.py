@@ -11,18 +11,17 @@ from interlock.fleet import roster, watch
 from interlock.fleet.dispatch import queue
 from interlock.fleet.messages import Outcome
 from interlock.gate import actions
-from interlock.gate.actions import MovedOnError, now_ms
+from interlock.gate.actions import now_ms
 from interlock.gate.history import Story, story
 from interlock.gate.home import Home
 from interlock.gate.on_node import copies
 from interlock.gate.records import outcome_entry, write_both
 from interlock.ledger import Entry, open_signed, prepare, verify_receipt
 from interlock.model.action import Action
-from interlock.model.errors import VerificationError
+from interlock.model.errors import InterlockError, VerificationError
 from interlock.model.report import Report
 from interlock.model.settings import MoneySettings
 from interlock.settlement import escrow
-from interlock.settlement.books import MoneyError
 from interlock.settlement.credit import gather as gather
 from interlock.settlement.escrow_run import CLAIMED, Purchase
 from interlock.settlement.payout import payout
@@ -81,7 +80,8 @@ def _claim_in(attested: Mapping[str, Any]) -> Claim:
 def settle(home: Home) -> None:
     """End the escrows of orders that were dropped, of holds that are over, and of nodes that have gone."""
     for each in escrow.opened(home.store, "expires IS NULL"):
-        with suppress(MovedOnError, MoneyError):  # Another gateway was quicker.
+        # Mostly, another gateway was quicker. The money stays in escrow, and the next sweep tries again.
+        with suppress(InterlockError):
             if why := _follow(home, each.quote):
                 escrow.refund(home, each.quote.action, why)
 
