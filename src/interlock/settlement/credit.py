@@ -37,7 +37,8 @@ def covering(reader: Reader, account: str, amount: Amount) -> Lines:
     """
     code = coarse(amount.currency)
     # In one query, or another run's exchange could hide the money from both halves.
-    units = dict(reader.query("SELECT currency, units FROM money_balances WHERE account = ?", (account,)))
+    rows = reader.query("SELECT currency, units FROM money_balances WHERE account = ?", (account,))
+    units: dict[str, int] = {row[0]: row[1] for row in rows}
     if (lacks := amount.units - units.get(amount.currency, 0)) <= 0:
         return []
     money = Amount(units.get(code, 0), code)
