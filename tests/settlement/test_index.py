@@ -93,8 +93,13 @@ def test_scores():
 
 def test_a_circle_follows_money_through_many_hands():
     paid = {("acme", name): 30 for name in "abc"} | {(name, "shill"): 20 for name in "abc"}
-    ties = Ties(paid | {("acme", "honest"): 49}, {"shill": 60, "honest": 51}, {"clone": "shill"}, ["acme"])
-    assert ties.circle("acme") == {"acme", *"abc", "shill", "clone"}
+    ties = Ties(paid | {("acme", "honest"): 49}, {"shill": 60, "honest": 50}, {}, ["acme"])
+    assert ties.circle("acme") == {"acme", *"abc", "shill"}
+
+
+def test_paying_an_admin_does_not_silence_the_agents_that_it_registered():
+    ties = Ties({("acme", "root"): 1}, {}, {"ann": "root", "own": "acme", "acme": "own"}, ["acme"])
+    assert (ties.owned("acme"), ties.circle("acme")) == ({"acme", "own"}, {"acme", "own", "root"})
 
 
 def test_a_sole_customer_is_not_its_vendors_puppet():
@@ -105,3 +110,21 @@ def test_a_vendors_agents_have_one_voice_and_its_customers_their_own():
     registrars = {"a": "rival", "b": "a", "rival": "root", "c": "root", "x": "y", "y": "x"}
     ties = Ties({("c", "rival"): 5}, {"c": 5}, registrars, {"rival", "a"})
     assert [ties.voice(name) for name in ("a", "b", "rival", "c", "x")] == [*["rival"] * 3, "c", "x"]
+
+
+@seeded
+@given(st.lists(st.tuples(st.booleans(), st.integers(0, 99), st.integers(1, 10**6)), max_size=12), st.data())
+def test_every_puppet_is_in_the_circle_and_no_wash_trade_adds_or_frees_one(puppets, data):
+    circle, registrars = ["acme"], {}
+    paid, deposited = Counter({("honest", "acme"): 10**9, ("acme", "honest"): 99}), {"honest": 100}
+    for is_registered, whose, units in puppets:
+        backer, name = circle[whose % len(circle)], f"puppet{len(circle)}"
+        deposited[name] = units
+        if is_registered and backer in ("acme", *registrars):
+            registrars[name] = backer
+        else:
+            paid[backer, name] += units
+        circle.append(name)
+    members = st.sampled_from(circle)
+    paid.update(data.draw(st.dictionaries(st.tuples(members, members), st.integers(1, 10**12), max_size=6)))
+    assert Ties(paid, deposited, registrars, {"acme"}).circle("acme") == set(circle)

@@ -132,7 +132,7 @@ class Market:
         """With the buyer's voice, or None where the vendor has dealt with itself."""
         for sale, dealings in self._sales.items():
             ties = self._ties[sale.currency]
-            is_own = not ties.circle(sale.vendor).isdisjoint({sale.buyer, *sale.grantors})
+            is_own = sale.buyer in ties.circle(sale.vendor) or sale.grantors & ties.owned(sale.vendor)
             yield sale, None if is_own else ties.voice(sale.buyer), dealings
 
     def prices(self) -> list[Priced]:
