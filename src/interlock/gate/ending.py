@@ -85,8 +85,10 @@ class Ending:
         self, start: Start, named: Collection[str], *, dry_run: bool = False, job: Job | None = None
     ) -> Report:
         if self.report.skill is not None and self.report.skill.failed:
-            self._stage.discard()
+            # The folder goes last. Without it, a run counts as crashed, or as another gateway's.
+            self._stage.drop_contents()
             self._record(report := replace(self.report, outcome="failed", matches=()), "failed")
+            self._stage.discard()
             return report
         with exclusive(self._home, self._action.workspace):
             manifest, objections = self._judge(start, named)
@@ -129,9 +131,11 @@ class Ending:
         report = replace(self.report, outcome="failed", matches=(), notes=(str(error),))
         # Freeing the stage first may be what makes room for the record.
         with suppress(OSError):
-            self._stage.discard()
+            self._stage.drop_contents()
         with suppress(InterlockError):
             self._record(report, "failed")
+        with suppress(OSError):
+            self._stage.discard()
         return RunError(error, report)
 
     def _judge(self, start: Start, named: Collection[str]) -> tuple[Manifest, tuple[Match, ...]]:
