@@ -198,6 +198,7 @@ class Market(RuleBasedStateMachine):
         patch = self.stack.enter_context(pytest.MonkeyPatch.context())
         patch.setattr(actions, "time", clock)
         patch.setattr("interlock.ledger.writer.time", clock)
+        patch.setattr("interlock.settlement.totals.TRANSFERS_AT_ONCE", 7)
         toml = "".join(
             PATHWAY.format(
                 name=name, asks=str(name == "asks").lower(), amount=amount, currency=currency, vendor=vendor
@@ -431,7 +432,9 @@ class Market(RuleBasedStateMachine):
     @rule(crash=crashes)
     def look_at_the_page(self, crash):
         self.attempt("look", partial(spending, self.home), crash)
-        shown, worth = spending(self.home), self.model.worth
+        while (shown := spending(self.home)).behind:
+            pass
+        worth = self.model.worth
         for line in shown.agents.lines:
             account, paid = f"agent:{line.name}", self.model.those("paid", "disputed", "ended")
             assert Decimal(line.balance) == worth[account, line.currency]

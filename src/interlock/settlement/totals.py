@@ -20,7 +20,7 @@ _SCHEMA = (
     """CREATE TABLE totals_earned (account TEXT NOT NULL, currency TEXT NOT NULL, units BIGINT NOT NULL,
         PRIMARY KEY (account, currency))""",
 )
-TRANSFERS_AT_ONCE = 10_000
+TRANSFERS_AT_ONCE = 25_000
 
 
 class _Stretch:
