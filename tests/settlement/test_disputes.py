@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
+from keeping_lab import back_up, restore
 from keys.devices import ORIGIN, Authenticator
 from settlement.disputes_lab import ARBITERS, DAY, Court
 
@@ -59,6 +60,21 @@ def test_an_undecided_dispute_outlasts_the_window_and_then_lapses(court):
     with pytest.raises(MovedOnError, match="is over"):
         court.vote(id, "ben")
     assert (disputes.get(court.home, id).state, court.money()) == ("lapsed", ("5.00", "2.00", 0))
+
+
+@pytest.mark.slow
+def test_an_open_dispute_outlives_a_restore(court, folder):
+    court.vote((opened := court.open()).id, "ann")
+    court.device("ben")
+    back_up(folder)
+    assert court.vote(opened.id, "ben").state == "upheld"
+    restore(folder, "--replace")
+    folder.interlock("resume")
+    again = Court(folder)
+    again.devices = court.devices
+    assert (disputes.get(again.home, opened.id).state, again.money()) == ("open", OPEN)
+    again.vote(opened.id, "ann")
+    assert (again.vote(opened.id, "ben").state, again.money()) == ("upheld", ("7.00", "0.00", 0))
 
 
 def test_a_sweep_ends_a_dispute_that_nobody_looks_at(court):

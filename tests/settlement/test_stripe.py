@@ -12,18 +12,18 @@ from harness import Project
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from keeping_lab import back_up, restore
-from money_lab import fund, held, opened, usd
+from money_lab import fund, held, opened, pin_priced, usd
 from stripe_lab import KEY, SIGNING_SECRET, StandIn, set_up
 
-from interlock.formats.money import Amount
+from interlock.formats.money import Amount, fine
 from interlock.gate import actions, secrets
 from interlock.gate.admit import set_halted
 from interlock.gate.outbox import waking
 from interlock.gate.outbox.queue import PAYMENTS, Outbox
 from interlock.model.errors import InterlockError, VerificationError
 from interlock.model.settings import MoneySettings
-from interlock.settlement import audit, books
-from interlock.settlement.books import FundsError, MoneyError
+from interlock.settlement import audit, books, credit
+from interlock.settlement.books import FundsError, MoneyError, Transfer
 from interlock.settlement.books_deposits import deposit, withdraw
 from interlock.settlement.rails import api, payments, webhooks
 from interlock.settlement.rails.objects import API_VERSION
@@ -302,6 +302,47 @@ def test_a_chargeback_of_spent_money_is_a_debt_until_it_is_won(lab):
     assert lab.agrees()
 
 
+def spend(lab, amount):
+    transfer = Transfer.between(os.urandom(8).hex(), "escrow", BOT, ACME, amount)
+    books.post(lab.home, "spent", "0" * 64, transfer)
+
+
+def test_what_an_account_owes_cannot_be_spent_as_money_or_as_credit(lab):
+    lab.top_up()
+    credit.buy(lab.home, BOT, usd("1"))
+    spend(lab, usd("4"))
+    lab.tell(lab.stripe.dispute(lab.stripe.all("payment_intents")[0]))
+    with pytest.raises(FundsError):
+        spend(lab, Amount(1, fine("USD")))
+    fund(lab.home, "bot", "4")
+    with pytest.raises(FundsError, match=r"has 0\.00 USD after its debt of 5\.00 USD") as refusal:
+        spend(lab, usd("0.25"))
+    assert "deposit bot 0.25 USD" in refusal.value.hint
+    fund(lab.home, "bot", "0.25")
+    spend(lab, usd("0.25"))
+    credit.give_back(lab.home, BOT, "USD")
+    withdraw(lab.home, BOT, usd("1"))
+    assert (lab.has(BOT), lab.has(OWED), lab.agrees()) == ("4.00", "-5.00", True)
+
+
+def test_a_debt_does_not_keep_a_second_chargeback_out_of_the_books(lab):
+    lab.top_up("5"), lab.top_up("2")
+    spend(lab, usd("7"))
+    first, second = lab.stripe.all("payment_intents")
+    lab.tell(lab.stripe.dispute(first))
+    fund(lab.home, "bot", "2")
+    lab.tell(lab.stripe.dispute(second))
+    assert (lab.has(BOT), lab.has(OWED), lab.agrees()) == ("0.00", "-5.00", True)
+
+
+def test_repeating_a_command_whose_answer_was_lost_does_not_pay_again(lab):
+    assert lab.transfer("4", "lose").payment.state == "unknown"
+    with pytest.raises(MoneyError, match="nothing new was sent"):
+        lab.transfer("4")
+    assert len(lab.stripe.all("transfers")) == 1
+    assert (lab.transfer("4").payment.state, lab.has(ACME)) == ("done", "2.00")
+
+
 def test_reconcile_lists_each_difference_and_changes_nothing(lab):
     lab.top_up()
     lab.transfer()
@@ -442,6 +483,32 @@ def test_the_commands(lab):
     assert not (lab.project.home / ".config").exists()
 
 
+@pytest.mark.slow
+def test_a_run_is_denied_until_deposits_cover_the_debt(lab):
+    lab.top_up()
+    spend(lab, usd("5"))
+    lab.tell(lab.stripe.dispute(lab.stripe.all("payment_intents")[0]))
+    pin_priced(lab.project)
+    run = "skill", "run", "counter/count", "--set", "FILE=lines.txt", "--agent", "bot"
+    assert "owes 5.00 USD" in money(lab, "deposit bot 1").err
+    assert "deposit bot 4.25 USD" in lab.project.interlock(*run, status=77).err
+    money(lab, "deposit bot 4.25")
+    lab.project.interlock(*run)
+    assert (lab.has(BOT), lab.agrees()) == ("5.00", True)
+
+
+@pytest.mark.slow
+def test_a_pending_payment_keeps_its_currency_through_erasure_and_a_new_default(lab):
+    lab.transfer("4", "drop")
+    (asked,) = [each for each in lab.home.ledger.newest() if "acct_acme" in repr(each)]
+    lab.project.interlock("ledger", "erase", asked.action)
+    lab.project.policy('[money]\ncurrency = "JPY"\nstripe_key = "stripe-key"\n')
+    money(lab, "reconcile --fix")
+    assert [(each["amount"], each["currency"]) for each in lab.stripe.all("transfers")] == [(400, "usd")]
+    assert (lab.project.json("money", "balances"), lab.agrees()) == ({"acme/USD": "6.00"}, True)
+    assert money(lab, "statement acme --csv").out.count(",USD,") == 2
+
+
 def test_the_internal_rail_is_the_default(folder):
     assert "Stripe is not set up" in folder.interlock("money", "reconcile", status=None).err
     assert not books.in_use(opened(folder)[0].store)
@@ -457,7 +524,8 @@ def test_a_restore_does_not_pay_twice(lab, is_in_backup):
     lab.stripe.keys.clear()
     restore(lab.project, "--replace")
     lab.project.interlock("resume")
-    assert "has 0.00 USD" in money(lab, "stripe transfer acme 10 --to acct_1", status=None).err
+    cause = "nothing new was sent" if is_in_backup else "has 0.00 USD"
+    assert cause in money(lab, "stripe transfer acme 10 --to acct_1", status=None).err
     money(lab, "reconcile --fix")
     money(lab, "verify")
     assert len(lab.stripe.all("transfers")) == 1

@@ -26,6 +26,12 @@ def vendor(name: str) -> str:
 TAX = account("platform", "tax")
 DEPOSITS = account("outside", "deposits")
 """The other side of what the operator deposits and withdraws."""
+DEBTS = "outside:owed:"
+
+
+def debt_of(account: str) -> str:
+    """Below zero by what a rail took back after the account had spent it."""
+    return DEBTS + account
 
 
 def kind_of(account: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from interlock.formats.money import MOST_UNITS, Amount
+from interlock.formats.money import FINE_PER_MINOR, MOST_UNITS, Amount, coarse, fine
 from interlock.gate.home import Home
 from interlock.ledger import Entry, prepare
 from interlock.ledger.record import bad_record, read_envelope
@@ -39,11 +39,14 @@ class AlreadyPostedError(MoneyError):
 class FundsError(MoneyError):
     """An account would go below zero."""
 
-    def __init__(self, account: str, shown: str, has: Amount, needs: Amount) -> None:
+    def __init__(
+        self, account: str, shown: str, has: Amount, needs: Amount, debt: Amount | None = None
+    ) -> None:
+        after = f" after its debt of {debt}" if debt and debt.units else ""
         lacks = needs - has
         hint = f"`interlock money deposit {shown} {lacks.typed}` adds what is missing."
         super().__init__(
-            f"{shown} has {has}, and needs {needs}", hint=hint if accounts.is_party(account) else ""
+            f"{shown} has {has}{after}, and needs {needs}", hint=hint if accounts.is_party(account) else ""
         )
         self.account, self.has, self.needs = account, has, needs
 
@@ -102,12 +105,39 @@ class Transfer(Struct, frozen=True, gc=False, forbid_unknown_fields=True):
         postings = [[each.account, each.units, each.currency] for each in self.postings]
         return {FIELD: {"key": self.key, "why": self.why, "postings": postings}}
 
-    def apply(self, tx: Transaction) -> None:
+    def apply(self, tx: Transaction, *, despite_debt: bool = False) -> None:
         """Call `tables` first. Use `also`, never `together`, which does not run in the records' order."""
         if not tx.execute("INSERT INTO money_keys VALUES (?) ON CONFLICT DO NOTHING", (self.key,)):
             raise AlreadyPostedError(f"{self.key!r} is in the books already", hint="No money has moved.")
+        if not despite_debt:
+            for account, amount in self._spending():
+                require_above_debt(tx, account, amount)
         for posting in self.postings:
             _move(tx, posting)
+
+    def _spending(self) -> list[tuple[str, Amount]]:
+        """What each agent or vendor loses, with money and credit taken together."""
+        spent: dict[tuple[str, str], int] = {}
+        for each in self.postings:
+            if accounts.is_party(each.account):
+                where = each.account, fine(each.currency)
+                spent[where] = spent.get(where, 0) - _as_credit(each.amount)
+        return [(account, Amount(units, unit)) for (account, unit), units in spent.items() if units > 0]
+
+
+def _as_credit(amount: Amount) -> int:
+    return amount.units * (1 if amount.currency == fine(amount.currency) else FINE_PER_MINOR)
+
+
+def require_above_debt(reader: Reader, account: str, amount: Amount) -> None:
+    """An account can spend only what its money and credit come to above its debt."""
+    code = coarse(amount.currency)
+    if (debt := -balance(reader, accounts.debt_of(account), code)).units:
+        free = _as_credit(balance(reader, account, code) - debt) + balance(reader, account, fine(code)).units
+        if (lacks := _as_credit(amount) - free) > 0:
+            has = Amount(free // FINE_PER_MINOR, code)
+            needs = has + Amount(-(-lacks // FINE_PER_MINOR), code)
+            raise FundsError(account, accounts.short(account, Existing(reader)), has, needs, debt)
 
 
 def _move(tx: Transaction, posting: Posting) -> None:

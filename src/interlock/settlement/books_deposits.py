@@ -1,5 +1,7 @@
 """Money that the operator puts into the books, or takes out of them."""
 
+from functools import partial
+
 from interlock.formats import canonical
 from interlock.formats.money import Amount
 from interlock.gate.home import Home
@@ -35,7 +37,8 @@ def _record(
     transfer = Transfer.between(f"{why}:{key}", why, source, target, amount)
     books.tables(home)
     allowed, fields = Decision("allow", (), ""), {"tool": action.tool, **transfer.fields}
-    home.ledger.write(decision_entry(id, action, (), allowed, "committed", also=transfer.apply, **fields))
+    apply = partial(transfer.apply, despite_debt=True)  # Or a mistaken deposit could not be taken back.
+    home.ledger.write(decision_entry(id, action, (), allowed, "committed", also=apply, **fields))
 
 
 def remarks(home: Home, record: Booked) -> list[str]:

@@ -35,6 +35,7 @@ def covering(reader: Reader, account: str, amount: Amount) -> Lines:
 
     If money and credit together are too little, the `FundsError` is in minor units, as a deposit is.
     """
+    books.require_above_debt(reader, account, amount)
     code = coarse(amount.currency)
     # In one query, or another run's exchange could hide the money from both halves.
     rows = reader.query("SELECT currency, units FROM money_balances WHERE account = ?", (account,))

@@ -39,8 +39,6 @@ class Hold(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Of the whole run."""
     ends: int
     """When the window for a dispute does."""
-    paid_from: str = ""
-    """The payer's account, if it is not the agent's own."""
 
     @property
     def account(self) -> str:
@@ -48,7 +46,7 @@ class Hold(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def payers_account(self) -> str:
-        return self.paid_from or accounts.agent(self.payer)
+        return accounts.agent(self.payer)
 
     @property
     def key(self) -> str:

@@ -20,7 +20,6 @@ from interlock.settlement.books import AlreadyPostedError, FundsError, MoneyErro
 
 _LONGEST_NAME = 1024
 _SEE_BALANCES = "`interlock money balances` lists the accounts."
-_DEBTS = "outside:owed:"
 _DAY = click.DateTime(["%Y-%m-%d"])
 
 
@@ -130,6 +129,8 @@ def _move(
         raise MoneyError(f"{shown} has only {error.has}", hint="No money has moved.") from error
     done = f"Deposited {moved} for" if move is books_deposits.deposit else f"Withdrew {moved} from"
     click.echo(f"{done} {shown}, which now has {books.balance(home.store, target, moved.currency)}.")
+    if (debt := -books.balance(home.store, accounts.debt_of(target), coarse(moved.currency))).units:
+        say(f"{shown} owes {debt} that Stripe took back, and can spend only what it has above that.")
     if target not in existing:
         say(f"{shown} is a new account. `interlock money withdraw {shown} {moved.typed}` takes this back.")
 
@@ -167,7 +168,7 @@ def balances(whole: bool, as_json: bool) -> None:
     shown = {
         _label(account, amount.currency, default, existing): amount
         for account, amount in sorted(found, key=lambda each: not accounts.is_party(each[0]))
-        if whole or not accounts.may_be_negative(account) or account.startswith(_DEBTS)
+        if whole or not accounts.may_be_negative(account) or account.startswith(accounts.DEBTS)
     }
     if as_json:
         print_json({name: amount.decimal for name, amount in shown.items()})

@@ -133,7 +133,7 @@ def list_(as_json: bool) -> None:
             )
         )
     for account, currency in sorted({(each.account, each.currency) for each in found}):
-        if (debt := books.balance(home.store, payments.debt_of(account), currency)).units:
+        if (debt := books.balance(home.store, accounts.debt_of(account), currency)).units:
             click.echo(f"{account} owes {-debt}, which Stripe took back after it was spent.")
 
 

@@ -76,11 +76,6 @@ def find(reader: Reader, condition: str, *values: object) -> Payment | None:
     return next(iter(select(reader, f"{condition} LIMIT 1", *values)), None)
 
 
-def debt_of(account: str) -> str:
-    """Below zero by what Stripe took back after the account had spent it."""
-    return f"outside:owed:{account}"
-
-
 def save(
     home: Home,
     before: Payment | None,
@@ -93,12 +88,12 @@ def save(
     after = replace(after, version=after.version + 1)
     reserved = Amount(after.reserved - (before.reserved if before else 0), after.currency)
     moved = Amount(after.moved - (before.moved if before else 0), after.currency)
-    debt = debt_of(after.account)
+    debt = accounts.debt_of(after.account)
     has, owes = (books.balance(home.store, each, after.currency) for each in (after.account, debt))
     left = has + owes + moved - reserved
     if reserved.units > 0 > left.units:
         shown = accounts.short(after.account, books.Existing(home.store))
-        raise FundsError(after.account, shown, has + owes, reserved)
+        raise FundsError(after.account, shown, has + owes, reserved, -owes)
     owed = Amount(min(left.units, 0), after.currency)
     lines = [(after.account, left - owed - has), (debt, owed - owes), (SENDING, reserved), (STRIPE, -moved)]
     transfer = Transfer.of(f"stripe:{after.id}:{after.version}", after.kind, lines)
@@ -114,7 +109,7 @@ def save(
         if not tx.execute(f"INSERT INTO stripe_payments VALUES ({marks}) ON CONFLICT DO NOTHING", row):
             raise ChangedError
         if transfer.postings:
-            transfer.apply(tx)
+            transfer.apply(tx, despite_debt=True)
         if also:
             also(tx)
 

@@ -109,8 +109,16 @@ class Sender:
         if not accounts.is_party(account):
             raise MoneyError(f"{account} is one of the books' own", hint="Name an agent or a vendor.")
         _require_running(home)
+        alike = "account = ? AND kind = ? AND units = ? AND currency = ? AND state = 'unknown'"
+        doubted = payments.find(home.store, alike, account, kind, amount.units, amount.currency)
         mirror.catch_up()
         self.resume()
+        # Whoever repeats a command that was cut short does not know yet that it worked.
+        if doubted and reference is None and self._current(doubted.id).state in ("waiting", "done"):
+            raise MoneyError(
+                f"the earlier {kind} of {amount} for {account} did reach Stripe, so nothing new was sent",
+                hint="`interlock money stripe list` shows it. To make a second one, run this again.",
+            )
         id = os.urandom(16).hex() if reference is None else canonical.digest([kind, ascii(reference)])[:32]
         payment = Payment(id, kind, account, amount.units, amount.currency, mirror.mode, actions.now_ms())
         if earlier := payments.find(home.store, "id = ?", id):
