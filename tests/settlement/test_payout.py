@@ -126,5 +126,5 @@ def test_verify_finds_a_payout_to_someone_else(home, pinned, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(accounts, "vendor", lambda name: "vendor:other")
         write_both(home, receipt(claim_of(pinned)), paying(home, claim_of(pinned)))
-    with pytest.raises(VerificationError, match=r"does not divide 0\.25 USD"):
+    with pytest.raises(VerificationError, match=r"0\.25 USD that is not divided"):
         audit.verify(home)

@@ -1,6 +1,5 @@
 """The completion receipt: one file that shows a run was quoted, funded, passed and paid."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final, Literal, NamedTuple
 
@@ -13,12 +12,9 @@ from interlock.ledger import Record, open_signed, verify_receipt
 from interlock.ledger.verify import follow_checkpoint, open_key
 from interlock.model.errors import VerificationError
 from interlock.model.receipt import Receipt
-from interlock.settlement import books
+from interlock.settlement import books, payout_rules
 from interlock.settlement.books import Posting, Transfer
-from interlock.settlement.escrow import account_of
-from interlock.settlement.payout import divided
 from interlock.settlement.quote import Quote
-from interlock.settlement.validator import Claim, Ran, check_payout
 
 if TYPE_CHECKING:
     from cryptography.x509 import Certificate
@@ -114,13 +110,15 @@ def verify(saved: bytes, key: str, roots: "Sequence[Certificate] | None" = None)
     if not escrow.index < min(outcome.index, payout.index):
         raise _refused("has a run that ended before it was funded")
     try:
-        quote, claim, charged = check_payout(payout.fields)
-        _check_run(quote, claim, escrow, outcome, payout, keys)
-        postings = _check_postings(quote, charged, escrow, payout)
+        put, taken = (msgspec.convert(each.fields[books.FIELD], Transfer) for each in (escrow, payout))
+        funded = payout_rules.funded(escrow.action, escrow.fields, put, keys)
+        charged = payout_rules.paid(funded, outcome.fields, payout.fields, taken, keys)
+    except payout_rules.RuleError as error:
+        raise _refused(str(error)) from error
     except (KeyError, ValueError) as error:
         raise _refused(f"has a record that is not well formed: {error}") from error
     signers = payout.fields["executor"], payout.fields["validator"]
-    return Completed(quote, charged, postings, *signers, _time(file, payout, roots))
+    return Completed(funded.quote, charged, taken.postings, *signers, _time(file, payout, roots))
 
 
 def _record(file: Completion, kind: str, key: str) -> Record:
@@ -129,33 +127,6 @@ def _record(file: Completion, kind: str, key: str) -> Record:
     if record.kind != kind:
         raise _refused(f"has a record of kind {record.kind!r} as its {kind}")
     return record
-
-
-def _check_run(
-    quote: Quote, claim: Claim, escrow: Record, outcome: Record, payout: Record, keys: list[str]
-) -> None:
-    if payout.fields["key"] not in keys:
-        raise _refused("has a quote that its ledger did not sign")
-    if not quote.node and payout.fields["executor"] not in keys:
-        raise _refused("has an executor that is neither its ledger nor a node")
-    if quote.action != payout.action or escrow.fields["quote"] != payout.fields["quote"]:
-        raise _refused("pays another quote than was funded for the run")
-    if outcome.fields.get("passed") is not True:
-        raise _refused("has a run that did not pass")
-    if msgspec.convert(outcome.fields["skill"], Ran) != claim.skill:
-        raise _refused("has another outcome than the executor signed for")
-
-
-def _check_postings(quote: Quote, charged: Amount, escrow: Record, payout: Record) -> tuple[Posting, ...]:
-    funded, paid = (msgspec.convert(each.fields[books.FIELD], Transfer) for each in (escrow, payout))
-    if (
-        funded.problem()
-        or Posting(account_of(quote), quote.most.units, quote.most.currency) not in funded.postings
-    ):
-        raise _refused("has an escrow that was not funded as quoted")
-    if Counter(paid.postings) != Counter(divided(quote, charged, ends=0)[0].postings):
-        raise _refused("has a payout that is not divided as quoted")
-    return paid.postings
 
 
 def _time(file: Completion, payout: Record, roots: "Sequence[Certificate] | None") -> Time:

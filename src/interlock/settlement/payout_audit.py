@@ -3,14 +3,11 @@
 import msgspec
 
 from interlock.gate.home import Home
-from interlock.ledger import open_signed
 from interlock.ledger.record import TAMPERED_HINT, bad_record
 from interlock.model.errors import VerificationError
-from interlock.settlement import accounts, credit, escrow, holdback, payout, validator
-from interlock.settlement import quote as quotes
+from interlock.settlement import escrow, holdback, payout, payout_rules
 from interlock.settlement.books import Booked
 from interlock.settlement.escrow import Escrow
-from interlock.settlement.validator import Ran
 from interlock.store import Snapshot
 
 
@@ -26,6 +23,8 @@ class _Escrows:
     def see(self, record: Booked) -> None:
         try:
             problem = self._problem(record)
+        except payout_rules.RuleError as error:
+            problem = str(error)
         except (VerificationError, KeyError, ValueError) as error:
             problem = f"cannot be believed: {error}"
         if problem:
@@ -38,7 +37,7 @@ class _Escrows:
             if owner in self._open and (owner != id or kind not in (escrow.PAID, escrow.REFUNDED)):
                 return f"moves the escrow of {owner[:12]}"
         if kind == escrow.FUNDED:
-            return self._fund(record)
+            self._open[id] = payout_rules.funded(id, record.fields, record.transfer, self._keys)
         if kind == "outcome" and id in self._open and record.fields.get("passed"):
             self._passed[id] = record
         if kind not in (escrow.PAID, escrow.REFUNDED):
@@ -54,30 +53,13 @@ class _Escrows:
         is_whole = record.transfer == escrow.emptying(funded.quote, escrow.REFUNDED, [])
         return None if is_whole else "does not give the whole escrow back to its payer"
 
-    def _fund(self, record: Booked) -> str | None:
-        note, key = (fields := record.fields)["quote"], fields["key"]
-        quote = quotes.value_in(open_signed(note.encode(), key)[0], quotes.HEADER, quotes.Quote)
-        if key not in self._keys or quote.action != record.action:
-            return "has a quote of another ledger or action"
-        postings = record.transfer.postings if record.transfer else ()
-        own = (accounts.agent(quote.payer), credit.EXCHANGE)
-        others = [(each.account, each.amount) for each in postings if each.account not in own]
-        if others != [(escrow.account_of(quote), quote.most)] * bool(quote.most.units):
-            return "does not move the quoted amount from the payer into escrow"
-        self._open[record.action] = Escrow(quote, note, key)
-        return None
-
     def _pay(self, record: Booked, funded: Escrow, outcome: Booked | None) -> str | None:
-        quote, claim, charge = validator.check_payout(fields := record.fields)
-        if (fields["quote"], fields["key"]) != (funded.note, funded.key):
-            return "has another quote than the one that was funded"
-        if not quote.node and fields["executor"] not in self._keys:
-            return "has an executor that is not this ledger"
-        if outcome is None or msgspec.convert(outcome.fields["skill"], Ran) != claim.skill:
-            return "has no passing receipt for the run that it pays"
-        kept = msgspec.convert(fields.get(holdback.FIELD), holdback.Hold | None)
-        if (record.transfer, kept) != payout.divided(quote, charge, kept.ends if kept else 0):
-            return f"does not divide {charge} as its quote says"
+        passed = outcome.fields if outcome else None
+        charge = payout_rules.paid(funded, passed, record.fields, record.transfer, self._keys)
+        # Only the books act on a transfer's key and on a holdback's terms.
+        kept = msgspec.convert(record.fields.get(holdback.FIELD), holdback.Hold | None)
+        if (record.transfer, kept) != payout.divided(funded.quote, charge, kept.ends if kept else 0):
+            return "has another key or holdback than its quote calls for"
         return None
 
     def finish(self) -> None:
