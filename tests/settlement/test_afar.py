@@ -21,6 +21,7 @@ from interlock.fleet.messages import check_receipt
 from interlock.fleet.node import outcomes, register
 from interlock.fleet.questions import arrival
 from interlock.gate.on_node import copies
+from interlock.ledger import open_signed
 from interlock.model.errors import VerificationError
 from interlock.settlement import audit, books, sweep
 
@@ -90,6 +91,18 @@ if "interlock.fleet.node.worker" in " ".join(sys.orig_argv):
         return replace(measured(*given), **told.get(lies[-1], {}))
 
     Execution.carry_out, orders_node.measured = passing, inflated
+"""
+
+ROTATES = """
+import sys
+
+if "interlock.fleet.node.worker" in " ".join(sys.orig_argv):
+    from interlock.settlement.orders_node import Commission
+
+    def cost(self, report):
+        self._home.ledger.rotate("operator:test")
+
+    Commission.cost = cost
 """
 
 
@@ -367,3 +380,33 @@ def test_mcp_charges_the_caller(fleet, buyer):
     paid, denied = asyncio.run(main())
     assert (paid.is_error, paid.structured_content["cost"]["charged"], buyer.money) == (False, "0.25", "0.00")
     assert denied.is_error and "money deposit" in denied.content[0].text
+
+
+@pytest.mark.slow
+def test_a_node_that_changes_its_key_before_it_reports_is_paid(fleet, buyer):
+    stocked(fleet, "rotor", site=ROTATES)
+    buyer.has("0.25")
+    done = buyer.order("rotor", "rotated")
+    assert len(fleet["rotor"].home.ledger.latest().succession.vkeys) == 2
+    assert (done.cost["state"], buyer.money) == ("paid", "0.00")
+    [taken] = register.select(fleet["rotor"].home.store, "run = ?", done.id)
+    ledger = fleet["rotor"].home.ledger
+    # A gateway that has seen the new key believes the old one no more.
+    open_signed(outcomes.read(fleet["rotor"].home, taken).claim.encode(), ledger.vkey())
+    assert_receipt(fleet, done.id)
+
+
+@pytest.mark.parametrize("holder", ["central", "local"])
+@pytest.mark.slow
+def test_a_task_gets_back_what_a_held_order_did_not_cost(fleet, buyer, holder):
+    buyer.has("5")
+    operator = fleet.gateway.project
+    words = "task", "create", "--agent", buyer.agent, "--money", "1.10"
+    task = ["--task", operator.interlock(*words).out.strip()]
+    for answer in ("reject", "approve"):
+        id = buyer.order("one", f"{holder}-task-{answer}", pathway="timed", flags=task, status=75).id
+        buyer.order("one", "meanwhile", pathway="timed", flags=task, status=77)
+        (operator if holder == "central" else fleet["one"].project).interlock(answer, id)
+        until(lambda: not buyer.escrows, 10)
+    buyer.order("one", f"after-{holder}", pathway="timed", flags=task)
+    assert not buyer.books.store.query("SELECT 1 FROM task_reserves")

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from interlock.fleet import roster, watch
+from interlock.fleet import roster
 from interlock.fleet.dispatch import queue
 from interlock.fleet.messages import Outcome
 from interlock.gate import actions
@@ -41,7 +41,9 @@ def purchase(
     return Purchase(home, terms, action, pinned, pathway, values)
 
 
-def ending(home: Home, row: queue.Row, outcome: Outcome, report: Report) -> tuple[Report, Entry | None]:
+def ending(
+    home: Home, row: queue.Row, outcome: Outcome, key: str, report: Report
+) -> tuple[Report, Entry | None]:
     if (open := escrow.find(home.store, row.run)) is None:
         return report, None
     quote = open.quote
@@ -51,7 +53,7 @@ def ending(home: Home, row: queue.Row, outcome: Outcome, report: Report) -> tupl
 
     if report.outcome not in ("committed", "held") or report.skill is None or report.skill.failed:
         return refunded("denied" if report.outcome in ("denied", "asked") else "failed", report)
-    attested = {"claim": outcome.claim, "executor": watch.pinned(home, row.node, row.ledger_key)}
+    attested = {"claim": outcome.claim, "executor": key}
     try:
         claim = _claim_in(attested)
         if claim.action != row.run:

@@ -31,9 +31,9 @@ class Orders(Protocol):
     ) -> Purchase: ...
 
     def ending(
-        self, home: Home, row: "Row", outcome: "Outcome", report: Report
+        self, home: Home, row: "Row", outcome: "Outcome", key: str, report: Report
     ) -> tuple[Report, Entry | None]:
-        """For a verified outcome: the report with its cost, and what is written together with it."""
+        """`key` has verified the outcome. Gives the report with its cost, and what is written with it."""
 
     def settle(self, home: Home) -> None: ...
 

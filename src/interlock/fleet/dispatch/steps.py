@@ -138,7 +138,7 @@ def conclude(home: Home, place: Place, row: Row, outcome: Outcome) -> bool:
     try:
         if len(msgspec.json.encode(outcome.receipt)) > _MOST_RECEIPT_BYTES:
             raise LimitError("its receipt is too large")
-        check_receipt(outcome, row.envelope, watch.pinned(home, row.node, row.ledger_key))
+        check_receipt(outcome, row.envelope, key := watch.pinned(home, row.node, row.ledger_key))
     except InterlockError as error:
         return _distrust(home, row, error)
     profile, result = roster.find(home, row.node).profile, outcome.result
@@ -159,7 +159,7 @@ def conclude(home: Home, place: Place, row: Row, outcome: Outcome) -> bool:
         )
         money = None
         if paying.is_owed(home, row.run):
-            report, money = paying.orders().ending(home, row, outcome, report)
+            report, money = paying.orders().ending(home, row, outcome, key, report)
         waits = result.outcome in ("asked", "held")
         told = replace(report, id=(waits and outcome.id) or row.run)
         ending = msgspec.json.encode(

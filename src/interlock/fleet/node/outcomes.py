@@ -20,6 +20,7 @@ from interlock.gate.place import Place
 from interlock.gate.records import pack_skill
 from interlock.gate.remote.referral import result_of
 from interlock.gate.remote.wire import Effects, Frame, clean
+from interlock.ledger import Ledger, open_signed
 from interlock.model.report import Changes
 
 _MOST_PATHS = 2000
@@ -127,9 +128,17 @@ def read(home: Home, taken: Taken) -> Outcome:
 
 def _outcome(home: Home, index: int, fields: dict[str, Any], told: dict[str, Any]) -> Outcome:
     names = {name: fields[name] for name in ("run", "id", "question", "chunks")}
+    # The receipt first, so that the claim opens with any key that the receipt does.
+    names["receipt"] = home.ledger.receipt(index)
     if "skill" in fields and fields["id"]:
-        claims = (
-            each.fields["claim"] for each in home.ledger.of_action(fields["id"]) if each.kind == "claim"
-        )
-        names["claim"] = next(claims, "")
-    return msgspec.convert(told | names | {"receipt": home.ledger.receipt(index)}, Outcome)
+        names["claim"] = _claim_of(home.ledger, fields["id"])
+    return msgspec.convert(told | names, Outcome)
+
+
+def _claim_of(ledger: Ledger, id: str) -> str:
+    """Under the present key, since a gateway believes none that has been retired."""
+    for record in ledger.of_action(id):
+        if record.kind == "claim":
+            first = ledger.latest().succession.vkeys[0]
+            return ledger.sign(open_signed(record.fields["claim"].encode(), first)[0]).decode()
+    return ""
