@@ -17,13 +17,16 @@ from msgspec.structs import replace
 from remote_lab import pin
 
 from interlock.fleet import roster
+from interlock.fleet.dispatch import choosing, intake, queue, steps
+from interlock.fleet.dispatch.wire import Submission
+from interlock.fleet.envelope import Pathway, new_order
 from interlock.fleet.messages import check_receipt
 from interlock.fleet.node import outcomes, register
 from interlock.fleet.questions import arrival
 from interlock.gate.on_node import copies
 from interlock.ledger import open_signed
 from interlock.model.errors import VerificationError
-from interlock.settlement import audit, books, sweep
+from interlock.settlement import audit, books, escrow, sweep
 
 SHOP = """
 [pathway.note]
@@ -410,3 +413,22 @@ def test_a_task_gets_back_what_a_held_order_did_not_cost(fleet, buyer, holder):
         until(lambda: not buyer.escrows, 10)
     buyer.order("one", f"after-{holder}", pathway="timed", flags=task)
     assert not buyer.books.store.query("SELECT 1 FROM task_reserves")
+
+
+@pytest.mark.slow
+def test_an_order_that_was_refunded_in_the_queue_is_not_sent(tmp_path, monkeypatch):
+    """As when its node is revoked, and then invited again."""
+    with Fleet(tmp_path) as fleet:
+        home, place = fleet.gateway.home, fleet.gateway.place
+        pinned = pin(fleet.gateway.project, "shop", SHOP, {"note.sh": NOTE})
+        stocked(fleet, "one")
+        fleet.stop_gateway()
+        monkeypatch.setattr(choosing, "obstacle", lambda node: "")
+        fund(home, "bot", "0.25")
+        pathway = Pathway(skill="shop", pathway="note", hash=pinned.hash, inputs={"NAME": "free"})
+        order = new_order("one", "bot", pathway=pathway)
+        assert intake.submit(home, place, "bot", Submission(order=order)) is None
+        [row] = queue.select(home.store, "id = ?", order.id)
+        assert escrow.refund(home, row.run, "expired")
+        assert steps.send(home, place, row) is None
+        assert (home.find(row.run).state, held(home)["agent:bot"]) == ("failed", "0.25")

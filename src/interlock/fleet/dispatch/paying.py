@@ -54,6 +54,13 @@ def is_owed(home: Home, run: str | None = None) -> bool:
     )
 
 
+def is_refunded(home: Home, run: str) -> bool:
+    """A revoked node's orders are, and it may be invited again while they wait."""
+    return has_part(home, composition.PAYMENTS_PART) and any(
+        each.kind == "refund" for each in home.ledger.of_action(run)
+    )
+
+
 def settle(home: Home) -> None:
     """After news of an order that no outcome has brought."""
     if is_owed(home):

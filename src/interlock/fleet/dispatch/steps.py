@@ -62,6 +62,8 @@ def send(home: Home, place: Place, row: Row) -> Envelope | None:
         drop(home, row, match=match)
     elif row.interruption or data is None or is_overdue(row):
         drop_unsent(home, row)
+    elif paying.is_refunded(home, row.run):
+        drop(home, row, note=f"Its price was refunded while it waited for {row.node}. Order it again.")
     else:
         given, approvals = msgspec.json.decode(data, type=Submission), carried(home, place, row.run)
         bounds = Umpire(home, place, row.agent, row.node).bounds(row.run)
