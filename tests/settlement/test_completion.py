@@ -42,12 +42,13 @@ def stamper(tmp_path_factory):
 
 
 def test_it_verifies_on_a_machine_with_no_home(shop, folder):
+    folder.env["INTERLOCK_HOME"] = str(absent := folder.root / "no-home")
     file = folder / "receipt.json"
     assert "the ledger's own clock" in shop.interlock("money", "receipt", shop.runs[0][:12], "-o", file).err
     said = folder.interlock("money", "verify-receipt", file, "--key", shop.key).out
     assert "bot paid 0.25 USD for counter/count of acme" in said
     assert "No authority vouches" in said
-    assert not folder.state.exists()
+    assert not absent.exists()
     assert b"lines.txt" not in file.read_bytes()
 
 
