@@ -1,0 +1,111 @@
+"""Holds every page against the product: its links, its command lines and its policies."""
+
+import re
+import shlex
+import tomllib
+from urllib.parse import unquote, urlsplit
+
+import click
+import pytest
+from manual.pages import PAGES, ROOT, anchors, blocks, links, name_of, simple_commands
+
+from interlock.cli.app import app
+
+every_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
+
+# The first keys of the other TOML files that pages show: a skill's, and a table of programs.
+NOT_POLICY = {"pathway", "blueprint", "author", "shipit"}
+
+
+@every_page
+def test_links_resolve(page):
+    broken = []
+    for link in links(page):
+        url = urlsplit(link)
+        if not url.scheme:
+            target = page.parent / unquote(url.path) if url.path else page
+            if not target.exists() or (url.fragment and url.fragment not in anchors(target.resolve())):
+                broken.append(link)
+    assert not broken
+
+
+def test_the_contents_list_every_page():
+    assert {page.name for page in ROOT.glob("docs/*.md")} - set(links(ROOT / "docs/README.md")) == {
+        "README.md"
+    }
+
+
+def command_lines(page):
+    for language, text, _ in blocks(page):
+        if language == "console":
+            text = "\n".join(re.findall(r"^\$ ((?:.*\\\n)*.*)", text, re.MULTILINE))
+        elif language == "text" and text.startswith("interlock "):
+            # A synopsis is no command, but its options must exist.
+            name = text.split()[1]
+            yield from ([name, option, "x", "x"] for option in re.findall(r"(?<![\w-])--?[a-z][a-z-]*", text))
+            continue
+        elif language not in ("sh", ""):
+            continue
+        text = re.sub(r"(?<= )\[([-A-Z][^]]*)\]", lambda part: part[1].split(" or ")[0], text)
+        for words in simple_commands(text):
+            # Also behind `docker compose exec`, or in a line of a crontab.
+            if words[0] in ("interlock", "docker", "0"):
+                start = next((n for n, word in enumerate(words) if word.split("/")[-1] == "interlock"), None)
+                if start is not None:
+                    yield shlex.split(" ".join(words[start + 1 :]))
+
+
+def parse(words):
+    """Checks commands, options, choices and the number of arguments, but opens no file and runs nothing."""
+    command, context = app, None
+    while True:
+        context = click.Context(command, parent=context, **command.context_settings)
+        values, words, _ = command.make_parser(context).parse_args(list(words))
+        for parameter in command.params:
+            value = values.get(parameter.name)
+            given = isinstance(value, str | list | tuple) and len(value) > 0
+            if parameter.required and not given:
+                raise click.MissingParameter(ctx=context, param=parameter)
+            if given and isinstance(parameter.type, click.Choice):
+                parameter.type_cast_value(context, value)
+        if not words:
+            return
+        if not isinstance(command, click.Group):
+            raise click.UsageError(f"Too many arguments: {words}")
+        _, command, words = command.resolve_command(context, words)
+
+
+@pytest.mark.slow
+@every_page
+def test_command_lines_parse(page):
+    faults = []
+    for words in command_lines(page):
+        try:
+            parse(words)
+        except click.UsageError as error:
+            faults.append(f"{shlex.join(words)}: {error.format_message()}")
+    assert not faults
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "line", ["aprove 9f2c", "approve 9f2c --yes", "show", "show a b", "skill ad x", "install emacs", "log -n"]
+)
+def test_a_wrong_command_line_is_noticed(line):
+    with pytest.raises(click.UsageError):
+        parse(line.split())
+
+
+def policies():
+    for page in PAGES:
+        found = [text for language, text, _ in blocks(page) if language == "toml"]
+        for number, text in enumerate(found, 1):
+            if next(iter(tomllib.loads(text))) not in NOT_POLICY:
+                yield pytest.param(text, id=f"{name_of(page)}-{number}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("text", list(policies()))
+def test_policies_load_and_their_examples_hold(text, folder):
+    folder.policy(text)
+    folder.interlock("policy", "test")
