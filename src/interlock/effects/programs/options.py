@@ -56,7 +56,8 @@ def _option(program: Program, words: Sequence[str], position: int, parsed: Parse
     whole = word.startswith("--") or program.single_dash
     if whole or (name in program.spellings and (len(name) != 2 or not equals)):
         attached = Span(position, len(name) + 1) if equals else None
-        name = program.option_name(name)
+        # Only a bare `--` ends the options, so neither `--=x` nor the `-a-` below may go by its name.
+        name = program.option_name(name) if name.strip("-") else word
         option = program.spellings.get(name) or _abbreviated(program, name)
         if option is None and not equals:
             parsed.unlisted.append(name)
@@ -65,9 +66,10 @@ def _option(program: Program, words: Sequence[str], position: int, parsed: Parse
         option = program.spellings.get("-" + letter)
         if option and option.takes:
             return _values(option, Span(position, offset) if word[offset:] else None, words, position, parsed)
-        parsed.options.append((option.name if option else "-" + letter, None))
+        name = word if letter == "-" else "-" + letter
+        parsed.options.append((option.name if option else name, None))
         if not option and not letter.isdigit():
-            parsed.unlisted.append("-" + letter)
+            parsed.unlisted.append(name)
     return position + 1
 
 
