@@ -1,12 +1,12 @@
 """JSON-RPC as MCP uses it: lines, messages and the envelopes of replies."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 MAX_BYTES = 64 << 20
@@ -23,6 +23,7 @@ _END_BYTES = 512
 _ENVELOPE = frozenset(("jsonrpc", "id", "method", "params", "result", "error"))
 _JUDGED = frozenset(("name", "arguments", "uri"))
 _ID = rb'"id"\s*:\s*(-?\d{1,19}|"(?:[^"\\]|\\.)*")\s*'
+_BEFORE_MEMBER = re.compile(r"\s*[\[,]\s*")
 _OUTCOME = rb'"(?:result|error)"'
 _SIMPLE = rb'(?:\s*"(?:jsonrpc|method)"\s*:\s*"[^"\\]*"\s*,?)*\s*'
 
@@ -146,8 +147,15 @@ def _no_constant(name: str) -> None:
     raise ValueError(f"{name} is no JSON value")
 
 
+def _finite(text: str) -> float:
+    # It would be written again as `Infinity`, which is no JSON.
+    if math.isinf(number := float(text)):
+        raise ValueError("a number is too large")
+    return number
+
+
 # Not jiter, which refuses the half of a surrogate pair that JavaScript leaves when it shortens a text.
-_decoder = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=_no_constant)
+_decoder = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=_no_constant, parse_float=_finite)
 
 
 def parse(data: bytes | ProtocolError) -> Message | list[Message] | ProtocolError:
@@ -161,12 +169,19 @@ def parse(data: bytes | ProtocolError) -> Message | list[Message] | ProtocolErro
         data = data.replace(b"\r", b" ").replace(b"\n", b" ")
         if not isinstance(body, list) or not body:
             return _message(data, body)
-        parts = msgspec.json.decode(data, type=list[msgspec.Raw])
-        return [_message(bytes(part), each) for part, each in zip(parts, body, strict=True)]
+        return list(_batch(data.decode()))
     except (ValueError, RecursionError) as problem:
         return ProtocolError(PARSE_ERROR, f"it is not acceptable JSON ({problem})", data)
     except ProtocolError as problem:
         return ProtocolError(problem.code, str(problem), data)
+
+
+def _batch(text: str) -> Iterator[Message]:
+    """The members of a valid array, each with its own bytes."""
+    end = 0
+    while start := _BEFORE_MEMBER.match(text, end):
+        body, end = _decoder.raw_decode(text, start.end())
+        yield _message(text[start.end() : end].encode(), body)
 
 
 def _message(raw: bytes, body: Any) -> Message:
