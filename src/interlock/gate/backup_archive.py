@@ -9,6 +9,7 @@ number as the nonce. `_End` is the last.
 
 import hashlib
 import os
+import re
 import stat
 import sys
 import unicodedata
@@ -121,7 +122,11 @@ class Packer:
 
 
 def _items(file: BinaryIO, passphrase: str) -> Iterator[_Item]:
-    if file.read(len(MAGIC)) != MAGIC:
+    if (magic := file.read(len(MAGIC))) != MAGIC:
+        if re.fullmatch(rb"interlock backup (\d\n|\d\d)", magic):
+            raise VerificationError(
+                "this backup has a newer format than this Interlock knows", hint="Upgrade Interlock."
+            )
         raise VerificationError(
             "this is no backup that this Interlock can read", hint="Give a file that `ledger backup` wrote."
         )

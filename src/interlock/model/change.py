@@ -8,7 +8,7 @@ EntryKind = Literal["file", "folder", "link", "special"]
 OnConflict = Literal["hold", "replace", "skip"]
 
 
-class Entry(Struct, frozen=True, array_like=True, gc=False):
+class Entry(Struct, frozen=True, array_like=True, forbid_unknown_fields=True, gc=False):
     """What a path holds at one moment. Times are in nanoseconds."""
 
     kind: EntryKind
@@ -21,7 +21,7 @@ class Entry(Struct, frozen=True, array_like=True, gc=False):
     """Of a file's content or a link's target. Empty where it has not been read."""
 
 
-class Change(Struct, frozen=True, array_like=True, gc=False):
+class Change(Struct, frozen=True, array_like=True, forbid_unknown_fields=True, gc=False):
     """One absolute path, before and after. A list of changes holds every folder above each path too."""
 
     path: str

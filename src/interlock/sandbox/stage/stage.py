@@ -61,7 +61,13 @@ def load(path: str, kind: type[T]) -> T:
     try:
         with open(path, "rb") as file:
             return msgspec.convert(json.load(file), kind)
-    except (OSError, ValueError, msgspec.ValidationError) as error:
+    except msgspec.ValidationError as error:
+        # Damage seldom leaves whole JSON, and a backup of a newer file would be no help.
+        raise StageError(
+            f"{path} has a format that this Interlock does not know, perhaps a newer one: {error}",
+            hint="Upgrade Interlock. If no newer one has used this home, restore the file from a backup.",
+        ) from error
+    except (OSError, ValueError) as error:
         raise StageError(
             f"cannot read {path}: {error}", hint="Restore it from a backup of Interlock's home."
         ) from error

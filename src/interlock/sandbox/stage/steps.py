@@ -11,7 +11,7 @@ from interlock.sandbox.stage import disk
 from interlock.sandbox.stage.entries import read_entry, same_version, walk
 
 
-class Swap(Struct, frozen=True, array_like=True, tag="swap"):
+class Swap(Struct, frozen=True, array_like=True, forbid_unknown_fields=True, tag="swap"):
     """Trade what the workspace has at `path`, with all below it, for what is at `slot`."""
 
     path: str
@@ -41,7 +41,7 @@ class Swap(Struct, frozen=True, array_like=True, tag="swap"):
         Swap(self.path, self.slot, self.new, self.old).apply()
 
 
-class Chmod(Struct, frozen=True, array_like=True, tag="chmod"):
+class Chmod(Struct, frozen=True, array_like=True, forbid_unknown_fields=True, tag="chmod"):
     """Set the mode of a folder."""
 
     path: str
