@@ -89,9 +89,12 @@ def _passphrase(file: Path | None, *, is_new: bool) -> str:
     else:
         raise InterlockError("a backup needs a passphrase", hint="Give it with `--passphrase-file FILE`.")
     text = text.strip()
-    if is_new and (len(text) < _SHORTEST_PASSPHRASE or not text.isprintable()):
+    # Nobody could type it again from a printout, and the backup would be lost.
+    unseen = next((at for at, each in enumerate(text, 1) if not each.isprintable()), 0)
+    if is_new and (len(text) < _SHORTEST_PASSPHRASE or unseen):
         raise InterlockError(
-            f"the passphrase must be one line of UTF-8 with at least {_SHORTEST_PASSPHRASE} characters",
+            f"the passphrase must be one line of UTF-8 with at least {_SHORTEST_PASSPHRASE} characters"
+            + f", and its character {unseen} is invisible, a special space or not UTF-8" * bool(unseen),
             hint="`openssl rand -base64 24` makes a good one.",
         )
     return text
