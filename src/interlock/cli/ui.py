@@ -12,6 +12,7 @@ from interlock.gate import gateways, sessions
 from interlock.gate.gateways import Listing
 from interlock.gate.home import Home
 from interlock.model.errors import InterlockError
+from interlock.store.files import private
 
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _PATIENCE_SECONDS = 5
@@ -44,16 +45,12 @@ def _is_running(gateway: Listing) -> bool:
     return hmac.compare_digest(given.encode(), gateway.proof(challenge.encode(), host, gateway.port).encode())
 
 
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
-
-
 def _start(home: Home, port: int) -> Listing:
     import subprocess
 
     environment = {**os.environ, "INTERLOCK_HOME": home.path}
     environment.pop("INTERLOCK_WORKSPACE", None)
-    with open(f"{home.path}/{_LOG}", "w+", errors="replace", opener=_private) as log:
+    with open(f"{home.path}/{_LOG}", "w+", errors="replace", opener=private) as log:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "interlock", "serve", "--on-demand", "--port", str(port)],
             stdin=subprocess.DEVNULL,
@@ -112,7 +109,7 @@ def _open(home: Home, link: str) -> None:
     from pathlib import Path
 
     path, target = f"{home.path}/open.html", html.escape(link)
-    with open(path, "w", opener=_private) as page:
+    with open(path, "w", opener=private) as page:
         page.write(
             f'<!doctype html><meta http-equiv="refresh" content="0;url={target}">'
             f'<title>Interlock</title><a href="{target}">Open Interlock</a>\n'

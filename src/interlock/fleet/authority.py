@@ -16,10 +16,10 @@ from msgspec import Struct
 from interlock.fleet import authority_certificates as certificates
 from interlock.gate.actions import MovedOnError
 from interlock.gate.home import Home
-from interlock.gate.user_files import write_atomically
 from interlock.model.errors import InterlockError
 from interlock.store import Store, Transaction
 from interlock.store.database import sync_folder
+from interlock.store.files import write_whole
 
 FOLDER = "authority"
 ROTATED = "authority"
@@ -96,8 +96,7 @@ def _succeed(home: Home, earlier: Ed25519PrivateKey | None, after: int = 0) -> N
     succession = earlier and certificates.for_authority(earlier, key.public_key())
     path = _key_path(home, root)
     os.makedirs(path.parent, 0o700, exist_ok=True)
-    write_atomically(str(path), certificates.private_text(key), None)
-    sync_folder(path.parent)
+    write_whole(path, certificates.private_text(key).encode())
     sync_folder(path.parent.parent)
 
     def insert(tx: Transaction) -> None:

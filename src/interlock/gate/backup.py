@@ -17,6 +17,7 @@ from interlock.model.change import is_within
 from interlock.model.errors import InterlockError
 from interlock.sandbox.stage import disk
 from interlock.store import Snapshot, Store, copying
+from interlock.store.files import private
 
 _LEFT_OUT = f"""
     interlock.db* database database.* .database* stages keeping* {REPLACED}
@@ -61,7 +62,7 @@ def back_up(home: Home, path: str, passphrase: str) -> Verified:
         )
     draft = f"{path}.{os.urandom(4).hex()}.draft"
     try:
-        with workshop(home.path) as work, open(draft, "x+b", opener=_private) as file:
+        with workshop(home.path) as work, open(draft, "x+b", opener=private) as file:
             verified = _pack(home, Packer(file, passphrase), work)
             file.flush()
             os.fsync(file.fileno())
@@ -73,10 +74,6 @@ def back_up(home: Home, path: str, passphrase: str) -> Verified:
             os.unlink(draft)
     disk.sync([folder], [folder])
     return verified
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 def _pack(home: Home, packer: Packer, work: str) -> Verified:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from contextlib import suppress
 
 from interlock.formats.secret_forms import SHORTEST
@@ -11,6 +10,7 @@ from interlock.gate.place import Place
 from interlock.gate.records import operator_action, record_operator_action
 from interlock.model.errors import InterlockError
 from interlock.policy.terms import SECRET_NAME
+from interlock.store.files import drafted
 
 MOST_BYTES = 64 << 10
 
@@ -37,16 +37,9 @@ def set_secret(home: Home, place: Place, name: str, value: bytes) -> None:
             hint="Give a longer one.",
         )
     os.makedirs(home.secrets_folder, 0o700, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=home.secrets_folder, prefix=".", delete=False) as draft:
-        try:
-            draft.write(value)
-            draft.flush()
-            os.fsync(draft.fileno())
-            record_operator_action(home, operator_action(place, f"secret set {name}"))
-            os.replace(draft.name, f"{home.secrets_folder}/{name}")
-        except BaseException:
-            os.unlink(draft.name)
-            raise
+    with drafted(path := f"{home.secrets_folder}/{name}", value) as draft:
+        record_operator_action(home, operator_action(place, f"secret set {name}"))
+        os.replace(draft, path)
 
 
 def remove_secret(home: Home, place: Place, name: str) -> None:

@@ -39,12 +39,11 @@ class KeyFile:
             raise LedgerError(f"cannot use the ledger's key: {error}", hint=UNWRITABLE_HINT) from error
 
     def _save(self, signer: Signer, path: Path) -> None:
+        from interlock.store.files import write_new
+
         with self._reporting():
             path.unlink(missing_ok=True)
-            with open(path, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                file.write(f"{signer.private_text()}\n".encode())
-                file.flush()
-                os.fsync(file.fileno())
+            write_new(path, f"{signer.private_text()}\n".encode())
             sync_folder(self.path.parent)
 
     def create(self) -> Signer:

@@ -41,13 +41,12 @@ class Compensations:
             ) from error
 
     def offer(self, id: str, tool: str, arguments: bytes, result: dict[str, Any]) -> None:
+        from interlock.store.files import write_new
+
         data = pickle.dumps((tool, arguments, self.pack(result)))
         os.makedirs(os.path.dirname(self.folder), 0o700, exist_ok=True)
         os.makedirs(self.folder, 0o700, exist_ok=True)
-        with open(self._path(id), "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+        write_new(self._path(id), data)
         self._link.door.compensate(id, Step("offer", os.urandom(16).hex()))
         self._sweep()
 

@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -21,6 +20,7 @@ from interlock.model.report import SkillResult, StepResult
 from interlock.settlement import quote as quotes
 from interlock.settlement.books import MoneyError
 from interlock.settlement.quote import Measured, Quote, text_of, value_in
+from interlock.store.files import write_once
 
 CLAIM, VALIDATION = "interlock run v1", "interlock validation v1"
 _KEY = "validator.key"
@@ -142,17 +142,7 @@ def _signer(home: Home) -> Signer:
     """Each payout names its validator, so a key that is lost is simply made anew."""
     path = f"{home.path}/{_KEY}"
     if not os.path.exists(path):
-        new = f"{path}.{os.urandom(8).hex()}"
-        os.close(os.open(new, os.O_CREAT | os.O_EXCL, 0o600))
-        try:
-            with open(new, "w") as file:
-                file.write(Signer.generate(f"validator/{os.urandom(8).hex()}").private_text())
-                file.flush()
-                os.fsync(file.fileno())
-            with suppress(FileExistsError):
-                os.link(new, path)
-        finally:
-            os.unlink(new)
+        write_once(path, Signer.generate(f"validator/{os.urandom(8).hex()}").private_text().encode())
     try:
         with open(path, encoding="utf-8-sig") as file:
             return _parse(file.read().strip())

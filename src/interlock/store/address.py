@@ -37,14 +37,9 @@ def read(home: Path, name: str = CURRENT) -> Address | None:
 
 
 def write(home: Path, address: Address, name: str = CURRENT) -> None:
-    import tempfile
+    from interlock.store.files import write_whole
 
-    with tempfile.NamedTemporaryFile(dir=home, prefix=f".{name}", delete=False) as draft:
-        draft.write(f"{address.id}\n{address.settings}\n".encode())
-        draft.flush()
-        os.fsync(draft.fileno())
-    os.replace(draft.name, home / name)
-    sync_folder(home)
+    write_whole(home / name, f"{address.id}\n{address.settings}\n".encode())
 
 
 def finish_move(home: Path) -> Address | None:

@@ -12,9 +12,8 @@ from msgspec import Struct
 
 from interlock.fleet import authority_certificates as certificates
 from interlock.gate.home import Home
-from interlock.gate.user_files import write_atomically
 from interlock.model.errors import InterlockError
-from interlock.store.database import sync_folder
+from interlock.store.files import write_whole
 
 FILE = "node.json"
 JOINING = "node.joining.json"
@@ -63,8 +62,7 @@ def load(home: Home) -> Membership:
 
 
 def save(home: Home, membership: Membership, file: str = FILE) -> None:
-    write_atomically(f"{home.path}/{file}", msgspec.json.encode(membership).decode(), None)
-    sync_folder(Path(home.path))
+    write_whole(f"{home.path}/{file}", msgspec.json.encode(membership))
 
 
 @contextmanager

@@ -2,11 +2,10 @@
 
 import hmac
 import os
-import tempfile
-from contextlib import suppress
 
 from interlock.gate.home import Home
 from interlock.model.errors import InterlockError
+from interlock.store.files import write_once
 
 _BYTES = 32
 
@@ -14,12 +13,7 @@ _BYTES = 32
 def key_for(home: Home, purpose: bytes) -> bytes:
     path = f"{home.path}/vault.key"
     if not os.path.exists(path):
-        with tempfile.NamedTemporaryFile(dir=home.path, prefix=".vault") as draft:
-            draft.write(os.urandom(_BYTES))
-            draft.flush()
-            os.fsync(draft.fileno())
-            with suppress(FileExistsError):  # another worker was first
-                os.link(draft.name, path)
+        write_once(path, os.urandom(_BYTES))
     with open(path, "rb") as file:
         key = file.read()
     if len(key) != _BYTES:

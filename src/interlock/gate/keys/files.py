@@ -17,6 +17,7 @@ from interlock.formats import sshsig
 from interlock.formats.note import from_base64
 from interlock.ledger.evidence import NAMESPACE
 from interlock.model.errors import InterlockError, LimitError
+from interlock.store.files import write_new
 
 _MOST_BYTES = 1 << 18
 _OPENSSH, _OPENSSH_MAGIC = "OPENSSH PRIVATE KEY", b"openssh-key-v1\0"
@@ -97,13 +98,18 @@ def read_public(path: str) -> tuple[bytes, str]:
     return _one_public_key(text, path)
 
 
-def create(path: str, comment: str) -> bytes:
-    """Write a new key to `path` and `path`.pub, as `ssh-keygen` would. Return its public half."""
+def generate() -> tuple[bytes, bytes]:
+    """A new key: the content of its private file, and its public half."""
     key = Ed25519PrivateKey.generate()
-    blob = sshsig.blob_of(key.public_key())
     private = key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
     )
+    return private, sshsig.blob_of(key.public_key())
+
+
+def create(path: str, comment: str) -> bytes:
+    """Write a new key to `path` and `path`.pub, as `ssh-keygen` would. Return its public half."""
+    private, blob = generate()
     contents = {path: private, f"{path}.pub": os.fsencode(f"{sshsig.line_of(blob)} {comment}\n")}
     for name in filter(os.path.lexists, contents):
         raise InterlockError(
@@ -112,10 +118,7 @@ def create(path: str, comment: str) -> bytes:
         )
     os.makedirs(os.path.dirname(os.path.abspath(path)), 0o700, exist_ok=True)
     for name, content in contents.items():
-        with open(name, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+        write_new(name, content)
     return blob
 
 

@@ -1,17 +1,17 @@
 """The members' keys. Each home makes its own, when a member first needs one."""
 
 import os
-from contextlib import suppress
 
 from msgspec import Struct
 
 from interlock.formats.note import to_base64
 from interlock.gate.home import Home
 from interlock.gate.keys import ring
-from interlock.gate.keys.files import SigningKey, create
+from interlock.gate.keys.files import SigningKey, generate
 from interlock.ledger.evidence import Enrolment
 from interlock.model.approval import member_name
 from interlock.model.settings import Member, PanelSettings
+from interlock.store.files import write_whole
 
 _OWN = "panel"
 """Who has enrolled a key that was made here, and not trusted from elsewhere."""
@@ -38,13 +38,8 @@ def seats_of(home: Home, panel: PanelSettings) -> list[Seat]:
 def _seat(home: Home, name: str, member: Member) -> Seat:
     path = f"{home.path}/panel/{name.replace(':', '+')}.key"
     if not os.path.exists(path):
-        # Under another name first, so that a crash leaves no half of a key in its place.
-        for leftover in (f"{path}.new", f"{path}.new.pub"):
-            with suppress(FileNotFoundError):
-                os.unlink(leftover)
-        create(f"{path}.new", name)
-        os.unlink(f"{path}.new.pub")
-        os.rename(f"{path}.new", path)
+        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        write_whole(path, generate()[0])
     enrolment = Enrolment(name, "signature", to_base64(SigningKey(path).blob), _OWN)
     known = ring.select(home, "id = ?", enrolment.id)
     return Seat(name, member, known[0] if known else ring.enrol(home, enrolment, "a panel's member"), path)
