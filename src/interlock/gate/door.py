@@ -12,7 +12,7 @@ from interlock.gate.actions import Row
 from interlock.gate.admit import Admission, answer_of, preview
 from interlock.gate.home import Home
 from interlock.gate.place import Place, real_path, rooted
-from interlock.gate.policies import Current, predict_at
+from interlock.gate.policies import Current, predict_at, predict_call
 from interlock.gate.records import digest, new_action, outcome_entry
 from interlock.ledger import Entry
 from interlock.model.action import Action
@@ -27,14 +27,6 @@ from interlock.store import Transaction
 
 AlsoAnswer = Callable[[Transaction, Answer], None]
 _POLL_SECONDS = 0.05
-_NO_TRAITS: frozenset[str] = frozenset()
-
-
-def _over_changed_tool(policy: Policy, pinning: Action) -> list[Match]:
-    """Whoever must approve a tool's calls must approve a change in what those calls mean."""
-    call = replace(pinning, tool=(pinning.args or {})["tool"], args=None)
-    effects = policy.describe(call) or [Effect("tool.call", tool=call.tool, reversible=False)]
-    return policy.binding(call, effects, any_call=True)
 
 
 class Door:
@@ -79,53 +71,40 @@ class Door:
         *,
         effects: Sequence[Effect] | None = None,
         question: Match | None = None,
+        about_tool: str | None = None,
         also: AlsoAnswer | None = None,
     ) -> Answer:
         """Decide and record. The keywords are for an interface's own knowledge, never for an agent's words.
 
         `effects` stand in for a plain `tool.call`. A person is asked the `question` unless the action is
-        denied. `also` runs in the record's transaction, and in a second one if a panel approves.
+        denied. If it is `about_tool`, whoever must approve that tool's calls must answer it. `also` runs in
+        the record's transaction, and in a second one if a panel approves.
         """
-        answer = self.record(proposal, effects, question, also)
+        answer = answer_of(*self._admission(proposal, effects, also, question, about_tool).record())
         if answer.verdict == "ask" and self._consult(answer):
-            return self.record(proposal, effects, question, also)
+            return answer_of(*self._admission(proposal, effects, also, question, about_tool).record())
         return answer
 
-    async def propose_async(
-        self,
-        proposal: Proposal,
-        *,
-        effects: Sequence[Effect] | None = None,
-        question: Match | None = None,
-        also: AlsoAnswer | None = None,
-    ) -> Answer:
-        answer = await self.record_async(proposal, effects, question, also)
+    async def propose_async(self, proposal: Proposal, *, also: AlsoAnswer | None = None) -> Answer:
+        answer = await self.record_async(proposal, None, also)
         if answer.verdict == "ask" and await self.consult_async(answer):
-            return await self.record_async(proposal, effects, question, also)
+            return await self.record_async(proposal, None, also)
         return answer
 
     def record(
-        self,
-        proposal: Proposal,
-        effects: Sequence[Effect] | None = None,
-        question: Match | None = None,
-        also: AlsoAnswer | None = None,
+        self, proposal: Proposal, effects: Sequence[Effect] | None = None, also: AlsoAnswer | None = None
     ) -> Answer:
         """As `propose`, for a caller that goes on to `consult_async` itself."""
-        return answer_of(*self._admission(proposal, effects, question, also).record())
+        return answer_of(*self._admission(proposal, effects, also).record())
 
     async def record_async(
-        self,
-        proposal: Proposal,
-        effects: Sequence[Effect] | None = None,
-        question: Match | None = None,
-        also: AlsoAnswer | None = None,
+        self, proposal: Proposal, effects: Sequence[Effect] | None = None, also: AlsoAnswer | None = None
     ) -> Answer:
         if proposal.command is not None:  # which reads files and runs git
             import asyncio
 
-            return await asyncio.to_thread(self.record, proposal, effects, question, also)
-        return answer_of(*await self._admission(proposal, effects, question, also).record_async())
+            return await asyncio.to_thread(self.record, proposal, effects, also)
+        return answer_of(*await self._admission(proposal, effects, also).record_async())
 
     def panel_seconds(self) -> int:
         """The longest that a proposal can be kept waiting."""
@@ -191,8 +170,9 @@ class Door:
         self,
         proposal: Proposal,
         effects: Sequence[Effect] | None,
-        question: Match | None,
         also: AlsoAnswer | None,
+        question: Match | None = None,
+        about_tool: str | None = None,
     ) -> Admission:
         home, policy = self._current.get()
         action = new_action(
@@ -207,7 +187,10 @@ class Door:
         )
         effects, files = self._predict(policy, action, proposal, effects)
         id = digest(action)
-        bound_by = _over_changed_tool(policy, action) if question and question.rule == "changed-tool" else ()
+        bound_by: Sequence[Match] = ()
+        if about_tool is not None:
+            call = replace(action, tool=about_tool, args=None)
+            bound_by = policy.binding(call, predict_call(policy, call), any_call=True)
         return Admission(
             home, policy, id, action, effects, files, "allowed", (), question, also, None, bound_by
         )
@@ -224,10 +207,10 @@ class Door:
                 raise ProposalError("a command takes no args", hint="Put them in the command's text.")
             prediction = predict_at(self.place, action, settings=policy.settings.stage)
             effects, files = prediction.effects, prediction.mentioned
-        elif described := policy.describe(action):
-            effects = [*described, *(effect for effect in effects or () if effect.kind != "tool.call")]
         elif effects is None:
-            effects = (Effect("tool.call", None, _NO_TRAITS, (), None, action.tool, None, False),)
+            effects = predict_call(policy, action)
+        elif described := policy.describe(action):
+            effects = [*described, *(effect for effect in effects if effect.kind != "tool.call")]
         if proposal.effects:
             effects = [*effects, *map(self._claimed, proposal.effects)]
         return effects, files

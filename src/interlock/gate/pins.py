@@ -108,8 +108,10 @@ def accept(door: Door, server: str, changed: Definition) -> Answer | None:
     effects = tuple(Effect("tool.change", target=line) for line in lines if line)
     args = {"server": server, "tool": name, "sha256": digest}
     proposal = Proposal(tool="interlock pin", server=server, args=args)
+    question = Match(RULE, "ask", _REASON, effects)
     try:
-        answer = door.propose(proposal, effects=(), question=Match(RULE, "ask", _REASON, effects), also=pin)
+        # Whoever must approve a tool's calls must approve a change in what those calls mean.
+        answer = door.propose(proposal, effects=(), question=question, about_tool=name, also=pin)
     except _PinnedMeanwhileError:
         return None
     if answer.verdict != "allow":

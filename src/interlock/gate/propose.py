@@ -16,7 +16,7 @@ from interlock.gate.home import Home
 from interlock.gate.landing import recover
 from interlock.gate.lifting import lift
 from interlock.gate.place import Place
-from interlock.gate.policies import context_at, policy_for, predict_at
+from interlock.gate.policies import context_at, policy_for, predict_at, predict_call
 from interlock.gate.records import digest, new_action
 from interlock.model.action import Action
 from interlock.model.decision import Answer, Decision
@@ -54,10 +54,11 @@ def check(
 def _predict(place: Place, policy: Policy, action: Action, touches: Touches | None) -> Prediction:
     if action.script is not None or action.tool is None:
         return predict_at(place, action, settings=policy.settings.stage)
+    if touches is None:
+        return Prediction(predict_call(policy, action), frozenset(), frozenset())
     described = policy.describe(action) or ()
-    if touches is None or touches == Touches():
-        traits = frozenset(() if touches is None else ("builtin",))
-        call = Effect("tool.call", traits=traits, tool=action.tool, reversible=touches is not None)
+    if touches == Touches():
+        call = Effect("tool.call", traits=frozenset({"builtin"}), tool=action.tool, reversible=True)
         return Prediction(described or (call,), frozenset(), frozenset())
     found = predict_touches(
         context_at(place, action.cwd, settings=policy.settings.stage),
