@@ -16,6 +16,7 @@ from interlock.gate.erase_seam import Holder
 from interlock.gate.home import Home
 from interlock.gate.records import digest
 from interlock.ledger.tree import as_bytes
+from interlock.model.action import could_start_id
 from interlock.model.errors import InterlockError
 from interlock.store import Store, Transaction
 
@@ -62,7 +63,7 @@ def unended(home: Home) -> list[Stored]:
 
 def find(home: Home, prefix: str) -> Stored:
     prefix = prefix.strip().lower()
-    is_id = prefix and not prefix.strip("0123456789abcdef")
+    is_id = could_start_id(prefix)
     rows = select(home, "id >= ? AND id < ?", prefix, prefix + "g") if is_id else []
     if len(rows) != 1:
         raise InterlockError(

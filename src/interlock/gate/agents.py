@@ -87,7 +87,7 @@ def _get(source: Store | Transaction, name: str) -> Agent | None:
     return next(iter(_select(source, "name = ?", name)), None) if name.isascii() else None
 
 
-def _digest(token: str) -> bytes:
+def token_digest(token: str) -> bytes:
     # A token is 256 random bits, so a slow or salted hash would add nothing.
     return hashlib.sha256(token.encode(errors="replace")).digest()
 
@@ -100,7 +100,7 @@ def _holders(home: Home) -> dict[bytes, tuple[Principal, int]]:
 def authenticate(home: Home, token: str) -> Principal | None:
     """A quarantined agent is still known, so that it hears why it is denied."""
     principal, expires = home.switches.remember("tokens", partial(_holders, home)).get(
-        _digest(token), (None, 0)
+        token_digest(token), (None, 0)
     )
     return principal if expires == _NEVER or expires > now_ms() else None
 
@@ -152,7 +152,7 @@ def _new_token() -> str:
 
 
 def _store_token(tx: Transaction, name: str, token: str) -> None:
-    tx.execute("INSERT INTO tokens VALUES (?, ?, ?)", (_digest(token), name, _NEVER))
+    tx.execute("INSERT INTO tokens VALUES (?, ?, ?)", (token_digest(token), name, _NEVER))
 
 
 def _set_state(tx: Transaction, name: str, state: Standing) -> None:

@@ -13,6 +13,7 @@ from interlock.gate.actions import Row
 from interlock.gate.place import Place
 from interlock.gate.switches import Switches
 from interlock.ledger import Ledger
+from interlock.model.action import could_start_id
 from interlock.model.errors import InterlockError, UnknownActionError
 from interlock.sandbox.stage.stage import Stage
 from interlock.store import Store
@@ -119,7 +120,7 @@ class Home:
         """With `agent`, only among that agent's actions."""
         prefix = prefix.strip().lower()
         rows = []
-        if prefix and not prefix.strip("0123456789abcdef"):
+        if could_start_id(prefix):
             whose = () if agent is None else (agent,)
             condition = f"id >= ? AND id < ? {'AND agent = ?' * len(whose)} LIMIT 2"
             rows = actions.select(self.store, condition, prefix, prefix + "g", *whose)

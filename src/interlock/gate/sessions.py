@@ -1,6 +1,5 @@
 """People who are signed in to the dashboard, and the one-time links that let them in."""
 
-import hashlib
 import os
 from functools import partial
 from typing import Literal, NamedTuple
@@ -9,7 +8,7 @@ from msgspec import Struct
 
 from interlock.gate import agents
 from interlock.gate.actions import now_ms
-from interlock.gate.agents import Principal
+from interlock.gate.agents import Principal, token_digest
 from interlock.gate.home import Home
 from interlock.gate.records import Also, operator
 from interlock.model.errors import InterlockError
@@ -64,10 +63,6 @@ def tables(home: Home) -> Store:
     return home.store
 
 
-def _digest(secret: str) -> bytes:
-    return hashlib.sha256(secret.encode(errors="replace")).digest()
-
-
 def _new_secret() -> str:
     # In a token's shape, which is scrubbed wherever it turns up.
     return agents.TOKEN_PREFIX + os.urandom(32).hex()
@@ -112,7 +107,7 @@ def make_link(
 ) -> str:
     """Only for the operator at this machine. The secret is in the fragment, which a browser never sends."""
     secret, whose = _new_secret(), person(home, name)
-    row = (_digest(secret), *whose, purpose, origin, now_ms() + seconds * 1000)
+    row = (token_digest(secret), *whose, purpose, origin, now_ms() + seconds * 1000)
     _record(home, "link", lambda tx: tx.insert("links", [row]), by=operator(), of=whose.name, purpose=purpose)
     return f"{origin}/#{purpose}={secret}"
 
@@ -130,7 +125,7 @@ def look(home: Home, secret: str, purpose: Purpose, origin: str | None) -> Link:
     query = (
         "SELECT name, registered FROM links WHERE digest = ? AND purpose = ? AND origin = ? AND expires > ?"
     )
-    rows = tables(home).query(query, (digest := _digest(secret), purpose, origin, now_ms()))
+    rows = tables(home).query(query, (digest := token_digest(secret), purpose, origin, now_ms()))
     if not rows or _Person(*rows[0]) not in _people(home):
         raise _spent()
     return Link(digest, *rows[0])
@@ -160,7 +155,7 @@ def _begin(
             (whose.name, whose.name, _MOST_SESSIONS - 1),
         )
         expires = now_ms() + SESSION_SECONDS * 1000
-        tx.insert("sessions", [(_digest(secret), *whose, method, origin, expires, token)])
+        tx.insert("sessions", [(token_digest(secret), *whose, method, origin, expires, token)])
 
     _record(home, "begin", insert, by=whose.name, method=method)
     return secret
@@ -169,7 +164,7 @@ def _begin(
 def sign_in(home: Home, origin: str, secret: str) -> str:
     """Exchange a link's secret or a person's token for the token of a session."""
     if who := agents.authenticate(home, secret):
-        return _begin(home, origin, person(home, who.name), "token", _digest(secret))
+        return _begin(home, origin, person(home, who.name), "token", token_digest(secret))
     link = look(home, secret, "signin", origin)
     return _begin(home, origin, _Person(link.name, link.registered), "link", also=partial(use, link=link))
 
@@ -194,7 +189,7 @@ def _current(home: Home) -> dict[bytes, Session]:
 
 
 def find(home: Home, token: str) -> Session | None:
-    session = home.switches.remember("sessions", partial(_current, home)).get(_digest(token))
+    session = home.switches.remember("sessions", partial(_current, home)).get(token_digest(token))
     return session if session and session.expires > now_ms() else None
 
 

@@ -8,6 +8,11 @@ RELAYED = "gateway:"
 """On a node, it starts the name of an agent or a user for which there is only the gateway's word."""
 
 
+def could_start_id(text: str) -> bool:
+    """Ids are in lower-case hexadecimal, so all that start with such a text sort before `text + "g"`."""
+    return bool(text) and not text.strip("0123456789abcdef")
+
+
 class Action(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     """One proposal: a bash `script`, an `argv` to execute, or a `tool` with its `args`."""
 

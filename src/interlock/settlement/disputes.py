@@ -18,6 +18,7 @@ from interlock.gate.place import Place
 from interlock.gate.policies import policy_for
 from interlock.gate.records import operator
 from interlock.ledger import Record, prepare
+from interlock.model.action import could_start_id
 from interlock.model.approval import Demand, Proof
 from interlock.model.dispute import Disputable, Dispute, Outcome, Ruling
 from interlock.model.errors import InterlockError, LimitError, UnknownActionError, VerificationError
@@ -47,7 +48,7 @@ class _Case(Struct, frozen=True):
 def _find(home: Home, text: str, payer: str | None = None) -> Held:
     """By the start of the id of a run, its quote or its dispute. With `payer`, only among theirs."""
     start, found = text.strip().lower(), []
-    if start and not start.strip("0123456789abcdef"):
+    if could_start_id(start):
         whose = () if payer is None else (payer,)
         ranges = " OR ".join(f"({name} >= ? AND {name} < ?)" for name in ("action", "quote", "dispute"))
         condition = f"({ranges}) {'AND payer = ?' * len(whose)} LIMIT 2"

@@ -12,6 +12,7 @@ from interlock.fleet.dispatch.wire import Chunk
 from interlock.gate.actions import MovedOnError, now_ms
 from interlock.gate.erase_seam import Holder
 from interlock.gate.home import Home
+from interlock.model.action import could_start_id
 from interlock.model.errors import InterlockError, UnknownActionError
 from interlock.store import Store, Transaction
 
@@ -83,7 +84,7 @@ def find(home: Home, agent: str, prefix: str) -> Row:
     """By the start of its own id or of its run's. Another agent's order looks like none."""
     prefix = prefix.strip().lower()
     rows: list[Row] = []
-    if prefix and not prefix.strip("0123456789abcdef"):
+    if could_start_id(prefix):
         for column in ("id", "run"):
             condition = f"{column} >= ? AND {column} < ? AND agent = ? LIMIT 2"
             rows = rows or select(tables(home), condition, prefix, prefix + "g", agent)

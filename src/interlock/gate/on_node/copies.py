@@ -11,6 +11,7 @@ from interlock.gate import actions
 from interlock.gate.actions import Row, State
 from interlock.gate.approvals.ballot import Ballot
 from interlock.gate.home import Home
+from interlock.model.action import could_start_id
 from interlock.model.errors import InterlockError, UnknownActionError
 from interlock.model.receipt import Receipt
 from interlock.store import Store, Transaction
@@ -114,7 +115,7 @@ def find(home: Home, prefix: str, *, agent: str | None = None) -> Row:
         return home.find(prefix, agent=agent)
     except UnknownActionError:
         start = prefix.strip().lower()
-        is_id = start and not start.strip("0123456789abcdef")
+        is_id = could_start_id(start)
         found = is_id and select(tables(home), "theirs >= ? AND theirs < ? LIMIT 2", start, f"{start}g")
         if (
             not found
