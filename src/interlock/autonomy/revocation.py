@@ -142,7 +142,7 @@ class _Case(NamedTuple):
         """Of an action, with the first one proved. None, if that cannot be done."""
         with suppress(LedgerError):
             records = self.home.ledger.of_action(id)
-            if records and records[0].kind == "decision" and self.home.ledger.receipt(records[0].index):
+            if records and records[0].kind == "decision" and self.home.ledger.signed(records[0].index):
                 return records
         return []
 

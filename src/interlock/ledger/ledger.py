@@ -121,6 +121,21 @@ class Ledger:
 
     def receipt(self, index: int) -> Receipt:
         """Prove a record against the latest checkpoint."""
+        return self._prove(index)[0]
+
+    def latest_receipt(self, action: str) -> Receipt:
+        """Of an action's latest record."""
+        if not (records := self.of_action(action)):
+            raise LedgerError(
+                f"the ledger has no record of {action[:12]}", hint="Run `interlock ledger verify`."
+            )
+        return self.receipt(records[-1].index)
+
+    def signed(self, index: int) -> Record:
+        """A record as the latest checkpoint's signature covers it, so without its details."""
+        return self._prove(index)[1]
+
+    def _prove(self, index: int) -> tuple[Receipt, Record]:
         # No snapshot is needed: the rows under a committed checkpoint never change.
         signer, note, (_, size, _), _ = self.latest()
         if not 0 <= index < size:
@@ -129,11 +144,10 @@ class Ledger:
         proof = merkle.prove_inclusion(index, size, tree.subtrees(self._store))
         receipt = Receipt(leaf.decode(errors="replace"), index, tuple(map(to_base64, proof)), note.decode())
         try:
-            verify_receipt(receipt, signer.verifier.vkey)
+            return receipt, verify_receipt(receipt, signer.verifier.vkey)
         except VerificationError as error:
             error.hint = "run `interlock ledger verify` to find what was changed"
             raise
-        return receipt
 
     def export(self, folder: Path) -> int:
         """Write the ledger, without details, into `folder`. Return the number of records."""

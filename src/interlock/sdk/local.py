@@ -13,8 +13,7 @@ class Local(Door):
     """Adds what a gateway offers besides its door, under the names that `Remote` has for it."""
 
     def receipt(self, id: str) -> Receipt:
-        ledger = self.home.ledger
-        return ledger.receipt(ledger.of_action(self.own(id).id)[-1].index)
+        return self.home.ledger.latest_receipt(self.own(id).id)
 
     def compensate(self, id: str, step: Step) -> Compensation:
         return compensate.take(self, id, step)

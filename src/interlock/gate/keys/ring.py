@@ -12,8 +12,8 @@ from interlock.gate.actions import MovedOnError
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.records import Also, operator
-from interlock.ledger import verify_receipt
 from interlock.ledger.evidence import ENROLMENT, REVOCATION, Enrolment
+from interlock.model.action import could_start_id
 from interlock.model.approval import is_member
 from interlock.model.errors import InterlockError, LimitError, VerificationError
 from interlock.model.evidence import KeyKind
@@ -70,7 +70,7 @@ def tables(home: Home) -> Store:
 def _believe(home: Home, id: str, owner: str, credential: str | None, revoked: int) -> Key:
     try:
         first, *later = home.ledger.of_action(id)
-        signed = verify_receipt(home.ledger.receipt(first.index), home.ledger.vkey())
+        signed = home.ledger.signed(first.index)
         enrolment = msgspec.convert(signed.fields, Enrolment)
         recorded = (signed.kind, enrolment.id, enrolment.owner, enrolment.credential or None)
         if recorded != (ENROLMENT, id, owner, credential):
@@ -114,7 +114,7 @@ def find(home: Home, text: str) -> tuple[str, str]:
         with suppress(ValueError):
             start = from_base64(f"{text.removeprefix('SHA256:')}=").hex()
     rows = []
-    if start and not start.strip("0123456789abcdef"):
+    if could_start_id(start):
         query = "SELECT id, owner FROM approver_keys WHERE id >= ? AND id < ? LIMIT 2"
         rows = tables(home).query(query, (start, start + "g"))
     if len(rows) != 1:

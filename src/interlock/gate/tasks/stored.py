@@ -10,8 +10,7 @@ from msgspec import Struct
 from interlock.gate.home import Home
 from interlock.gate.records import digest
 from interlock.gate.tasks.task import ForbiddenTaskError, Task, TaskError, UnknownTaskError
-from interlock.ledger import Record
-from interlock.model.action import Action
+from interlock.model.action import Action, could_start_id
 from interlock.model.errors import VerificationError
 from interlock.model.scope import Scope
 from interlock.policy import Cover, covering
@@ -72,7 +71,7 @@ def encode(value: object) -> str:
 def find(home: Home, prefix: str, agent: str | None = None) -> str:
     """The one id that starts so. An `agent`'s own tasks come first, so no other's makes it unclear."""
     start, rows = prefix.strip().lower(), []
-    if start and not start.strip("0123456789abcdef"):
+    if could_start_id(start):
         query = "SELECT id, agent FROM tasks WHERE id >= ? AND id < ? ORDER BY agent = ? DESC LIMIT 2"
         rows = tables(home).query(query, (start, start + "g", agent or ""))
         rows = [row for row in rows if row[1] == agent] or rows
@@ -128,7 +127,8 @@ def _load(home: Home, id: str) -> Link:
     try:
         records = home.ledger.of_action(id)
         task = msgspec.convert(json.loads(rows[0][0]), Task)
-        if digest(task) != id or not _is_signed(home, records[0], id):
+        signed = home.ledger.signed(records[0].index)
+        if digest(task) != id or (signed.kind, signed.action) != (OPENING, id):
             raise ValueError
     except (IndexError, TypeError, ValueError, VerificationError) as error:
         raise TaskError(
@@ -138,8 +138,3 @@ def _load(home: Home, id: str) -> Link:
     cover = cover_of(task.scope, task.workspace, task.user_home)
     is_closed = rows[0][1] is not None or any(record.kind == CLOSING for record in records)
     return Link(id, task, cover, records[0].index, is_closed)
-
-
-def _is_signed(home: Home, record: Record, id: str) -> bool:
-    home.ledger.receipt(record.index)  # raises unless the checkpoint's signature covers the record
-    return (record.kind, record.action) == (OPENING, id)

@@ -106,7 +106,7 @@ def find_if_sound(home: Home, name: str) -> Pinned | None:
 
 def _believe(home: Home, name: str, record: Record, manifest: bytes) -> Pinned:
     try:
-        home.ledger.receipt(record.index)  # raises unless the checkpoint's signature covers the record
+        home.ledger.signed(record.index)  # raises unless the signature covers the record
         fields = msgspec.convert(record.fields, _Fields)
         stored = msgspec.json.decode(manifest, type=Manifest)
     except (VerificationError, msgspec.DecodeError) as error:
