@@ -66,3 +66,13 @@ def test_a_forgotten_host_is_closed_to_a_command_that_was_waiting_for_it(board):
     board.yes(board.pending()[0].id, "ann", "ben", remember=True)
     hosts.forget(board.home, board.place, None, ["a.test"])
     assert "2 of ann, ben, cy" in running.refusal("a.test")
+
+
+@pytest.mark.slow
+def test_without_its_votes_a_remembered_host_stands_and_an_approval_does_not(board):
+    board.project.policy(ask(host="a.test"))
+    board.yes(asked(board), None, remember=True)
+    board.yes(board.call().id, "ann")
+    board.home.store.write(lambda tx: tx.execute("DELETE FROM votes"))  # as a restore does
+    assert Command(board.project).permit("a.test") == [PUBLIC]
+    assert board.call().verdict == "ask"
