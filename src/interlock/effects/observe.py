@@ -52,13 +52,14 @@ def observe(
     *,
     rebuildable: set[str],
     named: Collection[str],
-    own_files: Callable[[], Mapping[str, Entry]],
-    outputs: Callable[[], Mapping[str, Entry]] = dict,
+    own_files: Callable[[], Sequence[Mapping[str, Entry]]],
 ) -> list[Effect]:
-    """`own_files` gives the files that this agent has just made, as it left them.
+    """`own_files` is slow, so it is asked at most once.
 
-    `outputs` gives those of them that earlier runs of this very command made.
+    It gives the files that this agent has just made, as it left them, and then those of them that earlier
+    runs of this very command made.
     """
+    own = cache(own_files)
     real = [change for change in changes if not change.only_touches]
     work = [change for change in real if change.path not in facts.git_dirs]
     at_risk = [change for change in work if change.path not in rebuildable and change.before is not None]
@@ -78,11 +79,11 @@ def observe(
     checkout = facts.checked_out(change.path for change in deleted)
     # The `.git` file of a worktree or submodule only points at its repository.
     lost = set(gone) - facts.committed(gone) - {path for path in checkout if name_of(path) == ".git"}
-    scratch = _scratch(real, rebuildable, named, own_files)
+    scratch = _scratch(real, rebuildable, named, lambda: own()[0])
     scratch.update(
         change.path
         for change in (*deleted, *wiped)
-        if change.path in lost and change.path not in named and is_own(change, outputs())
+        if change.path in lost and change.path not in named and is_own(change, own()[1])
     )
     traits = {
         "named": named,
@@ -306,6 +307,10 @@ def _scratch(
         if files and all(is_own(change, own_files()) for change in files):
             scratch.update(change.path for change in held)
     return scratch
+
+
+def moved_paths(effects: Iterable[Effect]) -> list[str]:
+    return [effect.path for effect in effects if effect.path and "moved" in effect.traits]
 
 
 def is_own(change: Change, own_files: Mapping[str, Entry]) -> bool:

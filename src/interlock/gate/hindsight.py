@@ -4,11 +4,10 @@ The caller holds the workspace's lock.
 """
 
 from collections.abc import Collection, Sequence
-from functools import cache
 
 from msgspec.structs import replace
 
-from interlock.effects.observe import observe, through_links
+from interlock.effects.observe import moved_paths, observe, through_links
 from interlock.effects.rebuildable import find_rebuildable
 from interlock.gate import actions, saved, standing
 from interlock.gate.explain import describe_matches
@@ -107,19 +106,11 @@ def _judge(stage: Stage, manifest: Manifest, request: Request | None) -> tuple[M
             command = command_digest(request.action, {change.path for change in manifest.changes})
         changes = [_sealed(change, real(change.path), change.path in rebuildable) for change in changes]
 
-        @cache
         def own() -> Sequence[dict[str, Entry]]:
             found = own_files(request.home, request.action, command) if request else ({}, {})
             return [{view.prefix + path: entry for path, entry in files.items()} for files in found]
 
-        seen = observe(
-            changes,
-            facts,
-            rebuildable=rebuildable,
-            named=named,
-            own_files=lambda: own()[0],
-            outputs=lambda: own()[1],
-        )
+        seen = observe(changes, facts, rebuildable=rebuildable, named=named, own_files=own)
     effects = [replace(effect, path=effect.path and real(effect.path)) for effect in seen]
     return replace(
         manifest,
@@ -127,7 +118,7 @@ def _judge(stage: Stage, manifest: Manifest, request: Request | None) -> tuple[M
         git_dirs=sorted(map(real, set(owners.values()))),
         refs={real(git_dir): moves for git_dir, moves in refs.items()},
         command=command,
-        moved=[effect.path for effect in effects if effect.path and "moved" in effect.traits],
+        moved=moved_paths(effects),
     ), effects
 
 

@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from interlock.effects.observe import THROUGH_LINK, is_own, observe, through_links
+from interlock.effects.observe import THROUGH_LINK, is_own, moved_paths, observe, through_links
 from interlock.effects.rebuildable import find_rebuildable
 from interlock.gate import actions
 from interlock.gate.home import Home
@@ -63,16 +63,9 @@ def judge(
         replace(change, on_conflict="replace") if change.path in rebuildable else change for change in changes
     )
     command = start.command or command_digest(action, repositories.changes)
-    own = cache(lambda: own_files(home, action, command))
-    effects = observe(
-        changes,
-        facts,
-        rebuildable=rebuildable,
-        named=named,
-        own_files=lambda: own()[0],
-        outputs=lambda: own()[1],
-    )
-    moved = [effect.path for effect in effects if effect.path and "moved" in effect.traits]
+    own = partial(own_files, home, action, command)
+    effects = observe(changes, facts, rebuildable=rebuildable, named=named, own_files=own)
+    moved = moved_paths(effects)
     if effects:
         effects += through_links(effects, protected_links(workspace, os.path.expanduser("~"), home.path))
     stage.save_excerpts(
