@@ -17,7 +17,7 @@ from interlock.ledger.record import TAMPERED_HINT
 from interlock.ledger.tree import as_bytes
 from interlock.ledger.verify import Audit, Stamped, Witnessed, open_earlier, open_key
 from interlock.model.errors import VerificationError
-from interlock.store import Snapshot, Store, Transaction
+from interlock.store import Snapshot, Store, Transaction, has_part
 
 if TYPE_CHECKING:
     from cryptography.x509 import Certificate
@@ -76,7 +76,7 @@ def keep(tx: Transaction, name: str, attestation: Cosignature | Stamp) -> None:
 
 def lines(snapshot: Snapshot) -> Iterator[bytes]:
     """One JSON object each, with the stamps oldest first."""
-    if snapshot.query("SELECT 1 FROM parts WHERE name = 'attestations'"):
+    if has_part(snapshot, "attestations"):
         for (body,) in snapshot.stream("SELECT body FROM ledger_attestations ORDER BY kind, name"):
             yield as_bytes(body) + b"\n"
 

@@ -3,6 +3,7 @@
 from interlock.model.spending import Spending
 from interlock.server.call import Call
 from interlock.server.route import EVERYONE, Routes
+from interlock.store import has_part
 
 routes = Routes()
 
@@ -10,7 +11,7 @@ routes = Routes()
 @routes("GET", "/v1/money/in-use", EVERYONE)
 def is_money_in_use(call: Call) -> bool:
     """Say whether there are books. The first deposit begins them."""
-    return bool(call.home.store.query("SELECT 1 FROM parts WHERE name = 'books'"))
+    return has_part(call.home.store, "books")
 
 
 @routes("GET", "/v1/money", EVERYONE)

@@ -13,7 +13,7 @@ from interlock.ledger.record import bad_record, read_envelope
 from interlock.ledger.tree import as_bytes
 from interlock.model.errors import InterlockError, LimitError
 from interlock.settlement import accounts
-from interlock.store import Snapshot, Store, Transaction
+from interlock.store import Snapshot, Store, Transaction, has_part
 
 FIELD = "money"
 """Of any record that moves money."""
@@ -167,7 +167,7 @@ def tables(home: Home) -> Store:
 
 def in_use(reader: Reader) -> bool:
     """Whether the books have tables. Asking makes none."""
-    return bool(reader.query("SELECT 1 FROM parts WHERE name = 'books'"))
+    return has_part(reader, "books")
 
 
 def entry(
@@ -256,7 +256,7 @@ class _Fields(Struct, gc=False):
 def journal(snapshot: Snapshot, *, kinds: Iterable[str] = (), start: int = 0) -> Iterator[Booked]:
     """From index `start` on, in flat memory: each record that moves money, and each of these `kinds`."""
     wanted, mark, decode = frozenset(kinds), f'"{FIELD}":'.encode(), msgspec.json.Decoder(_Fields).decode
-    if not snapshot.query("SELECT 1 FROM parts WHERE name = 'ledger'"):
+    if not has_part(snapshot, "ledger"):
         return
     query = "SELECT idx, kind, record FROM ledger_records WHERE idx >= ? ORDER BY idx"
     for index, kind, stored in snapshot.stream(query, (start,)):

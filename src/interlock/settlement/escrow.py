@@ -17,7 +17,7 @@ from interlock.settlement import accounts, books, credit
 from interlock.settlement import quote as quotes
 from interlock.settlement.books import AlreadyPostedError, Reader, Transfer
 from interlock.settlement.quote import Quote
-from interlock.store import Store, Transaction
+from interlock.store import Store, Transaction, has_part
 
 QUOTED, FUNDED, PAID, REFUNDED = "quote", "escrow", "payout", "refund"
 """The kinds of records."""
@@ -44,7 +44,7 @@ def tables(home: Home) -> Store:
 
 
 def opened(reader: Reader, condition: str = "1 = 1", *parameters: object) -> list[Escrow]:
-    if not reader.query("SELECT 1 FROM parts WHERE name = ?", (PAYMENTS_PART,)):
+    if not has_part(reader, PAYMENTS_PART):
         return []
     rows = reader.query(f"SELECT quote, signer FROM escrows WHERE {condition} ORDER BY action", parameters)
     return [Escrow(quotes.read(note), note, key) for note, key in rows]

@@ -12,7 +12,7 @@ from interlock.gate.home import Home
 from interlock.ledger import Entry
 from interlock.settlement import accounts, books
 from interlock.settlement.books import AlreadyPostedError, Reader, Transfer
-from interlock.store import Store, Transaction
+from interlock.store import Store, Transaction, has_part
 
 FIELD = "holdback"
 """Of a payout's record."""
@@ -84,7 +84,7 @@ def tables(home: Home) -> Store:
 
 
 def in_use(reader: Reader) -> bool:
-    return bool(reader.query("SELECT 1 FROM parts WHERE name = 'holdbacks'"))
+    return has_part(reader, "holdbacks")
 
 
 def select(reader: Reader, condition: str, *parameters: object) -> list[Held]:

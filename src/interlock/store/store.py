@@ -187,3 +187,8 @@ def _after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+
+
+def has_part(reader: Store | Snapshot, name: str) -> bool:
+    """Whether that part has tables. Asking makes none."""
+    return bool(reader.query("SELECT 1 FROM parts WHERE name = ?", (name,)))

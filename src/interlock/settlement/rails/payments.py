@@ -10,7 +10,7 @@ from interlock.formats.money import Amount
 from interlock.gate.home import Home
 from interlock.settlement import accounts, books
 from interlock.settlement.books import Also, FundsError, MoneyError, Reader, Transfer
-from interlock.store import Store, Transaction
+from interlock.store import Store, Transaction, has_part
 
 State = Literal["unknown", "waiting", "done", "failed"]
 KIND = "payment"
@@ -65,7 +65,7 @@ def tables(home: Home) -> Store:
 
 
 def in_use(reader: Reader) -> bool:
-    return bool(reader.query("SELECT 1 FROM parts WHERE name = 'stripe'"))
+    return has_part(reader, "stripe")
 
 
 def select(reader: Reader, condition: str, *values: object) -> list[Payment]:
