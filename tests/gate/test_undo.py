@@ -50,7 +50,15 @@ def test_undo_except_and_the_rest_later(project):
     assert project.tree() == before
 
 
-@pytest.mark.parametrize("start", ["id", "10m", "2001-01-01T00:00"])
+@pytest.mark.parametrize(
+    "start",
+    [
+        "id",
+        "10m",
+        "2001-01-01T00:00",
+        *(pytest.param(span, marks=pytest.mark.slow) for span in ("1d", "1h 30m")),
+    ],
+)
 def test_undo_since(project, start):
     files, git = project.tree(git=False), project.git_state()
     first = project.lands("mkdir out; echo 1 > out/a; echo x >> README.md")

@@ -17,15 +17,22 @@ class _Amount(click.ParamType[int]):
     def __init__(self, name: str, units: Mapping[str, int], examples: str) -> None:
         self.name, self._units, self._examples = name, units, examples
 
-    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        text = str(value).strip().lower()[: _LONGEST + 1]
-        parts = _PART.findall(text)
+    def read(self, text: str) -> Fraction | None:
+        """The exact sum, if this stripped, lower-case text is one."""
+        parts = _PART.findall(text) if len(text) <= _LONGEST else []
         # In `1h30`, the unit of the last number is anyone's guess.
         is_clear = all(unit in self._units and (unit or len(parts) == 1) for _, unit in parts)
-        if parts and is_clear and len(text) <= _LONGEST and not _PART.sub("", text):
-            total = sum(Fraction(re.sub("[,_]", "", number)) * self._units[unit] for number, unit in parts)
-            if total.denominator == 1 or (total > 1 and parts[0][1]):
-                return int(total)
+        if not (parts and is_clear) or _PART.sub("", text):
+            return None
+        return Fraction(
+            sum(Fraction(re.sub("[,_]", "", number)) * self._units[unit] for number, unit in parts)
+        )
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        text = str(value).strip().lower()[: _LONGEST + 1]
+        total = self.read(text)
+        if total is not None and (total.denominator == 1 or (total > 1 and text.islower())):
+            return int(total)
         raise click.BadParameter(
             f"{text!r} is not a {self.name}. Write it like {self._examples}.", ctx, param
         )

@@ -1,9 +1,9 @@
 """What `review` shows of an item, its files, a diff and a drafted rule."""
 
 from collections.abc import Collection, Iterator, Sequence
-from datetime import datetime
 
 from interlock.cli.inbox_layout import Row, clip, fold, squeeze, wrap
+from interlock.cli.terminal import local_minute
 from interlock.gate.diff import NO_NEWLINE
 from interlock.gate.explain import count, describe_cost, describe_reached
 from interlock.gate.inbox import Counts, DiffPage, Item, Node, Tree
@@ -24,10 +24,6 @@ _MEANINGS = {
 
 def _label(name: str) -> str:
     return name.ljust(7)
-
-
-def _moment(milliseconds: int) -> str:
-    return datetime.fromtimestamp(milliseconds / 1000).strftime("%Y-%m-%d %H:%M")
 
 
 def describe_counts(counts: Counts) -> str:
@@ -84,7 +80,7 @@ def _demands(item: Item, width: int) -> Iterator[Row]:
 
 def _text(item: Item, width: int) -> Iterator[Row]:
     status = f" Exit status {item.exit_code}." if item.exit_code else ""
-    until = f" Expires {_moment(item.ballot.expires)}." if item.ballot and item.ballot.expires else ""
+    until = f" Expires {local_minute(item.ballot.expires)}." if item.ballot and item.ballot.expires else ""
     yield clip(f"{_MEANINGS[item.kind]}{status}{until}", width, bold=True)
     tool = item.tool and (f"{item.tool} of {item.server}" if item.server else item.tool)
     for text in filter(None, (item.host, tool, item.command, item.arguments)):

@@ -22,8 +22,8 @@ from interlock.gate.network import reached
 from interlock.gate.on_node import copies
 from interlock.gate.place import Place
 from interlock.gate.records import operator
+from interlock.store import has_part
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _awaiting_id = click.argument("id", shell_complete=complete_ids("asked", "held"))
 _except_option = click.option(
     "--except",
@@ -56,7 +56,7 @@ def pending(as_json: bool) -> None:
 
 def _mention_disputes(home: Home) -> bool:
     # Asked here, so that a home without prices loads nothing about money.
-    if not home.store.query("SELECT 1 FROM parts WHERE name = 'holdbacks'"):
+    if not has_part(home.store, "holdbacks"):
         return False
     from interlock.cli.money.disputes import mention_open
 
@@ -267,11 +267,13 @@ def _undo_on_node(
 
 def _start(home: Home, text: str) -> Row | int:
     """Up to three digits and a `d` are days. Nobody gives so little of an id on purpose."""
-    if span := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smh])|(\d{1,3}) ?(d)", text.strip().lower()):
-        amount, unit = filter(None, span.groups())
-        return int((time.time() - float(amount) * _SECONDS[unit]) * 1000)
-    if re.fullmatch(r"[0-9a-fA-F]+", text):
-        return home.find(text)
+    from interlock.cli.amounts import DURATION
+
+    word = text.strip().lower()
+    if re.fullmatch(r"(?![0-9]{1,3}d$)[0-9a-f]+", word):
+        return home.find(word)
+    if word[-1:].isalpha() and (seconds := DURATION.read(word)) is not None:
+        return int(max(0, time.time() - seconds) * 1000)
     try:
         return int(datetime.fromisoformat(text).timestamp() * 1000)
     except ValueError:

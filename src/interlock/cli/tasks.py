@@ -1,6 +1,5 @@
 """`interlock task`."""
 
-import time
 from typing import Any
 
 import click
@@ -9,7 +8,7 @@ from msgspec.structs import asdict
 
 from interlock.cli.amounts import COUNT, DURATION, SIZE
 from interlock.cli.session import open_home
-from interlock.cli.terminal import json_option, print_json, visible
+from interlock.cli.terminal import json_option, local_minute, print_json, visible
 from interlock.gate import tasks
 from interlock.gate.tasks.budgets import NAMES, amount
 from interlock.model.scope import Scope
@@ -85,7 +84,7 @@ def show(id: str, as_json: bool) -> None:
         "given by": grant.by,
         "part of": (grant.parent or "")[:12],
         "workspace": grant.workspace,
-        "expires": _moment(grant.expires),
+        "expires": local_minute(grant.expires),
         **{f"grants {name}": text for name, text in (granted or {"": "nothing"}).items()},
     }
     for label, (name, limit) in zip(NAMES, asdict(grant.budgets).items(), strict=True):
@@ -117,9 +116,5 @@ def list_(ended: bool, as_json: bool) -> None:
         grant = view.task
         part = f"(part of {grant.parent[:12]}) " if grant.parent else ""
         goal = grant.goal[:60] + "…" * (len(grant.goal) > 60)
-        start = f"{view.id[:12]}  {view.state:7}  until {_moment(grant.expires)}"
+        start = f"{view.id[:12]}  {view.state:7}  until {local_minute(grant.expires)}"
         click.echo(visible(f"{start}  {grant.agent:{width}}  {part}{goal}".rstrip()))
-
-
-def _moment(milliseconds: int) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(milliseconds / 1000))

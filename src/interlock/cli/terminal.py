@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from collections.abc import Iterable
 from typing import Any, TextIO
 
@@ -28,6 +29,10 @@ def paint(text: str, colour: str | None = None, *, bold: bool = False, stream: T
     stream = stream or sys.stdout
     plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb" or not (stream and stream.isatty())
     return text if plain else click.style(text, fg=colour, bold=bold or None)
+
+
+def local_minute(milliseconds: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(milliseconds / 1000))
 
 
 def say(*lines: str) -> None:

@@ -5,7 +5,6 @@ from fractions import Fraction
 
 from msgspec import Struct
 
-DEFAULT_CURRENCY = "USD"
 MOST_UNITS = 10**15
 """In one amount. A record's integers end a little above it."""
 FINE_DIGITS = 4

@@ -1,6 +1,5 @@
 """`interlock autonomy promote`, `list`, `show`, `revoke` and `verify`."""
 
-import time
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -13,7 +12,7 @@ from interlock.autonomy.grants import Issued
 from interlock.autonomy.scope import Extent
 from interlock.cli.ledger import given_key
 from interlock.cli.session import open_home
-from interlock.cli.terminal import json_option, print_json, visible
+from interlock.cli.terminal import json_option, local_minute, print_json, visible
 from interlock.gate.actions import now_ms
 from interlock.gate.home import Home
 from interlock.gate.policies import policy_for
@@ -29,14 +28,10 @@ def _home() -> Home:
     return home
 
 
-def _day(milliseconds: int) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(milliseconds / 1000))
-
-
 def _state(issued: Issued) -> str:
     if issued.ended or issued.certificate is None:
         return f"ended: {issued.ended}"
-    return f"in force until {_day(issued.certificate.expires)}"
+    return f"in force until {local_minute(issued.certificate.expires)}"
 
 
 def _as_json(issued: Issued) -> dict[str, Any]:
@@ -50,7 +45,7 @@ def _describe(signed: Certificate, scope: Extent) -> Iterator[str]:
     yield f"Agent:   {signed.agent}"
     yield f"Rule:    {signed.rule} ({signed.rule_hash[:12]})"
     yield f"Level:   {signed.level}"
-    yield f"Issued:  {_day(signed.issued)}, by {signed.by}"
+    yield f"Issued:  {local_minute(signed.issued)}, by {signed.by}"
     yield "Scope:"
     yield from (f"  {line}" for line in scope.lines())
 
@@ -149,7 +144,7 @@ def verify(file: BinaryIO, key: str | None, as_json: bool) -> None:
         facts = {name: getattr(signed, name) for name in names}
         print_json({"authorizing": True, "id": id, **facts, "checked_revocation": home is not None})
         return
-    click.echo(f"{id}  verifies, and expires on {_day(signed.expires)}")
+    click.echo(f"{id}  verifies, and expires on {local_minute(signed.expires)}")
     for line in _describe(signed, msgspec.convert(document.claim["scope"], Extent)):
         click.echo(visible(line))
     if home is None:

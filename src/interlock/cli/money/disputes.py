@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
@@ -11,7 +10,7 @@ import msgspec
 
 from interlock.cli.session import open_home
 from interlock.cli.signer import as_option
-from interlock.cli.terminal import print_json, visible
+from interlock.cli.terminal import local_minute, print_json, visible
 from interlock.gate import keys
 from interlock.gate.home import Home
 from interlock.model.dispute import Disputable, Dispute, Outcome
@@ -63,10 +62,6 @@ def _fetch(request: Callable[..., Any], id: str) -> Dispute:
     return found
 
 
-def _when(time: int) -> str:
-    return f"{datetime.fromtimestamp(time // 1000):%Y-%m-%d %H:%M}"
-
-
 def _headline(each: Dispute) -> str:
     waits = f", awaits {', '.join(each.waiting_for)}" * bool(each.waiting_for)
     stake = f"{each.holdback} {each.currency}"
@@ -78,7 +73,7 @@ def _print(each: Dispute, as_json: bool) -> None:
         print_json(msgspec.to_builtins(each))
         return
     money = {
-        "open": f"Without {each.quorum} votes for one side, it lapses on {_when(each.lapses)}.",
+        "open": f"Without {each.quorum} votes for one side, it lapses on {local_minute(each.lapses)}.",
         "upheld": f"{each.payer} has the holdback, and its bond back.",
         "rejected": f"{each.vendor} has the holdback and the bond.",
         "lapsed": f"{each.vendor} has the holdback, and {each.payer} has its bond back.",
@@ -157,7 +152,7 @@ def disputes(id: str | None, as_json: bool, **where: str | None) -> None:
     if runs:
         click.echo(f"\n{'The newest runs' if len(runs) > _MOST_RUNS else 'Runs'} that can be disputed:")
     for run in runs[:_MOST_RUNS]:
-        held = f"{run.amount} {run.currency} held back until {_when(run.ends)}"
+        held = f"{run.amount} {run.currency} held back until {local_minute(run.ends)}"
         click.echo(visible(f"{run.action[:12]}  {run.payer} paid {run.vendor}, {held}"))
 
 

@@ -1,13 +1,11 @@
 """`interlock node invite`, `list`, `label`, `revoke` and `rotate`, which run on the gateway."""
 
-import time
-
 import click
 import msgspec
 
 from interlock.cli.amounts import DURATION
 from interlock.cli.session import open_home
-from interlock.cli.terminal import json_option, paint, print_json, say, visible
+from interlock.cli.terminal import json_option, local_minute, paint, print_json, say, visible
 from interlock.fleet import roster, watch
 from interlock.fleet.invitation import split_address
 from interlock.fleet.roster import Node
@@ -15,10 +13,6 @@ from interlock.formats.hosts import is_this_machine
 from interlock.gate.actions import now_ms
 
 _COLOURS = {"online": "green", "offline": "yellow", "lapsed": "red", "revoked": "red"}
-
-
-def _when(milliseconds: int) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(milliseconds / 1000))
 
 
 def _labels(node: Node) -> str:
@@ -47,7 +41,7 @@ def invite(name: str, labels: tuple[str, ...], seconds: int, addresses: tuple[st
     click.echo(invitation.text())
     lines = [
         f"invited {invitation.name}, to {' or '.join(invitation.addresses)}, until "
-        f"{_when(roster.find(home, name).expires)}. Keep the invitation secret.",
+        f"{local_minute(roster.find(home, name).expires)}. Keep the invitation secret.",
         "On the node, in the folder that it is to serve: interlock node join INVITATION",
     ]
     if all(is_this_machine(split_address(each)[0]) for each in invitation.addresses):
@@ -57,10 +51,10 @@ def invite(name: str, labels: tuple[str, ...], seconds: int, addresses: tuple[st
 
 def _remark(node: Node) -> str:
     if node.state == "invited":
-        return f"{'until' if node.expires > now_ms() else 'expired'} {_when(node.expires)}"
+        return f"{'until' if node.expires > now_ms() else 'expired'} {local_minute(node.expires)}"
     if node.state == "online" and node.profile:
         return f"{visible(node.profile.workspace)} ({node.profile.isolation})"
-    return f"last seen {_when(node.seen)}" if node.seen else "never seen"
+    return f"last seen {local_minute(node.seen)}" if node.seen else "never seen"
 
 
 @click.command("list")
