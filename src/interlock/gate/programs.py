@@ -31,7 +31,7 @@ def load_programs(sources: tuple[Source, ...]) -> Mapping[str, Program]:
             except LookupError as error:
                 raise spot.error(f"`like` names no entry: {error}", "Correct the name.") from None
             whole = extended(find_program(name, programs) or Program(), whole)
-            for mistake in checks.mistakes(whole, list(HANDLERS)):
+            for mistake in checks.mistakes(whole, list(HANDLERS), name):
                 raise spot.error(f"in {name!r}, {mistake}", "Correct the entry.")
             programs.update(dict.fromkeys((name, *entry.aliases), whole))
             stated.append((spot, name, entry))

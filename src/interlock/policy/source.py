@@ -82,6 +82,9 @@ def read_toml(source: Source) -> dict[str, Any]:
         problem = "values are nested too deeply" if isinstance(error, RecursionError) else str(error)
         given = re.search(r"\(at line (\d+)", problem)
         line = int(given[1]) if given else source.data.rstrip().count(b"\n") + 1
+        # The parser's words make no sense for a line that looks right.
+        if unseen := [c for c in _text(source).replace("\r\n", "\n").split("\n")[line - 1] if _is_unseen(c)]:
+            problem += f"; the line holds the invisible character U+{ord(unseen[0]):04X}"
         raise PolicyError(
             f"{source.name}, line {line}: not valid TOML: {problem}",
             hint="Correct the syntax. Text goes in straight quotes, and each rule starts with [[rule]].",
@@ -90,6 +93,10 @@ def read_toml(source: Source) -> dict[str, Any]:
 
 def _text(source: Source) -> str:
     return source.data.decode("utf-8-sig")
+
+
+def _is_unseen(character: str) -> bool:
+    return character != "\t" and not character.isprintable()
 
 
 def _some(words: Collection[str]) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 
 from interlock.effects.programs.table import Program
 from interlock.model.effect import KINDS, UNKNOWN_TEXT, Effect
@@ -9,7 +10,12 @@ from interlock.model.effect import KINDS, UNKNOWN_TEXT, Effect
 _POSITIONS = re.compile(r"-?\d+|(-?\d+)?:(-?\d+)?|--|stdin")
 
 
-def mistakes(program: Program, handlers: Sequence[str]) -> Iterator[str]:
+def mistakes(program: Program, handlers: Sequence[str], name: str = "") -> Iterator[str]:
+    forms = chain(*program.causes.values(), program.inert, (clause.form for clause in program.does))
+    for text in (name, *program.aliases, *program.options, *(program.subcommands or ()), *forms):
+        # Pasted from a web page, it would leave an entry that never matches.
+        if not "".join(text.split()).isprintable():
+            yield f"{text!r} holds an invisible character"
     if program.handler not in ("", *handlers):
         yield f"there is no handler {program.handler!r}"
     for line in program.options:
