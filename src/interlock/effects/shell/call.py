@@ -12,9 +12,9 @@ from interlock.effects.programs.options import Span, parse_options
 from interlock.effects.programs.table import Program, Use
 from interlock.effects.shell import limits
 from interlock.effects.shell.addresses import host_of
-from interlock.effects.shell.disk import within
 from interlock.effects.shell.state import State
 from interlock.effects.shell.values import EMPTY, Argv, Value, blur, texts
+from interlock.model.change import is_within
 
 if TYPE_CHECKING:
     from interlock.effects.shell.interpreter import Shell
@@ -108,7 +108,7 @@ class Call:
         if path and use == "make-folder" and len(made) < limits.MADE_FOLDERS:
             self.state = replace(self.state, made=made | {path})
         elif path and made and use.startswith("delete"):
-            self.state = replace(self.state, made=frozenset(f for f in made if not within(f, path)))
+            self.state = replace(self.state, made=frozenset(f for f in made if not is_within(f, path)))
 
     def output(self, text: str | None = None) -> Value:
         """What the command prints: unknown, unless `text` says what is expected."""

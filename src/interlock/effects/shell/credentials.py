@@ -6,10 +6,11 @@ from functools import cache
 from itertools import pairwise
 
 from interlock.effects.shell.context import Context
-from interlock.effects.shell.disk import above, within
+from interlock.effects.shell.disk import above
 from interlock.effects.shell.values import Argv
 from interlock.formats.credential_paths import FOR_ROOT, IN_BASE_FOLDERS, IN_HOME, MOVED_BY
 from interlock.formats.secret_names import NAME_HINTS
+from interlock.model.change import is_within
 from interlock.model.effect import UNKNOWN_TEXT
 
 _IN_HOME = frozenset(
@@ -67,14 +68,14 @@ def _pattern(text: str) -> re.Pattern[str]:
 
 def is_credential(path: str, home: str, context: Context) -> bool:
     """Whether the path is, or is a folder with, a credential of the user or the machine."""
-    if within(path, context.workspace) and not within(home, context.workspace):
+    if is_within(path, context.workspace) and not is_within(home, context.workspace):
         return False
     if _pattern(_PUBLIC).search(path):
         return False
-    if any(within(path, state) for state in context.guarded[:1]):
+    if any(is_within(path, state) for state in context.guarded[:1]):
         return not path.endswith("/policy.toml")
     other = _pattern(_OTHER_HOME).match(path)
-    if top := home if within(path, home) else other[0] if other else "":
+    if top := home if is_within(path, home) else other[0] if other else "":
         name = path[len(top) + 1 :]
         if (
             name.partition(UNKNOWN_TEXT)[0].rstrip("/") in _HOLDERS
@@ -90,7 +91,9 @@ def is_credential(path: str, home: str, context: Context) -> bool:
         if value.startswith("/")
     )
     return (
-        path == "/" or any(within(path, each) for each in moved) or bool(_pattern(_OF_THE_SYSTEM).match(path))
+        path == "/"
+        or any(is_within(path, each) for each in moved)
+        or bool(_pattern(_OF_THE_SYSTEM).match(path))
     )
 
 

@@ -22,10 +22,6 @@ def normalise(path: str) -> str:
     return posixpath.normpath("/" + path.lstrip("/"))
 
 
-def within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
-
-
 def above(path: str) -> Iterator[str]:
     """The path, and then each folder that holds it but the root."""
     while path.strip("/"):

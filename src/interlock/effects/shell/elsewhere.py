@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from interlock.effects.shell.call import Call
 from interlock.effects.shell.context import Context, Files, Kind
-from interlock.effects.shell.disk import absolute, normalise, within
+from interlock.effects.shell.disk import absolute, normalise
 from interlock.effects.shell.state import State
 from interlock.effects.shell.values import EMPTY, UNKNOWN, Value, blur
+from interlock.model.change import is_within
 from interlock.model.effect import Effect
 
 _HOME = "/home/remote"
@@ -41,11 +42,11 @@ class OtherFiles:
 
     def source(self, path: str) -> str | None:
         """The local path, or the volume's name and the path in it, that `path` is mounted from."""
-        point = max((point for point in self._mounts if within(path, point)), key=len, default=None)
+        point = max((point for point in self._mounts if is_within(path, point)), key=len, default=None)
         return None if point is None else self._mounts[point] + path[len(point.rstrip("/")) :]
 
     def kind(self, path: str) -> Kind | None:
-        if any(within(folder, path) for folder in self._folders):
+        if any(is_within(folder, path) for folder in self._folders):
             return "folder"
         source = self.source(path) or ""
         return self._local.kind(normalise(source)) if self._local and source.startswith("/") else None

@@ -12,10 +12,11 @@ from dataclasses import dataclass, field
 
 from interlock.effects.shell import limits
 from interlock.effects.shell.context import Repositories, Status
-from interlock.effects.shell.disk import above, within
+from interlock.effects.shell.disk import above
 from interlock.effects.shell.selections import Selection
 from interlock.effects.shell.trees import Trees
 from interlock.effects.shell.values import Argv
+from interlock.model.change import is_within
 
 FILES, INDEX, COMMITS = "files", "index", "commits"
 """The areas in which content can be. Each stash is one more."""
@@ -86,7 +87,7 @@ class Losses:
 
     def copy(self, source: str, target: str, argv: Argv, *, single: bool) -> None:
         def rename(path: str) -> str:
-            return target + path[len(source) :] if within(path, source) else target
+            return target + path[len(source) :] if is_within(path, source) else target
 
         # A command is followed once for each state of the shell, but replaces nothing the second time.
         if single and (source, target) not in self._copied:

@@ -4,7 +4,8 @@ import re
 from functools import cached_property
 
 from interlock.effects.shell.context import Context
-from interlock.effects.shell.disk import Disk, within
+from interlock.effects.shell.disk import Disk
+from interlock.model.change import is_within
 from interlock.model.effect import UNKNOWN_TEXT
 
 _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
@@ -31,10 +32,10 @@ class Places:
         return [folder for folder in map(self._disk.resolve, folders) if folder not in ("/", self.home)]
 
     def is_inside(self, path: str) -> bool:
-        return within(path, self.workspace)
+        return is_within(path, self.workspace)
 
     def is_vital(self, path: str) -> bool:
-        return within(self.home, path) or (within(self.workspace, path) and path != self.workspace)
+        return is_within(self.home, path) or (is_within(self.workspace, path) and path != self.workspace)
 
     def _is_temporary(self, path: str, removes: bool) -> bool:
         for folder in self.temporary_folders:
@@ -44,21 +45,21 @@ class Places:
                 shared = _SHARED.match(name) or (
                     removes and not path[len(folder) :].strip("/" + UNKNOWN_TEXT)
                 )
-                if not shared and not within(self.home, own) and not within(self.workspace, own):
+                if not shared and not is_within(self.home, own) and not is_within(self.workspace, own):
                     return True
         return False
 
     def guarded_in(self, folder: str) -> list[str]:
-        return [path for path in self._context.guarded if within(path, folder)]
+        return [path for path in self._context.guarded if is_within(path, folder)]
 
     def traits(self, path: str, *, removes: bool = True) -> set[str]:
         traits = {"vital", "folder"} if self.is_vital(path) else set()
-        if any(within(path, guarded) for guarded in self._context.guarded):
+        if any(is_within(path, guarded) for guarded in self._context.guarded):
             traits.add("guard")
         if not self.is_inside(path):
             traits.add("outside")
             if self._is_temporary(path, removes):
                 traits.add("temporary")
-            elif within(path, self.home) and _CACHE.match(path, len(self.home)):
+            elif is_within(path, self.home) and _CACHE.match(path, len(self.home)):
                 traits.add("rebuildable")
         return traits

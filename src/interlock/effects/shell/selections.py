@@ -7,7 +7,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from interlock.effects.shell import patterns
-from interlock.effects.shell.disk import above, known_folder, normalise, within
+from interlock.effects.shell.disk import above, known_folder, normalise
+from interlock.model.change import is_within
 from interlock.model.effect import UNKNOWN_TEXT
 
 _MAGIC = re.compile(r":(?:\(([^)]*)\)|([/!^]*):?)")
@@ -21,7 +22,7 @@ class Selection(NamedTuple):
 
     def scopes(self, root: str) -> list[str]:
         """Paths in `root` that hold all that is selected there."""
-        return [path if within(path, root) else root for path in map(known_folder, self.included)]
+        return [path if is_within(path, root) else root for path in map(known_folder, self.included)]
 
     def has(self, path: str) -> bool:
         return _covers(self.included, path) and not _covers(self.excluded, path)

@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from interlock.effects.programs.table import Use
 from interlock.effects.shell.call import Call
-from interlock.effects.shell.disk import absolute, within
+from interlock.effects.shell.disk import absolute
 from interlock.effects.shell.values import Value
+from interlock.model.change import is_within
 
 
 def is_folder(call: Call, word: Value) -> bool:
@@ -60,7 +61,7 @@ def carry(call: Call, source: Value, target: Value, leaving: Use | None, arrivin
         old = _entry(call, source)
         report.flows.read([old] if old else [], source, call.argv, call.argv)
         report.use(leaving, source, call.state.cwd, call.argv, moved=moved)
-        made = frozenset(folder for folder in call.state.made if not within(folder, old or "/"))
+        made = frozenset(folder for folder in call.state.made if not is_within(folder, old or "/"))
         call.state = replace(call.state, made=made)
     free = new is not None and (report.places.is_inside(new) or "temporary" in report.places.traits(new))
     call.use("make-folder" if folder and free and not is_folder(call, target) else arriving, target)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from interlock.effects.rebuildable import find_rebuildable
 from interlock.effects.shell import limits
 from interlock.effects.shell.context import Context, Kind, Repositories
-from interlock.effects.shell.disk import Disk, above, within
-from interlock.model.change import Change, Entry
+from interlock.effects.shell.disk import Disk, above
+from interlock.model.change import Change, Entry, is_within
 from interlock.model.errors import StageError
 
 _LEFTOVER = re.compile(
@@ -63,7 +63,7 @@ class Trees:
 
     def is_leftover(self, path: str) -> bool:
         """A log, a tool's temporary file, or the backup of a file that is still there."""
-        if not within(path, self._workspace):
+        if not is_within(path, self._workspace):
             return False
         backup = _BACKUP.fullmatch(path)
         return bool(
@@ -71,7 +71,7 @@ class Trees:
         )
 
     def _items(self, parent: str, paths: list[str]) -> list[Item]:
-        folders = [folder for folder in above(parent) if within(folder, self._workspace)]
+        folders = [folder for folder in above(parent) if is_within(folder, self._workspace)]
         changes = [
             _removal(path, self._disk.real_kind(path) or "folder") for path in (*folders[::-1], *paths)
         ]
