@@ -12,7 +12,7 @@ from interlock.gate.actions import Row
 from interlock.gate.admit import Admission, answer_of, preview
 from interlock.gate.home import Home
 from interlock.gate.place import Place, real_path, rooted
-from interlock.gate.policies import Current, predict_at, predict_call
+from interlock.gate.policies import Current, predict_at
 from interlock.gate.records import digest, new_action, outcome_entry
 from interlock.ledger import Entry
 from interlock.model.action import Action
@@ -190,7 +190,7 @@ class Door:
         bound_by: Sequence[Match] = ()
         if about_tool is not None:
             call = replace(action, tool=about_tool, args=None)
-            bound_by = policy.binding(call, predict_call(policy, call), any_call=True)
+            bound_by = policy.binding(call, policy.predict_call(call), any_call=True)
         return Admission(
             home, policy, id, action, effects, files, "allowed", (), question, also, None, bound_by
         )
@@ -208,7 +208,7 @@ class Door:
             prediction = predict_at(self.place, action, settings=policy.settings.stage)
             effects, files = prediction.effects, prediction.mentioned
         elif effects is None:
-            effects = predict_call(policy, action)
+            effects = policy.predict_call(action)
         elif described := policy.describe(action):
             effects = [*described, *(effect for effect in effects if effect.kind != "tool.call")]
         if proposal.effects:

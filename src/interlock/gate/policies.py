@@ -26,7 +26,6 @@ from interlock.store import Transaction
 
 PROJECT_FILE = "interlock.toml"
 _MOST_BYTES = 16 << 20
-_NO_TRAITS: frozenset[str] = frozenset()
 _INSTALLATION = (
     os.path.dirname(os.path.dirname(os.path.realpath(__file__))),
     f"{os.path.realpath(sys.prefix)}/bin/interlock",
@@ -78,13 +77,6 @@ def predict_at(
         unknown = Effect("unknown", target="a command on Windows", reversible=False)
         return Prediction((*read.effects, unknown), read.named, read.mentioned)
     return predict(action, context_at(place, action.cwd, staged=staged, settings=settings))
-
-
-def predict_call(policy: Policy, action: Action) -> tuple[Effect, ...]:
-    """For a tool of which only the policy can know anything."""
-    return policy.describe(action) or (
-        Effect("tool.call", None, _NO_TRAITS, (), None, action.tool, None, False),  # keywords are slower
-    )
 
 
 def _read(path: str) -> Source | None:

@@ -16,7 +16,7 @@ from interlock.gate.home import Home
 from interlock.gate.landing import recover
 from interlock.gate.lifting import lift
 from interlock.gate.place import Place
-from interlock.gate.policies import context_at, policy_for, predict_at, predict_call
+from interlock.gate.policies import context_at, policy_for, predict_at
 from interlock.gate.records import digest, new_action
 from interlock.model.action import Action
 from interlock.model.decision import Answer, Decision
@@ -55,7 +55,7 @@ def _predict(place: Place, policy: Policy, action: Action, touches: Touches | No
     if action.script is not None or action.tool is None:
         return predict_at(place, action, settings=policy.settings.stage)
     if touches is None:
-        return Prediction(predict_call(policy, action), frozenset(), frozenset())
+        return Prediction(policy.predict_call(action), frozenset(), frozenset())
     described = policy.describe(action) or ()
     if touches == Touches():
         call = Effect("tool.call", traits=frozenset({"builtin"}), tool=action.tool, reversible=True)

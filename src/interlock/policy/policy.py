@@ -25,6 +25,7 @@ _MOST_PLANS: Final = 16_384
 _MOST_DECISIONS: Final = 8
 _MOST_EFFECTS: Final = 8
 _MOST_CHARACTERS: Final = 1024
+_NO_TRAITS: frozenset[str] = frozenset()
 
 
 class _Plan(Struct, gc=False):
@@ -216,6 +217,12 @@ class Policy:
         if self._descriptions is None or action.tool is None:
             return None
         return self._descriptions.describe(action, action.tool)
+
+    def predict_call(self, action: Action) -> tuple[Effect, ...]:
+        """A call's effects as they are described, or else a plain `tool.call`."""
+        if self._descriptions is not None and (described := self.describe(action)):
+            return described
+        return (Effect("tool.call", None, _NO_TRAITS, (), None, action.tool, None, False),)
 
     def profiles_of(self, agent: str) -> list[Profile]:
         """All of them apply."""
