@@ -35,11 +35,13 @@ steps = ["count.sh"]
 produces = ["count.txt"]
 price = { amount = "0.25", vendor = "acme" }
 """
+# Only the clocks of the gate and the ledger. A stage compares its own with the times of real files.
 _WITH_CLOCK = """
-import sys, time
+import sys, time, types
 from interlock.gate import actions
-shift = int(sys.argv.pop(1))
-actions.now_ms = lambda: time.time_ns() // 1_000_000 + shift
+from interlock.ledger import writer
+shift = int(sys.argv.pop(1)) * 1_000_000
+actions.time = writer.time = types.SimpleNamespace(time_ns=lambda: time.time_ns() + shift)
 from interlock.client import main
 sys.exit(main())
 """
