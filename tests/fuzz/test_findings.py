@@ -38,3 +38,14 @@ def test_a_batch_takes_what_a_single_message_does():
         '{ "jsonrpc":"2.0", "method":"é],[" }'.encode(),
     ]
     assert framing.parse(b"[ %s\t,\r\n%s ]" % tuple(members)) == list(map(framing.parse, members))
+
+
+@pytest.mark.parametrize("options", ["-X", "-HX", "-H-X", "--exec-batch", "-E -x -X"])
+def test_the_command_of_fd_starts_where_its_options_end(options):
+    effects = made_up.effects(f"fd {options} rm")
+    assert [effect.argv[0] for effect in effects if effect.kind == "process.exec"] == ["fd", "rm"]
+
+
+@pytest.mark.parametrize("options", ["-xrm", "-HXrm", "--exec=rm"])
+def test_a_command_that_is_joined_to_the_option_of_fd_is_unknown(options):
+    assert "unknown" in [effect.kind for effect in made_up.effects(f"fd {options}")]

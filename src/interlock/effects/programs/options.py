@@ -21,6 +21,8 @@ class Parsed(NamedTuple):
     """Options that the entry lacks. Each was taken for a flag, though the next word may be its value."""
     doubtful: dict[int, str]
     """The positions of those next words, each with its option."""
+    end: int = 0
+    """The position from which no word is an option."""
 
 
 def parse_options(program: Program, words: Sequence[str]) -> Parsed:
@@ -46,7 +48,7 @@ def parse_options(program: Program, words: Sequence[str]) -> Parsed:
             parsed.operands.append(position)
             position += 1
     parsed.operands.extend(range(position, len(words)))
-    return parsed
+    return parsed._replace(end=position)
 
 
 def _option(program: Program, words: Sequence[str], position: int, parsed: Parsed) -> int:

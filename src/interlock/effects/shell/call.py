@@ -32,6 +32,8 @@ class Call:
         self._parsed = parsed = parse_options(program, texts(words))
         self.options = [(name, span and self._word(span)) for name, span in parsed.options]
         self.operands = [words[position] for position in parsed.operands]
+        self.rest = words[parsed.end :]
+        """The words after the end of the options, such as those after `--`."""
         self.read: set[Value] = set()
         """The words that it is known to read."""
         self.unlisted = [] if program.other_flags else parsed.unlisted

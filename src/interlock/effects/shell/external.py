@@ -215,7 +215,7 @@ def _select(clause: Clause, call: Call) -> list[Value]:
     elif clause.on == "stdin":
         words = [call.state.stdin] if call.state.stdin != UNKNOWN else []
     elif clause.on == "--":
-        words = call.words[texts(call.words).index("--") + 1 :] if call.has("--") else []
+        words = call.rest if call.has("--") else []
     elif clause.on in call.program.spellings:
         words = call.values(clause.on)
     else:

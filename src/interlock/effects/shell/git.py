@@ -88,7 +88,7 @@ def with_repository(call: Call, work: Callable[[Repository], None], *, destroys:
 
 def _around_dashes(call: Call) -> tuple[list[Value], list[Value]]:
     """The operands before and after `--`."""
-    after = call.words[texts(call.words).index("--") + 1 :] if call.has("--") else []
+    after = call.rest if call.has("--") else []
     return call.operands[: len(call.operands) - len(after)], after
 
 

@@ -116,8 +116,10 @@ def fd(call: Call) -> Value:
     pattern, *roots = call.operands or [Value("")]
     command = []
     if call.has("-x", "-X"):
-        start = next(n for n, word in enumerate(call.words) if re.fullmatch(r"-\w*[xX]|--exec.*", word.text))
-        command = call.words[start + 1 :]
+        # In `-xrm` or `--exec=rm`, the command starts inside the option's word.
+        if call.options[-1] not in (("-x", None), ("-X", None)):
+            call.unknown("the command that fd starts")
+        command = call.rest
         pattern, *roots = call.operands[: len(call.operands) - len(command)] or [Value("")]
     plain = re.fullmatch(r"(\^?)((?:[\w-]|\\\.)+)(\$?)", pattern.text)
     name = patterns.blurred(pattern.text) if call.has("-g") and pattern.text else UNKNOWN_TEXT
