@@ -62,7 +62,9 @@ def land(
             record(manifest, committing(stage.id, manifest, state))
         except BaseException as error:
             # A write can fail and be durable all the same, so the store decides, as after a crash.
-            if not _settle(home, landing, stage):
+            with _kept_for_recovery(stage):
+                has_landed = _settle(home, landing, stage)
+            if not has_landed:
                 if isinstance(error, OSError):
                     raise StageError(
                         f"cannot land the changes: {error.strerror}"
@@ -134,14 +136,19 @@ def exclusive(home: Home, workspace: str, *, keep_edits: bool = False) -> Iterat
         for id in unfinished(home.path):
             row = actions.get(home.store, id)
             if row is None or row.workspace == workspace:
-                _recover_landing(home, home.stage(id), keep_edits=keep_edits)
+                with _kept_for_recovery(stage := home.stage(id)):
+                    _settle(home, Landing.resume(stage), stage, keep_edits=keep_edits)
         yield
 
 
-def _recover_landing(home: Home, stage: Stage, *, keep_edits: bool) -> None:
+@contextmanager
+def _kept_for_recovery(stage: Stage) -> Iterator[None]:
+    """After any other error a caller discards the stage, which now has the only copy of what was replaced."""
     try:
-        _settle(home, Landing.resume(stage), stage, keep_edits=keep_edits)
-    except (OSError, StageError) as error:
+        yield
+    except RecoveryError:
+        raise
+    except (OSError, InterlockError) as error:
         raise RecoveryError(
             f"the landing of {stage.id[:12]} was interrupted and cannot be rolled back: {error}",
             hint=f"Remove the cause and run `interlock recover`. The replaced files are in {stage.folder}.",

@@ -156,10 +156,13 @@ class Landing:
         for step in reversed(self.journal.steps):
             try:
                 if not step.is_applied():
-                    continue
-                if not isinstance(step, Swap) or _can_revert(step, new, rebuildable):
+                    if not _took_an_edit(step, new, rebuildable):
+                        continue
+                elif not isinstance(step, Swap) or _can_revert(step, new, rebuildable):
                     step.revert()
-                    continue
+                    if not _took_an_edit(step, new, rebuildable):
+                        continue
+                    step.apply()
             except PermissionError:
                 # Below a folder that the landing had not opened yet, or has been closed again.
                 if isinstance(step, Chmod):
@@ -175,7 +178,7 @@ class Landing:
             edited.append(step.path)
         self._sync_steps()
         if edited:
-            self._rescue()
+            self._rescue(set(edited))
         self._clean_up()
         disk.remove_tree(self._stage.replaced)
         with suppress(FileNotFoundError):
@@ -183,11 +186,11 @@ class Landing:
             disk.sync([parent_of(self._path)], [])
         return edited
 
-    def _rescue(self) -> None:
+    def _rescue(self, edited: set[str]) -> None:
         rescued = self._stage.rescued
         os.makedirs(rescued, exist_ok=True)
         for step in self.journal.steps:
-            if isinstance(step, Swap) and os.path.lexists(step.slot) and step.is_applied():
+            if isinstance(step, Swap) and step.path in edited and os.path.lexists(step.slot):
                 os.makedirs(rescued + parent_of(step.path), exist_ok=True)
                 shutil.move(step.slot, rescued + step.path)
         disk.sync_all([rescued])
@@ -217,6 +220,13 @@ def _mount_points(manifest: Manifest) -> list[str]:
 def _can_revert(swap: Swap, new: dict[str, Entry], rebuildable: set[str]) -> bool:
     kept = (read_entry(swap.slot) is None) == (swap.old is None)
     return kept and is_direct(swap.path) and is_as_listed(swap.path, swap.path, new, rebuildable)
+
+
+def _took_an_edit(step: Swap | Chmod, new: dict[str, Entry], rebuildable: set[str]) -> bool:
+    """Of a step that is reverted. An editor can save between the check and the revert."""
+    if not isinstance(step, Swap) or step.new is None or not os.path.lexists(step.slot):
+        return False
+    return not is_as_listed(step.slot, step.path, new, rebuildable)
 
 
 def _listing(
