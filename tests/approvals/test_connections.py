@@ -2,6 +2,7 @@
 
 import pytest
 from approvals.board import TWO_OF_THREE, Board, ask
+from keeping_lab import back_up, restore
 from network.test_decisions import PUBLIC, Command
 
 from interlock.gate import agents, hosts, review
@@ -69,10 +70,16 @@ def test_a_forgotten_host_is_closed_to_a_command_that_was_waiting_for_it(board):
 
 
 @pytest.mark.slow
-def test_without_its_votes_a_remembered_host_stands_and_an_approval_does_not(board):
+@pytest.mark.parametrize("is_revoked", [False, True])
+def test_after_a_restore_a_remembered_host_stands_only_with_its_voter(board, is_revoked):
     board.project.policy(ask(host="a.test"))
-    board.yes(asked(board), None, remember=True)
-    board.yes(board.call().id, "ann")
-    board.home.store.write(lambda tx: tx.execute("DELETE FROM votes"))  # as a restore does
-    assert Command(board.project).permit("a.test") == [PUBLIC]
-    assert board.call().verdict == "ask"
+    board.yes(asked(board), "ann", remember=True)
+    back_up(board.project)
+    if is_revoked:
+        agents.revoke(board.home, board.place, "ann")
+    restore(board.project, "--replace")
+    board.project.interlock("resume")
+    if is_revoked:
+        assert "interlock approve" in Command(board.project).refusal("a.test")
+    else:
+        assert Command(board.project).permit("a.test") == [PUBLIC]

@@ -92,7 +92,8 @@ def _end_what_was_open(restoring: Restoring) -> Iterator[str]:
         ended["task"] = tx.execute(
             "UPDATE tasks SET closed = ? WHERE closed IS NULL AND expires > ?", (now, now)
         )
-        ended["vote"] = tx.execute("DELETE FROM votes")
+        # A remembered host stands for as long as its voters do.
+        ended["vote"] = tx.execute("DELETE FROM votes WHERE action NOT IN (SELECT approval FROM hosts)")
         ended["dashboard session"] = tx.execute("DELETE FROM sessions")
         # As if begun and never reported, so that it runs again only after `undo --again`.
         tx.execute(

@@ -21,8 +21,6 @@ _TOLD_WITHIN_MS = 24 * 3600 * 1000
 
 def _stands(source: Store | Transaction, motion: Motion, proposer: str, *, lasting: bool = False) -> bool:
     """Whether the quorum that was reached would still be one, by the policy and the approvers of today."""
-    if lasting and not votes.were_cast(source, motion.row.id):
-        return not motion.demands  # a restore ends every vote, but keeps remembered hosts
     cast = votes.valid(source, motion.row.id)
     last = max((vote.time for vote in cast if vote.subject == motion.subject), default=0)
     # Also for a lasting yes, or a vote that had expired by then would stand in for a revoked one.

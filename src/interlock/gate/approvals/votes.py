@@ -24,10 +24,6 @@ def cast(tx: Transaction, action: str, vote: Vote, key: str | None) -> None:
     tx.insert("votes", [(action, vote.subject, vote.by, vote.time, vote.proof, key)])
 
 
-def were_cast(source: Store | Transaction, action: str) -> bool:
-    return bool(source.query("SELECT 1 FROM votes WHERE action = ? LIMIT 1", (action,)))
-
-
 def valid(source: Store | Transaction, action: str) -> list[Vote]:
     """A name that was registered after a vote is somebody else's."""
     rows = source.query(
