@@ -1,7 +1,7 @@
 BIN := .venv/bin
 TEST_TOOLS := strace:strace patch:patch setpriv:util-linux ps:procps curl:curl ssh:openssh-client gpg:gnupg cc:gcc openssl:openssl spin:spin chromium:chromium pg_lsclusters:postgresql
 
-.PHONY: demo test test-full lint fix lock bench setup
+.PHONY: demo test test-full guards fuzz lint fix lock bench setup
 
 demo: setup
 	PATH="$(CURDIR)/$(BIN):$$PATH" scripts/demo.sh
@@ -11,13 +11,21 @@ test: lint
 	scripts/test.sh "not slow" $(ARGS)
 
 test-full: lint
-	scripts/setup.sh $(TEST_TOOLS) notify-send:libnotify-bin dbus-daemon:dbus-daemon systemd-analyze:systemd ip:iproute2
+	scripts/setup.sh $(TEST_TOOLS) notify-send:libnotify-bin dbus-daemon:dbus-daemon systemd-analyze:systemd ip:iproute2 \
+		xz:xz-utils go:golang-go /usr/share/gocode/src/golang.org/x/mod/go.mod:golang-golang-x-mod-dev
 	conformance=$$(scripts/conformance.sh) || echo "No MCP conformance suite, so its tests will skip." >&2; \
 		linters=$$(scripts/linters.sh) || echo "No linters, so their tests will skip." >&2; \
 		model=$$(scripts/model.sh) || echo "No model, so its tests will skip." >&2; \
 		hosts=$$(scripts/hosts.sh) && \
 		INTERLOCK_TEST_COLD=1 INTERLOCK_TEST_HOSTS=$$hosts INTERLOCK_CONFORMANCE=$$conformance \
 		INTERLOCK_TEST_LINTERS=$$linters INTERLOCK_TEST_MODEL=$$model scripts/test.sh "slow or not slow" $(ARGS)
+
+guards: setup
+	scripts/setup.sh $(TEST_TOOLS)
+	scripts/test.sh "slow or not slow" tests/guards $(ARGS)
+
+fuzz: setup
+	scripts/fuzz.sh $(ARGS)
 
 lint: setup
 	$(BIN)/ruff format --check .

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing on Debian or Ubuntu, and makes the environment in .venv.
-# Arguments are more system packages, as PROGRAM:PACKAGE.
+# Arguments are more system packages, as PROGRAM:PACKAGE or /FILE:PACKAGE.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -25,7 +25,8 @@ find_python() {
 
 missing=()
 for need in bwrap:bubblewrap git:git update-ca-certificates:ca-certificates "$@"; do
-    PATH=/usr/bin:/bin:/usr/sbin:/sbin command -v "${need%:*}" >/dev/null || missing+=("${need#*:}")
+    [[ $need = /* && -e ${need%:*} ]] || PATH=/usr/bin:/bin:/usr/sbin:/sbin command -v "${need%:*}" >/dev/null ||
+        missing+=("${need#*:}")
 done
 find_python >/dev/null || missing+=(python3 python3-venv)
 [ ${#missing[@]} = 0 ] || install "${missing[@]}"
