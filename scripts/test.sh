@@ -18,7 +18,7 @@ chmod 755 "$scratch"
 browser=$(scripts/npm.sh browser axe-core@4.14.1)
 scripts/install-wheel.sh "$scratch"
 mkdir "$scratch/project" "$scratch/home"
-cp -r .dockerignore .github Dockerfile LICENSE ./*.md deploy docs examples pyproject.toml requirements scripts src \
+cp -r .dockerignore .github Dockerfile LICENSE ./*.md benchmarks deploy docs examples pyproject.toml requirements scripts src \
     tests "$scratch/project"
 [ ! -d ../shared ] || cp -r --no-preserve=mode ../shared "$scratch/shared"
 cd "$scratch/project"

@@ -488,6 +488,7 @@ def test_a_few_histories(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
 def test_many_histories(tmp_path, database):
     seen = explored(tmp_path, database, 25, 40)
@@ -496,6 +497,7 @@ def test_many_histories(tmp_path, database):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
 def test_a_crash_at_each_commit_of_each_step(tmp_path, database):
     market = Market(tmp_path / "market", database, seen := Counter())
