@@ -6,6 +6,10 @@ import pytest
 from fleet.liar import Liar
 
 from interlock.fleet.link.link import RefusedError
+from interlock.gate.home import Home
+from interlock.gate.place import Place
+from interlock.gate.remote.umpire import Umpire
+from interlock.gate.remote.wire import Dial, Intent
 from interlock.model.errors import LedgerError
 
 pytestmark = pytest.mark.slow
@@ -53,3 +57,17 @@ def test_ledgers_that_cannot_be_compared_deny_no_order(gateway):
     assert gateway.enquire(letter).state == "never"
     assert gateway.carry_out(gateway.anew(letter)).result.outcome == "committed"
     assert (gateway.node.project / "compared").read_text() == "once\n"
+
+
+def test_a_connection_that_cannot_be_recorded_is_not_refused(folder, monkeypatch):
+    place = Place(str(folder.path), str(folder.path), str(folder.home), str(folder.state), folder.env)
+    umpire = Umpire(home := Home.of(place), place, "bot")
+    paths = dict.fromkeys(("workspace", "cwd"), "/w")
+    run = umpire.admit(Intent(argv=("true",), home="/h", isolation="staged", seal="0" * 64, **paths)).id
+
+    def fail(*_):
+        raise LedgerError("the database is away")
+
+    monkeypatch.setattr(home.store, "write", fail)
+    with pytest.raises(LedgerError, match="database is away"):
+        umpire.permit(run, Dial(host="a.test", port=443))

@@ -45,7 +45,7 @@ from interlock.model.action import Action
 from interlock.model.change import is_within
 from interlock.model.decision import Decision, Match
 from interlock.model.effect import Effect
-from interlock.model.errors import ProposalError, StageError, UnknownActionError
+from interlock.model.errors import LedgerError, ProposalError, StageError, UnknownActionError
 from interlock.model.receipt import Receipt
 from interlock.model.report import Report, Usage
 from interlock.policy import Policy
@@ -242,6 +242,8 @@ class Umpire:
             with suppress(_UnresolvedError):
                 addresses = connections.permit(to, resolve)
         except ProxyError as refusal:
+            if isinstance(refusal.__cause__, LedgerError):
+                raise refusal.__cause__ from None  # It is no verdict, so a node asks again.
             return Passage(refusal=str(refusal))
         return Passage(addresses=tuple(addresses), answered=answered)
 
