@@ -64,6 +64,7 @@ def test_a_connection_that_cannot_be_recorded_is_not_refused(folder, monkeypatch
     umpire = Umpire(home := Home.of(place), place, "bot")
     paths = dict.fromkeys(("workspace", "cwd"), "/w")
     run = umpire.admit(Intent(argv=("true",), home="/h", isolation="staged", seal="0" * 64, **paths)).id
+    assert "interlock approve" in umpire.permit(run, Dial(host="first.test", port=443)).refusal
 
     def fail(*_):
         raise LedgerError("the database is away")
