@@ -101,10 +101,16 @@ def write_durably(path: str, data: bytes) -> None:
 
 def remove_tree(top: str) -> None:
     """Remove a folder of ours, however deep it is and whatever modes a command gave its parts."""
-    try:
-        os.chmod(top, 0o700)
-    except FileNotFoundError:
-        return
+    while True:
+        try:
+            os.chmod(top, 0o700)
+        except FileNotFoundError:
+            return
+        with suppress(FileNotFoundError):  # A sandbox's holder may be removing its own part meanwhile.
+            return _remove_tree(top)
+
+
+def _remove_tree(top: str) -> None:
     # One descriptor and relative names: a command can nest folders past any path's length.
     here = os.open(top, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     trail: list[list[str]] = [_unlink_files(here)]
