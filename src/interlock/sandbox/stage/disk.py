@@ -107,7 +107,8 @@ def remove_tree(top: str) -> None:
         except FileNotFoundError:
             return
         with suppress(FileNotFoundError):  # A sandbox's holder may be removing its own part meanwhile.
-            return _remove_tree(top)
+            _remove_tree(top)
+            return
 
 
 def _remove_tree(top: str) -> None:
