@@ -15,8 +15,8 @@ from pathlib import Path
 
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
 from interlock.gate.records import new_action, pack_effects
+from interlock.gate.rules.policies import policy_for
 from interlock.ledger import prepare
 from interlock.model.effect import Effect
 

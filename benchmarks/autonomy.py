@@ -15,8 +15,8 @@ from pathlib import Path
 
 from interlock.autonomy.promotion import promote
 from interlock.autonomy.suggest import suggest
-from interlock.gate import review
-from interlock.gate.door import Door
+from interlock.gate.approvals import review
+from interlock.gate.calls.door import Door
 from interlock.gate.place import Place
 from interlock.model.proposal import Conclusion, Proposal
 

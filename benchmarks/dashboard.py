@@ -18,9 +18,9 @@ from dashboard_home import RARE_AGENT, RARE_PATH, RARE_TASK, RARE_WORD, build
 from playwright.sync_api import sync_playwright
 from timing import BIN, alternate, verdict
 
-from interlock.gate import agents
 from interlock.gate.activity.index import Index
 from interlock.gate.home import Home
+from interlock.gate.identity import agents
 from interlock.gate.place import Place
 
 TARGET_MS = 200

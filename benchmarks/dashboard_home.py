@@ -12,10 +12,10 @@ from functools import partial
 from unittest import mock
 
 from interlock.gate import actions, tasks
-from interlock.gate.door import Door
+from interlock.gate.calls.door import Door
 from interlock.gate.home import Home
-from interlock.gate.judge import summarise
 from interlock.gate.records import decision_entry, digest, new_action, outcome_entry
+from interlock.gate.stages.judge import summarise
 from interlock.gate.tasks.task import Budgets, Draft
 from interlock.ledger import prepare
 from interlock.model.decision import Decision, Match

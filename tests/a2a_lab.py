@@ -17,7 +17,7 @@ from a2a.types import AgentCapabilities, AgentCard, AgentInterface, AgentSkill
 from starlette.applications import Starlette
 from starlette.responses import Response
 
-from interlock.gate import review
+from interlock.gate.approvals import review
 
 SECRET = "upstream-credential-0123456789"
 POLICY = """

@@ -1,8 +1,8 @@
 """Makes an agent's history through the real gate."""
 
 from interlock.autonomy.assess import assess
-from interlock.gate import review
-from interlock.gate.door import Door
+from interlock.gate.approvals import review
+from interlock.gate.calls.door import Door
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.model.proposal import Conclusion, Proposal

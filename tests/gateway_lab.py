@@ -13,8 +13,8 @@ import ssl
 
 import httpx2
 
-from interlock.gate import agents, gateways, sessions
 from interlock.gate.home import Home
+from interlock.gate.identity import agents, gateways, sessions
 from interlock.gate.place import Place
 
 

@@ -13,9 +13,11 @@ from pathlib import Path
 
 from harness import Project
 
-from interlock.gate import agents, history, review
+from interlock.gate.approvals import review
 from interlock.gate.home import Home
+from interlock.gate.identity import agents
 from interlock.gate.place import Place
+from interlock.gate.reading import history
 
 HERE = Path(__file__).parent / "mcp"
 MODERN = {

@@ -4,8 +4,8 @@ import time
 
 from model_lab import Says
 
-from interlock.gate import review
-from interlock.gate.door import Door
+from interlock.gate.approvals import review
+from interlock.gate.calls.door import Door
 from interlock.gate.home import Home
 from interlock.gate.outbox import waking
 from interlock.gate.place import Place

@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from money_lab import opened
 
-from interlock.gate import secrets
+from interlock.gate.access import secrets
 from interlock.gate.outbox import waking
 
 KEY = "sk_test_" + "standin0" * 4

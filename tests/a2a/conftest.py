@@ -5,7 +5,7 @@ from a2a_lab import POLICY, SECRET, Agent, Caller
 from gateway_lab import Gateway
 from harness import Project
 
-from interlock.gate import secrets
+from interlock.gate.access import secrets
 
 
 @pytest.fixture(scope="session")

@@ -6,8 +6,9 @@ import httpx2
 import pytest
 from a2a_lab import Caller, action, eventually, says, state, words
 
-from interlock.gate import agents, review
 from interlock.gate.admit import set_halted
+from interlock.gate.approvals import review
+from interlock.gate.identity import agents
 from interlock.model.errors import InterlockError
 
 

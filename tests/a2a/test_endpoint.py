@@ -5,7 +5,7 @@ from a2a_lab import SECRET, Caller, eventually, says, state
 
 from interlock import a2a
 from interlock.gate import actions
-from interlock.gate.history import story
+from interlock.gate.reading.history import story
 from interlock.model.errors import InterlockError
 
 CARD = "/a2a/desk/.well-known/agent-card.json"

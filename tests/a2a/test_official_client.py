@@ -19,7 +19,7 @@ from a2a.types import (
 from a2a.utils.errors import PushNotificationNotSupportedError, TaskNotFoundError, UnsupportedOperationError
 from a2a_lab import eventually
 
-from interlock.gate import review
+from interlock.gate.approvals import review
 
 pytestmark = pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON"])
 

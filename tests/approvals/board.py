@@ -2,9 +2,11 @@
 
 import json
 
-from interlock.gate import actions, agents, approvals, review
-from interlock.gate.door import Door
+from interlock.gate import actions, approvals
+from interlock.gate.approvals import review
+from interlock.gate.calls.door import Door
 from interlock.gate.home import Home
+from interlock.gate.identity import agents
 from interlock.gate.place import Place
 from interlock.model.proposal import Proposal
 

@@ -5,7 +5,9 @@ from approvals.board import TWO_OF_THREE, Board, ask
 from keeping_lab import back_up, restore
 from network.test_decisions import PUBLIC, Command
 
-from interlock.gate import agents, hosts, review
+from interlock.gate.access import hosts
+from interlock.gate.approvals import review
+from interlock.gate.identity import agents
 
 POLICY = ask(host="a.test", **TWO_OF_THREE)
 

@@ -6,7 +6,7 @@ from approvals.board import TWO_OF_THREE, Board, ask
 from gateway_lab import Gateway
 from mcp_lab import Lab, call, question, text
 
-from interlock.gate import review
+from interlock.gate.approvals import review
 
 POLICY = ask(tool=["stock", "desk"], **TWO_OF_THREE)
 pytestmark = pytest.mark.slow

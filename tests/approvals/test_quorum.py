@@ -5,12 +5,14 @@ from approvals.board import INVOICE, TWO_OF_THREE, Board, ask
 from hooks.calls import HOSTS, SHELL, payload
 
 from interlock import Gate, Rejected
-from interlock.gate import agents, pins, review
 from interlock.gate.actions import MovedOnError
-from interlock.gate.door import Door
-from interlock.gate.explain import describe_answer
-from interlock.gate.policies import policy_for
-from interlock.gate.review import ConfirmationError, NotPermittedError
+from interlock.gate.approvals import review
+from interlock.gate.approvals.review import ConfirmationError, NotPermittedError
+from interlock.gate.calls import pins
+from interlock.gate.calls.door import Door
+from interlock.gate.identity import agents
+from interlock.gate.reading.explain import describe_answer
+from interlock.gate.rules.policies import policy_for
 from interlock.hooks.answer import decide
 from interlock.hooks.dialects import DIALECTS
 from interlock.hooks.payload import Fields

@@ -8,7 +8,7 @@ from queue import Queue
 import pytest
 from approvals.board import TWO_OF_THREE, Board, ask
 
-from interlock.gate import review
+from interlock.gate.approvals import review
 from interlock.model.errors import InterlockError
 
 FORK = multiprocessing.get_context("fork")

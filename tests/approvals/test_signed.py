@@ -8,8 +8,8 @@ from cryptography.hazmat.primitives import serialization as forms
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from interlock.gate import keys
+from interlock.gate.approvals.review import NotPermittedError
 from interlock.gate.keys.files import SigningKey
-from interlock.gate.review import NotPermittedError
 
 
 @pytest.fixture

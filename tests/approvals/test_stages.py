@@ -5,7 +5,8 @@ from approvals.board import TWO_OF_THREE, Board, ask
 from gateway_lab import Gateway
 from harness import Project
 
-from interlock.gate import review, undo
+from interlock.gate.approvals import review
+from interlock.gate.stages import undo
 from interlock.model.errors import InterlockError, PolicyError
 
 POLICY = ask("files", effect="file.create", path="./live*", **TWO_OF_THREE)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from interlock.autonomy import record
 from interlock.autonomy.claim import Claim
-from interlock.gate import agents
+from interlock.gate.identity import agents
 from interlock.ledger import verify_receipt, view
 from interlock.model.errors import VerificationError
 from interlock.store import close_all

@@ -11,11 +11,12 @@ from fleet_lab import Fleet
 from keeping_lab import back_up, restore
 
 from interlock.autonomy import certificate_store, grants, promotion, revocation
-from interlock.gate import agents, review
 from interlock.gate.admit import Admission
-from interlock.gate.lifting import lift
+from interlock.gate.approvals import review
+from interlock.gate.approvals.lifting import lift
+from interlock.gate.identity import agents
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for, trust
+from interlock.gate.rules.policies import policy_for, trust
 from interlock.model.action import Action
 from interlock.model.effect import Effect
 from interlock.model.errors import InterlockError

@@ -5,7 +5,8 @@ import pytest
 from browser_lab import accessible, serving
 from playwright.sync_api import expect
 
-from interlock.gate import actions, review
+from interlock.gate import actions
+from interlock.gate.approvals import review
 
 POLICY = """
 [[rule]]

@@ -5,7 +5,7 @@ import subprocess
 
 from interlock.effects.predict import predict, predict_touches
 from interlock.gate.place import Place
-from interlock.gate.policies import context_at
+from interlock.gate.rules.policies import context_at
 from interlock.model.action import Action
 from interlock.policy import Source, load
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from policy.support import decide, policy_of
 
 from interlock.effects.programs.table import families
-from interlock.gate.programs import load_programs
+from interlock.gate.rules.programs import load_programs
 from interlock.model.errors import PolicyError
 from interlock.policy import Source
 

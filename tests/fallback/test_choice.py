@@ -112,7 +112,7 @@ for module, names in {
 }.items():
     for name in names.split():
         vars(module).pop(name, None)
-import interlock.cli, interlock.gate.confined
+import interlock.cli, interlock.gate.running.confined
 for each in pkgutil.iter_modules(interlock.cli.__path__, "interlock.cli."):
     importlib.import_module(each.name)
 """

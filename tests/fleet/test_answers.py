@@ -15,10 +15,13 @@ from interlock.fleet.node import answers, carried, trust
 from interlock.fleet.node.trust import BARE_WORD, Entry
 from interlock.fleet.questions import carrying
 from interlock.formats.note import to_base64
-from interlock.gate import approvals, hosts, keys, review, tasks, undo
-from interlock.gate.history import story
+from interlock.gate import approvals, keys, tasks
+from interlock.gate.access import hosts
+from interlock.gate.approvals import review
 from interlock.gate.on_node import copies
 from interlock.gate.on_node.answers import NodeAnswer
+from interlock.gate.reading.history import story
+from interlock.gate.stages import undo
 from interlock.ledger.evidence import key_id
 from interlock.model.errors import UnknownActionError
 from interlock.model.evidence import Evidence

@@ -18,9 +18,11 @@ from interlock.fleet.node import intake, refusals, register, trust
 from interlock.fleet.questions.messages import Carried
 from interlock.formats import sshsig
 from interlock.formats.note import Signer, to_base64
-from interlock.gate import agents, keys, review
+from interlock.gate import keys
+from interlock.gate.approvals import review
 from interlock.gate.approvals.motion import Opening
-from interlock.gate.history import stories
+from interlock.gate.identity import agents
+from interlock.gate.reading.history import stories
 from interlock.gate.remote.wire import Passage, Reason, Ruling
 from interlock.ledger.evidence import NAMESPACE, key_id
 from interlock.model.evidence import Evidence

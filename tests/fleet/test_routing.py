@@ -20,8 +20,8 @@ from interlock.fleet import roster
 from interlock.fleet.dispatch import queue, steps
 from interlock.fleet.envelope import new_order
 from interlock.fleet.messages import Outcome
-from interlock.gate import placement
-from interlock.gate.placement import ForAgent, ForNode
+from interlock.gate.on_node import placement
+from interlock.gate.on_node.placement import ForAgent, ForNode
 from interlock.gate.remote.wire import Result
 from interlock.ledger import verify_receipt
 from interlock.model.receipt import Receipt

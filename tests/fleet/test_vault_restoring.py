@@ -8,9 +8,9 @@ import pytest
 
 from interlock.fleet.vault import Vault, retention
 from interlock.fleet.vault.values import PLACEHOLDER, Values
-from interlock.gate import run as gate
 from interlock.gate.home import Home
 from interlock.gate.place import Place
+from interlock.gate.running import run as gate
 from interlock.model.errors import InterlockError
 
 VALUES = ["alice@example.com", "4111 1111 1111 1111", "a'b\"c $(touch x) `touch y` \\n * ;&\n\udcff$HOME\\"]

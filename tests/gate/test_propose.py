@@ -2,9 +2,9 @@
 
 import pytest
 
+from interlock.gate.calls.propose import Touches, conclude, propose
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.propose import Touches, conclude, propose
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import sqlite3
 
 import pytest
 
-from interlock.gate.door import Door
+from interlock.gate.calls.door import Door
 from interlock.gate.place import Place
 from interlock.model.proposal import Claim, Proposal
 

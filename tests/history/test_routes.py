@@ -11,7 +11,7 @@ from harness import Project
 
 from interlock.gate.activity.index import NEAR
 from interlock.gate.activity.upkeep import Upkeep
-from interlock.gate.door import Door
+from interlock.gate.calls.door import Door
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.model.proposal import Proposal

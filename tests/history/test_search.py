@@ -10,14 +10,15 @@ from harness import Project
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from interlock.gate import actions, review, tasks
+from interlock.gate import actions, tasks
 from interlock.gate.activity import index as indexing
 from interlock.gate.activity import search, terms
 from interlock.gate.activity.batch import HOUR, MINUTE
 from interlock.gate.activity.figures import Asker, figures
 from interlock.gate.activity.index import Index
 from interlock.gate.activity.search import Search, timeline
-from interlock.gate.door import Door
+from interlock.gate.approvals import review
+from interlock.gate.calls.door import Door
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.tasks.task import Draft

@@ -5,12 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from msgspec.structs import replace
 
-from interlock.gate import actions, agents, review
+from interlock.gate import actions
 from interlock.gate.admit import HALTED, set_halted
-from interlock.gate.door import Door
+from interlock.gate.approvals import review
+from interlock.gate.calls.door import Door
 from interlock.gate.home import Home
+from interlock.gate.identity import agents
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
+from interlock.gate.rules.policies import policy_for
 from interlock.gate.tasks import budgets
 from interlock.model.action import Action
 from interlock.model.decision import Decision

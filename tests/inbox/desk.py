@@ -11,7 +11,7 @@ from multiprocessing.connection import wait
 
 from interlock.cli.inbox_console import SETTLE_SECONDS
 from interlock.gate import inbox, remember
-from interlock.gate.door import Door
+from interlock.gate.calls.door import Door
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.model.proposal import Proposal

@@ -6,10 +6,13 @@ from hypothesis import strategies as st
 from inbox.desk import ASK_MAKE, Desk
 from network.test_decisions import Command
 
-from interlock.gate import admit, agents, review, user_policy
+from interlock.gate import admit
 from interlock.gate.actions import MovedOnError
-from interlock.gate.history import stories
+from interlock.gate.approvals import review
+from interlock.gate.identity import agents
 from interlock.gate.place import Place
+from interlock.gate.reading.history import stories
+from interlock.gate.rules import user_policy
 from interlock.model.errors import InterlockError
 from interlock.model.proposal import Claim
 

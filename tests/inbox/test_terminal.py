@@ -9,7 +9,7 @@ from inbox.desk import ASK_MAKE, Desk, Terminal
 from interlock.cli import inbox_layout as layout
 from interlock.cli.inbox_console import SETTLE_SECONDS
 from interlock.cli.inbox_layout import squeeze
-from interlock.gate import review
+from interlock.gate.approvals import review
 
 LONG_ENOUGH = SETTLE_SECONDS + 0.1
 

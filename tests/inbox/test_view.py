@@ -3,9 +3,11 @@ from harness import Project, make_removable
 from inbox.desk import Desk
 
 from interlock.formats.secrets import scrub
-from interlock.gate import admit, inbox, listing, review
+from interlock.gate import admit, inbox
 from interlock.gate.actions import MovedOnError
-from interlock.gate.propose import Touches, propose
+from interlock.gate.approvals import review
+from interlock.gate.calls.propose import Touches, propose
+from interlock.gate.reading import listing
 from interlock.model.errors import UnknownActionError
 
 TOKEN = "ghp_" + "a1B2" * 9

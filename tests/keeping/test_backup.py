@@ -11,8 +11,9 @@ from gateway_lab import Gateway
 from harness import tree
 from keeping_lab import PASSPHRASE, back_up, holding, restore
 
-from interlock.gate import agents, backup_archive, backup_restore
 from interlock.gate.home import Home
+from interlock.gate.identity import agents
+from interlock.gate.keeping import backup_archive, backup_restore
 from interlock.gate.place import Place
 from interlock.model.errors import VerificationError
 

@@ -9,8 +9,9 @@ import msgspec
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from interlock.gate import approvals, keys, review
-from interlock.gate.door import Door
+from interlock.gate import approvals, keys
+from interlock.gate.approvals import review
+from interlock.gate.calls.door import Door
 from interlock.gate.home import Home
 from interlock.gate.keys import files
 from interlock.gate.place import Place

@@ -6,8 +6,10 @@ import pytest
 from keys.devices import ORIGIN, PRESENT, VERIFIED, Authenticator, KeyFile
 from msgspec.structs import replace
 
-from interlock.gate import agents, keys, review
+from interlock.gate import keys
 from interlock.gate.actions import now_ms
+from interlock.gate.approvals import review
+from interlock.gate.identity import agents
 from interlock.gate.keys import EvidenceError, passkeys, proof
 from interlock.model.errors import InterlockError, VerificationError
 

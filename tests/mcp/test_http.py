@@ -9,8 +9,10 @@ import httpx2
 import pytest
 from mcp_lab import MODERN, Lab, call, eventually, hello, question, request, text, tool
 
-from interlock.gate import pins, review, secrets
-from interlock.gate.door import Door
+from interlock.gate.access import secrets
+from interlock.gate.approvals import review
+from interlock.gate.calls import pins
+from interlock.gate.calls.door import Door
 
 REGION = tool("route", inputSchema={"properties": {"to": {"type": "string", "x-mcp-header": "Region"}}})
 

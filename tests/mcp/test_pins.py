@@ -4,8 +4,9 @@ import json
 import pytest
 from mcp_lab import MODERN, Lab, call, question, request, text, tool
 
-from interlock.gate import pins, review
-from interlock.gate.door import Door
+from interlock.gate.approvals import review
+from interlock.gate.calls import pins
+from interlock.gate.calls.door import Door
 from interlock.mcp import listing
 from interlock.mcp.channel import Channel
 from interlock.mcp.framing import Message

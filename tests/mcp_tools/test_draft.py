@@ -9,7 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from interlock import policy
-from interlock.gate.door import Door
+from interlock.gate.calls.door import Door
 from interlock.gate.place import Place
 from interlock.mcp.draft import draft, is_nameable
 from interlock.model.action import Action

@@ -5,14 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from network_lab import rule
 
-from interlock.gate import network
+from interlock.gate.access import network
+from interlock.gate.access.connect import Connections
 from interlock.gate.admit import admit
-from interlock.gate.connect import Connections
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for, predict_at
 from interlock.gate.records import digest, new_action
-from interlock.gate.request import Request
+from interlock.gate.rules.policies import policy_for, predict_at
+from interlock.gate.running.request import Request
 from interlock.sandbox.proxy.destination import Destination, ProxyError
 
 PUBLIC = "93.184.216.34"

@@ -10,8 +10,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from interlock.gate import actions, secrets
-from interlock.gate.door import Door
+from interlock.gate import actions
+from interlock.gate.access import secrets
+from interlock.gate.calls.door import Door
 from interlock.gate.home import Home
 from interlock.gate.outbox import waking
 from interlock.gate.place import Place

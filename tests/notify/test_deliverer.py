@@ -10,8 +10,8 @@ import pytest
 from gateway_lab import Gateway
 from standardwebhooks import Webhook
 
-from interlock.gate import review
 from interlock.gate.admit import set_halted
+from interlock.gate.approvals import review
 from interlock.gate.outbox import waking
 from interlock.sdk.throwaway import ThrowawayGate
 

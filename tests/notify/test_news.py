@@ -6,9 +6,10 @@ import json
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from interlock.gate import agents, gateways, review
 from interlock.gate.admit import set_halted
-from interlock.gate.policies import policy_for, trust
+from interlock.gate.approvals import review
+from interlock.gate.identity import agents, gateways
+from interlock.gate.rules.policies import policy_for, trust
 from interlock.model.errors import PolicyError
 from interlock.policy.receivers import is_fit_url
 

@@ -7,7 +7,8 @@ from email.utils import formatdate
 
 import pytest
 
-from interlock.gate import actions, review
+from interlock.gate import actions
+from interlock.gate.approvals import review
 from interlock.gate.outbox.queue import DELAYS, Outbox
 from interlock.notify import receivers
 

@@ -4,7 +4,7 @@ import pytest
 from harness import Project
 from policy.support import rule, table
 
-from interlock.gate.door import Door
+from interlock.gate.calls.door import Door
 from interlock.gate.place import Place
 from interlock.model.proposal import Claim, Proposal
 

@@ -11,7 +11,7 @@ import pytest
 from gateway_lab import Gateway
 from harness import Project, make_removable
 
-from interlock.gate import agents, gateways
+from interlock.gate.identity import agents, gateways
 from interlock.notify.receivers import Receivers
 
 POLICY = '[[rule]]\nid = "searches"\nverdict = "allow"\ntool = "search"\n'

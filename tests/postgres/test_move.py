@@ -7,7 +7,7 @@ from contextlib import aclosing, closing
 import postgres_lab
 import pytest
 
-from interlock.gate.relocate import relocate
+from interlock.gate.keeping.relocate import relocate
 from interlock.ledger import Ledger
 from interlock.model.errors import InterlockError, LedgerError, VerificationError
 from interlock.store import Store, address

@@ -10,7 +10,7 @@ from model_lab import ModelServer, Raw, Says
 
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
+from interlock.gate.rules.policies import policy_for
 from interlock.review.ask.council import Council
 from interlock.review.ask.request import MOST_OUTPUT, Request
 from interlock.review.ask.site import Site

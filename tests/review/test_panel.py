@@ -9,8 +9,9 @@ import pytest
 from model_lab import ModelServer, Raw, Says
 from panel_lab import DECIDES, MEMBERS, NO, YES, Lab, rule, slowly, votes
 
-from interlock.gate import inbox, keys, propose, review, tasks
-from interlock.gate.approvals import state_of
+from interlock.gate import inbox, keys, tasks
+from interlock.gate.approvals import review, state_of
+from interlock.gate.calls import propose
 from interlock.gate.tasks.task import Draft
 from interlock.ledger.approvals import Approvals
 from interlock.ledger.record import Envelope

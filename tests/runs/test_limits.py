@@ -2,8 +2,8 @@
 
 import pytest
 
-from interlock.gate import agents
 from interlock.gate.home import Home
+from interlock.gate.identity import agents
 from interlock.gate.place import Place
 
 CLAMP = '[[profile]]\nid = "clamp"\nagent = "local"\nstaged = true\n'

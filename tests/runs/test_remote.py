@@ -10,7 +10,7 @@ from gateway_lab import Gateway
 from harness import Project
 
 from interlock.gate import actions
-from interlock.gate.history import story
+from interlock.gate.reading.history import story
 
 POLICY = """
 [agents]

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from interlock.gate.place import Place
-from interlock.gate.sight import shown_by
+from interlock.gate.running.sight import shown_by
 from interlock.model.action import Action
 from interlock.model.effect import Effect
 from interlock.model.scope import Scope

@@ -12,7 +12,9 @@ from gateway_lab import Gateway
 from harness import Project, make_removable
 
 from interlock import AsyncGate, Gate
-from interlock.gate import admit, history, review
+from interlock.gate import admit
+from interlock.gate.approvals import review
+from interlock.gate.reading import history
 
 POLICY = """
 [agents]

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import pytest
 
-from interlock.gate.history import stories
+from interlock.gate.reading.history import stories
 
 pytestmark = [
     pytest.mark.slow,  # to import

@@ -1,7 +1,7 @@
 """What the operator is told after answering."""
 
-from interlock.gate import pins
-from interlock.gate.door import Door
+from interlock.gate.calls import pins
+from interlock.gate.calls.door import Door
 from interlock.gate.place import Place
 
 

@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 
 from interlock import ApprovalRequired, CheckFailed, ProposalError, UndoError
-from interlock.gate import compensate
+from interlock.gate.calls import compensate
 
 PASSWORD = "hunter2-hunter2"
 

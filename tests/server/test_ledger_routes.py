@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 from interlock.formats import merkle
-from interlock.gate.door import Door
+from interlock.gate.calls.door import Door
 from interlock.ledger.verify import open_checkpoint, open_key
 from interlock.model.proposal import Proposal
 

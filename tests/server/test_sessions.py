@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from gateway_lab import Gateway
 
-from interlock.gate import agents, sessions
 from interlock.gate.actions import now_ms
+from interlock.gate.identity import agents, sessions
 from interlock.gate.records import operator
 
 

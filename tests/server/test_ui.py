@@ -16,7 +16,7 @@ from gateway_lab import Gateway
 from msgspec.structs import replace
 
 from interlock.cli.serve import serve
-from interlock.gate import gateways
+from interlock.gate.identity import gateways
 
 
 def follow(link):

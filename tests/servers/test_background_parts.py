@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from interlock.gate.background_pace import Pace
+from interlock.gate.background.pace import Pace
 from interlock.sandbox.stage import watch
 
 

@@ -10,9 +10,10 @@ from settlement.disputes_lab import ARBITERS, DAY, Court
 
 from interlock.formats.money import Amount
 from interlock.formats.note import from_base64, to_base64
-from interlock.gate import agents, keys
+from interlock.gate import keys
 from interlock.gate.actions import MovedOnError, now_ms
 from interlock.gate.approvals.yes import NotPermittedError
+from interlock.gate.identity import agents
 from interlock.gate.keys import EvidenceError, ring
 from interlock.ledger.evidence import Enrolment
 from interlock.model.errors import InterlockError, VerificationError

@@ -7,8 +7,8 @@ from money_lab import opened
 from msgspec.structs import astuple
 
 from interlock.formats.money import Amount
-from interlock.gate import agents
 from interlock.gate.actions import now_ms
+from interlock.gate.identity import agents
 from interlock.model.errors import VerificationError
 from interlock.model.report import StepResult
 from interlock.settlement import accounts, escrow, validator

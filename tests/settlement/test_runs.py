@@ -12,7 +12,8 @@ import pytest
 from money_lab import fund, held, opened, pin_priced
 from skill_lab import COUNT, COUNT_SH, write_skill
 
-from interlock.gate import actions, review
+from interlock.gate import actions
+from interlock.gate.approvals import review
 from interlock.model.errors import InterlockError
 from interlock.settlement import audit, escrow
 from interlock.settlement.sweep import sweep

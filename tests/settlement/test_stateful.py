@@ -27,7 +27,8 @@ from money_lab import opened
 from skill_lab import write_skill
 
 from interlock.formats.money import Amount, coarse
-from interlock.gate import actions, keys, review
+from interlock.gate import actions, keys
+from interlock.gate.approvals import review
 from interlock.gate.keys.files import SigningKey
 from interlock.model.errors import InterlockError
 from interlock.settlement import accounts, audit, books, credit, disputes

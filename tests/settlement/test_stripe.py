@@ -16,7 +16,8 @@ from money_lab import fund, held, opened, pin_priced, usd
 from stripe_lab import KEY, SIGNING_SECRET, StandIn, set_up
 
 from interlock.formats.money import Amount, fine
-from interlock.gate import actions, secrets
+from interlock.gate import actions
+from interlock.gate.access import secrets
 from interlock.gate.admit import set_halted
 from interlock.gate.outbox import waking
 from interlock.gate.outbox.queue import PAYMENTS, Outbox

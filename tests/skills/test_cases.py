@@ -8,8 +8,10 @@ import pytest
 from msgspec.structs import replace
 from skill_lab import COUNT, write_skill
 
-from interlock.gate import actions, review, secrets
+from interlock.gate import actions
+from interlock.gate.access import secrets
 from interlock.gate.admit import set_halted
+from interlock.gate.approvals import review
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.model.errors import InterlockError

@@ -15,8 +15,8 @@ from skill_lab import COUNT, COUNT_SH, write_skill
 from interlock.cli.skills import target
 from interlock.formats import sshsig
 from interlock.gate.keys import files as key_files
-from interlock.gate.policies import policy_for
 from interlock.gate.records import operator_action, record_operator_action
+from interlock.gate.rules.policies import policy_for
 from interlock.model.errors import LimitError
 from interlock.skills import library, reading
 from interlock.skills.library import copies, signing, sources, tree

@@ -12,7 +12,7 @@ from harness import make_removable
 from library_lab import Library
 from skill_lab import COUNT_SH, write_skill
 
-from interlock.gate import secrets
+from interlock.gate.access import secrets
 from interlock.model.errors import InterlockError
 from interlock.skills import library
 from interlock.skills.library import git, sources

@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
 from interlock.gate.remote.blind import UNSEEN_VALUE, Blind, built_in_guards
+from interlock.gate.rules.policies import policy_for
 from interlock.model.action import Action
 from interlock.model.effect import UNKNOWN_TEXT, Effect
 from interlock.model.scope import Scope

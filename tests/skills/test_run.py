@@ -12,11 +12,12 @@ from network_lab import Lab, rule
 from skill_lab import COUNT, write_skill
 
 from interlock.cli.app import carry_out
-from interlock.gate import inbox, review
-from interlock.gate.history import stories
+from interlock.gate import inbox
+from interlock.gate.access.secrets import set_secret
+from interlock.gate.approvals import review
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.secrets import set_secret
+from interlock.gate.reading.history import stories
 from interlock.skills import library
 
 SECRET = "tangerine-4711-walrus"

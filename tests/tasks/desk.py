@@ -1,9 +1,10 @@
 """A real gate in this process, with an operator who hands out tasks."""
 
-from interlock.gate import review, tasks
-from interlock.gate.agents import Principal
-from interlock.gate.door import Door
+from interlock.gate import tasks
+from interlock.gate.approvals import review
+from interlock.gate.calls.door import Door
 from interlock.gate.home import Home
+from interlock.gate.identity.agents import Principal
 from interlock.gate.place import Place
 from interlock.model.proposal import Claim, Conclusion, Proposal
 from interlock.model.scope import Scope

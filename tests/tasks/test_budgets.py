@@ -1,9 +1,10 @@
 import pytest
 
-from interlock.gate import review, standing
-from interlock.gate.policies import policy_for
-from interlock.gate.propose import conclude, propose
+from interlock.gate import standing
+from interlock.gate.approvals import review
+from interlock.gate.calls.propose import conclude, propose
 from interlock.gate.records import new_action
+from interlock.gate.rules.policies import policy_for
 from interlock.model.errors import StageError
 from interlock.model.proposal import Claim, Proposal
 

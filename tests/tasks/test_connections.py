@@ -7,11 +7,11 @@ from network_lab import rule
 from tasks.desk import POLICY, READ, SEND
 
 from interlock.gate import tasks
+from interlock.gate.access.connect import Connections
 from interlock.gate.admit import admit
-from interlock.gate.connect import Connections
-from interlock.gate.policies import policy_for, predict_at
 from interlock.gate.records import digest, new_action
-from interlock.gate.request import Request
+from interlock.gate.rules.policies import policy_for, predict_at
+from interlock.gate.running.request import Request
 from interlock.sandbox.proxy.destination import Destination, ProxyError
 
 PUBLIC = "93.184.216.34"

@@ -5,9 +5,10 @@ import pytest
 from tasks.desk import POLICY
 
 from interlock.formats import canonical
-from interlock.gate import agents, tasks
-from interlock.gate.agents import Principal
-from interlock.gate.door import Door
+from interlock.gate import tasks
+from interlock.gate.calls.door import Door
+from interlock.gate.identity import agents
+from interlock.gate.identity.agents import Principal
 from interlock.gate.place import Place
 from interlock.gate.records import digest
 from interlock.ledger import verify_receipt

@@ -2,8 +2,8 @@ import pytest
 from tasks.desk import READ, SEND
 
 from interlock.gate import tasks
-from interlock.gate.agents import Principal
-from interlock.gate.propose import conclude, propose
+from interlock.gate.calls.propose import conclude, propose
+from interlock.gate.identity.agents import Principal
 from interlock.model.proposal import Proposal
 
 ASKS = "ask private-data-out"

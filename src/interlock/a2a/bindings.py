@@ -19,7 +19,7 @@ from interlock.a2a.endpoint import Endpoint, Events
 from interlock.a2a.protocol import VERSION, A2AError, Json
 from interlock.a2a.upstream import CARD_PATH, Upstream, is_spoken
 from interlock.formats import canonical
-from interlock.gate.door import Door
+from interlock.gate.calls.door import Door
 from interlock.model.errors import InterlockError, LimitError, ProposalError
 
 _QUIET_SECONDS = 2

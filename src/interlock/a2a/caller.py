@@ -9,7 +9,7 @@ from interlock.a2a.delegations import Delegation, Delegations, OvertakenError
 from interlock.a2a.protocol import ACTIVE, UNSUCCESSFUL, A2AError, Event, Json
 from interlock.a2a.upstream import Upstream
 from interlock.gate.actions import MovedOnError
-from interlock.gate.door import Door
+from interlock.gate.calls.door import Door
 from interlock.model.proposal import Conclusion
 
 

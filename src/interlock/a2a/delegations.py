@@ -8,8 +8,8 @@ from msgspec.structs import astuple, replace
 
 from interlock.a2a.protocol import UNSPECIFIED, A2AError, Json, Listing, new_id, timestamp
 from interlock.gate.actions import now_ms
-from interlock.gate.erase_seam import Holder
 from interlock.gate.home import Home
+from interlock.gate.keeping.erase_seam import Holder
 from interlock.model.errors import InterlockError
 from interlock.store import Store, Transaction
 

@@ -25,7 +25,7 @@ from interlock.a2a.protocol import (
 )
 from interlock.a2a.upstream import UnreachedError
 from interlock.gate.actions import now_ms
-from interlock.gate.explain import describe_demand
+from interlock.gate.reading.explain import describe_demand
 from interlock.gate.records import digest
 from interlock.model.decision import Answer
 from interlock.model.effect import Effect

@@ -22,11 +22,11 @@ from interlock.a2a.protocol import (
     Json,
 )
 from interlock.gate.actions import now_ms
-from interlock.gate.door import Door
-from interlock.gate.explain import describe_changes
-from interlock.gate.history import story
-from interlock.gate.policies import policy_for
+from interlock.gate.calls.door import Door
+from interlock.gate.reading.explain import describe_changes
+from interlock.gate.reading.history import story
 from interlock.gate.records import Also
+from interlock.gate.rules.policies import policy_for
 from interlock.model.errors import InterlockError
 from interlock.sdk.run import Launch, PathwayCall, Run, RunReport, printable, printable_products
 from interlock.skills import inputs, library

@@ -26,7 +26,7 @@ from interlock.a2a.protocol import (
     Send,
 )
 from interlock.formats import canonical
-from interlock.gate.door import Door
+from interlock.gate.calls.door import Door
 from interlock.gate.records import digest
 from interlock.skills import describe, inputs
 from interlock.skills.offers import Offer, offers

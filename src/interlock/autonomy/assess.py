@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from interlock.autonomy import record
 from interlock.autonomy.claim import AUTHORIZING, Channel, Claim, Evidence, Level
 from interlock.autonomy.evidence import Case, History, extent_of, history
-from interlock.gate import agents
-from interlock.gate.explain import count
+from interlock.gate.approvals.lifting import why_never
 from interlock.gate.home import Home
-from interlock.gate.lifting import why_never
+from interlock.gate.identity import agents
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
+from interlock.gate.reading.explain import count
+from interlock.gate.rules.policies import policy_for
 from interlock.ledger.attestations import Cosignature, cosignatures
 from interlock.ledger.view import View
 from interlock.model.errors import InterlockError, VerificationError

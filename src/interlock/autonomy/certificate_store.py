@@ -12,8 +12,8 @@ from interlock.autonomy.scope import Extent
 from interlock.composition import GRANTS_PART
 from interlock.gate import seams
 from interlock.gate.actions import MovedOnError
-from interlock.gate.erase_seam import Holder
 from interlock.gate.home import Home
+from interlock.gate.keeping.erase_seam import Holder
 from interlock.gate.records import digest
 from interlock.ledger.tree import as_bytes
 from interlock.model.action import could_start_id

@@ -13,8 +13,8 @@ from interlock.autonomy.scope import Extent
 from interlock.gate.actions import MovedOnError, now_ms
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.policies import read_policy
-from interlock.gate.versions import VERSION, versions
+from interlock.gate.rules.policies import read_policy
+from interlock.gate.running.versions import VERSION, versions
 from interlock.model.action import Action
 from interlock.model.decision import Decision, Match
 from interlock.model.effect import Effect

@@ -11,14 +11,14 @@ from interlock.autonomy.assess import assess
 from interlock.autonomy.certificate import Certificate, Document, id_of, verify
 from interlock.autonomy.claim import Claim
 from interlock.autonomy.grants import Issued, covers_now, standing
-from interlock.gate import agents
 from interlock.gate.actions import MovedOnError, now_ms
+from interlock.gate.approvals.lifting import why_never
 from interlock.gate.approvals.yes import NotPermittedError
 from interlock.gate.home import Home
-from interlock.gate.lifting import why_never
+from interlock.gate.identity import agents
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
 from interlock.gate.records import digest, operator
+from interlock.gate.rules.policies import policy_for
 from interlock.model.action import RELAYED, Action
 from interlock.model.effect import Effect
 from interlock.model.errors import InterlockError

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import Literal, NamedTuple
 
-from interlock.gate.versions import INTERPRETER
+from interlock.gate.running.versions import INTERPRETER
 from interlock.model.action import Action
 from interlock.model.effect import Effect
 

@@ -14,11 +14,11 @@ from interlock.autonomy.claim import Level
 from interlock.autonomy.evidence import effects_in
 from interlock.autonomy.grants import Issued
 from interlock.autonomy.scope import Extent
-from interlock.gate import review
+from interlock.gate.approvals import review
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
 from interlock.gate.records import digest
+from interlock.gate.rules.policies import policy_for
 from interlock.ledger import Record
 from interlock.ledger.view import View
 from interlock.model.action import Action

@@ -7,7 +7,7 @@ import msgspec
 
 from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, paint, print_json, say
-from interlock.gate import agents
+from interlock.gate.identity import agents
 
 _COLOURS = {"quarantined": "yellow", "revoked": "red"}
 

@@ -17,7 +17,7 @@ from interlock.formats.secrets import scrub
 from interlock.gate.admit import stop_for
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
+from interlock.gate.rules.policies import policy_for
 from interlock.model.errors import InterlockError
 from interlock.review.ask.council import Council, StoppedError, require_models
 from interlock.review.ask.request import WAITING, Request, check_intent

@@ -3,7 +3,7 @@
 from typing import Any
 
 from interlock.cli.run import AWAITING_APPROVAL, DENIED, OWN_FAILURE
-from interlock.gate.explain import count
+from interlock.gate.reading.explain import count
 from interlock.review.ask.trail import Note, Trail
 
 _STATUSES = {

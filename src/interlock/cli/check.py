@@ -9,12 +9,12 @@ import msgspec
 
 from interlock.cli.terminal import json_option, paint, print_json, visible
 from interlock.formats import canonical
-from interlock.gate import propose
-from interlock.gate.explain import describe_effect, describe_matches
+from interlock.gate.calls import propose
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
+from interlock.gate.reading.explain import describe_effect, describe_matches
 from interlock.gate.records import pack_effects
+from interlock.gate.rules.policies import policy_for
 from interlock.model.action import Action
 from interlock.model.decision import Decision
 from interlock.model.effect import Effect

@@ -4,9 +4,9 @@ import os
 
 import click
 
-from interlock.gate import listing
 from interlock.gate.home import Home
 from interlock.gate.place import Place
+from interlock.gate.reading import listing
 from interlock.model.errors import InterlockError
 from interlock.store import address
 from interlock.store.database import FILE
@@ -16,7 +16,7 @@ _url = click.argument("url", envvar="INTERLOCK_DATABASE")
 
 def use_database(url: str) -> bool:
     """Say what has changed, and return whether anything has."""
-    from interlock.gate.relocate import relocate
+    from interlock.gate.keeping.relocate import relocate
 
     place = Place.here()
     Home.require_reach(place)
@@ -62,8 +62,8 @@ def use(url: str) -> None:
 @database.command("share-policy")
 def share_policy() -> None:
     """Put this home's policy.toml in force, although it has missed another home's edit."""
-    from interlock.gate.policies import policy_for
-    from interlock.gate.shared_policy import keep_in_step
+    from interlock.gate.rules.policies import policy_for
+    from interlock.gate.rules.shared_policy import keep_in_step
 
     if not (home := Home.of(place := Place.here())).store.is_shared:
         raise InterlockError("this home shares no database", hint="Its policy.toml is in force already.")

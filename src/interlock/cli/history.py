@@ -14,15 +14,15 @@ from interlock.cli.session import complete_ids, open_home
 from interlock.cli.terminal import COLOURS, json_option, paint, print_json, print_json_array, visible
 from interlock.fleet.standing import standing
 from interlock.gate import approvals
+from interlock.gate.access.network import Connection, connections
 from interlock.gate.actions import Row
-from interlock.gate.diff import diff
-from interlock.gate.explain import describe_changes, describe_cost, describe_matches, list_changes
-from interlock.gate.history import Story, stories, story
 from interlock.gate.home import Home
 from interlock.gate.inbox.opinions import describe_panel
-from interlock.gate.network import Connection, connections
 from interlock.gate.on_node import copies
 from interlock.gate.place import Place
+from interlock.gate.reading.diff import diff
+from interlock.gate.reading.explain import describe_changes, describe_cost, describe_matches, list_changes
+from interlock.gate.reading.history import Story, stories, story
 from interlock.gate.records import pack_effects
 from interlock.ledger import Record
 from interlock.model.approval import OPERATOR

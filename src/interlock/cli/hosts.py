@@ -9,8 +9,8 @@ import click
 from interlock.cli.run import OWN_FAILURE, exit_status
 from interlock.cli.terminal import complain, say, visible
 from interlock.formats.secrets import scrub
-from interlock.gate.explain import describe_report
 from interlock.gate.place import Place
+from interlock.gate.reading.explain import describe_report
 from interlock.hooks import wrapper
 from interlock.hooks.answer import Ruling, decide, hear_outcome
 from interlock.hooks.dialects import CLAUDE_CODE, DIALECTS, Dialect, spoken

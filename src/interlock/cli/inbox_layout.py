@@ -8,7 +8,7 @@ from itertools import islice
 from msgspec import Struct
 
 from interlock.cli.terminal import visible
-from interlock.gate.explain import count
+from interlock.gate.reading.explain import count
 
 
 class Size(Struct, frozen=True):

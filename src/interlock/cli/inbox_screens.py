@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator, Sequence
 
 from interlock.cli.inbox_layout import Row, clip, fold, squeeze, wrap
 from interlock.cli.terminal import local_minute
-from interlock.gate.diff import NO_NEWLINE
-from interlock.gate.explain import count, describe_cost, describe_reached
 from interlock.gate.inbox import Counts, DiffPage, Item, Node, Tree
 from interlock.gate.inbox.view import Consequence, Reason
+from interlock.gate.reading.diff import NO_NEWLINE
+from interlock.gate.reading.explain import count, describe_cost, describe_reached
 from interlock.gate.remember import Draft
 from interlock.model.change import is_within
 

@@ -7,11 +7,12 @@ from interlock.cli import inbox_screens as screens
 from interlock.cli.inbox_console import Console, Key
 from interlock.cli.inbox_layout import Row, clip, share, wrap
 from interlock.cli.inbox_pages import ANSWERS, STEPS, Files, Frame, Pager
-from interlock.gate import actions, inbox, listing, remember, review
-from interlock.gate.approvals import Ballot
-from interlock.gate.explain import describe_changes
+from interlock.gate import actions, inbox, remember
+from interlock.gate.approvals import Ballot, review
 from interlock.gate.home import Home
 from interlock.gate.place import Place
+from interlock.gate.reading import listing
+from interlock.gate.reading.explain import describe_changes
 from interlock.model.errors import InterlockError
 from interlock.model.evidence import Evidence
 

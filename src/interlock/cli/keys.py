@@ -9,9 +9,10 @@ import msgspec
 from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, paint, print_json, say, visible
 from interlock.formats import sshsig
-from interlock.gate import agents, keys
-from interlock.gate.explain import count
+from interlock.gate import keys
+from interlock.gate.identity import agents
 from interlock.gate.keys import files
+from interlock.gate.reading.explain import count
 
 
 @click.group()

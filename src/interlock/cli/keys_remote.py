@@ -16,9 +16,9 @@ from interlock.cli.inbox_layout import wrap
 from interlock.cli.run_remote import gateway_at
 from interlock.cli.terminal import paint, visible
 from interlock.gate import keys
-from interlock.gate.explain import count
 from interlock.gate.inbox import Counts, Item, Tree
 from interlock.gate.keys.files import SigningKey
+from interlock.gate.reading.explain import count
 from interlock.ledger.evidence import read_statement
 from interlock.model.errors import InterlockError
 from interlock.model.proposal import Status

@@ -12,8 +12,8 @@ from interlock.cli.lazy import LazyGroup
 from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, print_json, visible
 from interlock.formats.note import MAX_BYTES
-from interlock.gate.explain import count
 from interlock.gate.home import Home
+from interlock.gate.reading.explain import count
 from interlock.gate.records import operator
 from interlock.ledger import Verified, verify_export
 from interlock.model.errors import InterlockError

@@ -13,14 +13,14 @@ import click
 from interlock.cli.session import complete_ids, open_home
 from interlock.cli.terminal import visible
 from interlock.fleet import keeping as fleet_keeping
-from interlock.gate import backup_lapse, backup_restore
-from interlock.gate import erase as erasing
-from interlock.gate.backup import back_up, workshop
-from interlock.gate.backup_lapse import Restoring
-from interlock.gate.erase_seam import Holder
-from interlock.gate.explain import count
 from interlock.gate.home import REPLACED, Home
+from interlock.gate.keeping import backup_lapse, backup_restore
+from interlock.gate.keeping import erase as erasing
+from interlock.gate.keeping.backup import back_up, workshop
+from interlock.gate.keeping.backup_lapse import Restoring
+from interlock.gate.keeping.erase_seam import Holder
 from interlock.gate.place import Place
+from interlock.gate.reading.explain import count
 from interlock.gate.records import operator
 from interlock.ledger.record import ERASE
 from interlock.model.errors import InterlockError

@@ -3,11 +3,12 @@
 import click
 
 from interlock.cli.terminal import say, visible
-from interlock.gate import pins, user_policy
-from interlock.gate.explain import count
+from interlock.gate.calls import pins
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
+from interlock.gate.reading.explain import count
+from interlock.gate.rules import user_policy
+from interlock.gate.rules.policies import policy_for
 from interlock.mcp.draft import draft, is_nameable
 from interlock.model.errors import InterlockError
 

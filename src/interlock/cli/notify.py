@@ -10,9 +10,9 @@ import click
 
 from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, paint, print_json, say, visible
-from interlock.gate.explain import count
 from interlock.gate.outbox import waking
 from interlock.gate.outbox.queue import State, UndeliveredError
+from interlock.gate.reading.explain import count
 from interlock.model.errors import InterlockError
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from interlock.cli.terminal import json_option, paint, print_json, say, visible
 from interlock.fleet.node.trust import Entry, line_of
 from interlock.gate.home import Home
 from interlock.gate.keys import ring
-from interlock.gate.policies import policy_for
+from interlock.gate.rules.policies import policy_for
 from interlock.model.approval import member_name
 from interlock.model.errors import InterlockError
 from interlock.model.settings import PanelSettings

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, paint, print_json, print_json_array, visible
-from interlock.gate import policies
-from interlock.gate.explain import count
-from interlock.gate.replay import replay as replay_history
-from interlock.gate.replay import shadowed
+from interlock.gate.reading.explain import count
+from interlock.gate.rules import policies
+from interlock.gate.rules.replay import replay as replay_history
+from interlock.gate.rules.replay import shadowed
 from interlock.policy import Policy, Profile
 
 _COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}

@@ -11,17 +11,20 @@ from interlock.cli.history import ballot_as_json, headline, summary
 from interlock.cli.session import complete_ids, open_home
 from interlock.cli.signer import as_option, check_signer, key_option
 from interlock.cli.terminal import json_option, print_json_array, visible
-from interlock.gate import approvals, compensate, hosts, pins, review
-from interlock.gate import undo as undoing
+from interlock.gate import approvals
+from interlock.gate.access import hosts
+from interlock.gate.access.network import reached
 from interlock.gate.actions import Row
+from interlock.gate.approvals import review
 from interlock.gate.approvals.yes import Yes
-from interlock.gate.explain import count, describe_changes, describe_reached, list_changes
-from interlock.gate.history import Story, story
+from interlock.gate.calls import compensate, pins
 from interlock.gate.home import Home
-from interlock.gate.network import reached
 from interlock.gate.on_node import copies
 from interlock.gate.place import Place
+from interlock.gate.reading.explain import count, describe_changes, describe_reached, list_changes
+from interlock.gate.reading.history import Story, story
 from interlock.gate.records import operator
+from interlock.gate.stages import undo as undoing
 from interlock.store import has_part
 
 _awaiting_id = click.argument("id", shell_complete=complete_ids("asked", "held"))

@@ -16,12 +16,12 @@ from msgspec.structs import replace
 
 from interlock.cli.terminal import complain, say, visible
 from interlock.formats.secrets import conceal
-from interlock.gate import run as gate
-from interlock.gate.ending import RunError
-from interlock.gate.explain import describe_report
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.whole_input import OwnInput
+from interlock.gate.reading.explain import describe_report
+from interlock.gate.running import run as gate
+from interlock.gate.running.whole_input import OwnInput
+from interlock.gate.stages.ending import RunError
 from interlock.model.errors import InterlockError
 from interlock.model.report import Report
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from interlock.cli.run_on_streams import Printer, Stdin
 from interlock.fleet.dispatch.wire import Ending, Fed, Feed, Progress, Submission
-from interlock.gate.ending import rejected
+from interlock.gate.stages.ending import rejected
 from interlock.model.errors import InterlockError, UnknownActionError
 from interlock.model.report import Report
 from interlock.sdk.errors import GatewayError

@@ -11,7 +11,7 @@ from interlock.cli.run import OWN_FAILURE, exit_status, report_as_json
 from interlock.cli.run_on_errand import Errand
 from interlock.cli.terminal import say, visible
 from interlock.formats.secrets import scrub
-from interlock.gate.explain import count, describe_report
+from interlock.gate.reading.explain import count, describe_report
 from interlock.model.report import Report
 
 _MOST_NAMES = 20

@@ -8,7 +8,7 @@ import click
 
 from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, print_json
-from interlock.gate import secrets
+from interlock.gate.access import secrets
 
 
 @click.group()

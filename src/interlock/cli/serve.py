@@ -5,7 +5,7 @@ import re
 import click
 
 from interlock.cli.session import open_home
-from interlock.gate.gateways import DEFAULT_PORT
+from interlock.gate.identity.gateways import DEFAULT_PORT
 
 _FILE = click.Path(exists=True, dir_okay=False)
 

@@ -14,9 +14,9 @@ from interlock.cli.history import summary
 from interlock.cli.session import complete_ids, open_home
 from interlock.cli.terminal import json_option, print_json, say, visible
 from interlock.formats.secrets import scrub_words
-from interlock.gate import background_control as control
-from interlock.gate.history import story
+from interlock.gate.background import control
 from interlock.gate.home import Home
+from interlock.gate.reading.history import story
 from interlock.gate.records import operator_action, record_operator_action
 from interlock.model.errors import InterlockError
 

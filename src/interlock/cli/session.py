@@ -8,10 +8,10 @@ import click
 
 from interlock.cli.terminal import complain
 from interlock.gate import actions
-from interlock.gate.conclude import catch_up
+from interlock.gate.calls.conclude import catch_up
 from interlock.gate.home import Home
-from interlock.gate.landing import recover
 from interlock.gate.place import Place
+from interlock.gate.stages.landing import recover
 from interlock.model.errors import InterlockError
 
 

@@ -8,9 +8,9 @@ import click
 
 from interlock.cli.session import open_home
 from interlock.cli.terminal import say
-from interlock.gate import gateways, sessions
-from interlock.gate.gateways import Listing
 from interlock.gate.home import Home
+from interlock.gate.identity import gateways, sessions
+from interlock.gate.identity.gateways import Listing
 from interlock.model.errors import InterlockError
 from interlock.store.files import private
 

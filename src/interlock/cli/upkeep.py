@@ -12,12 +12,14 @@ from click.shell_completion import get_completion_class
 
 from interlock.cli.session import open_home
 from interlock.cli.terminal import complain, json_option, paint, print_json, visible
-from interlock.gate import actions, collect, landing
+from interlock.gate import actions
 from interlock.gate.admit import set_halted
-from interlock.gate.explain import count
 from interlock.gate.home import Home
+from interlock.gate.keeping import collect
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
+from interlock.gate.reading.explain import count
+from interlock.gate.rules.policies import policy_for
+from interlock.gate.stages import landing
 from interlock.hooks import install
 from interlock.model.errors import InterlockError, PolicyError
 from interlock.model.settings import UndoSettings

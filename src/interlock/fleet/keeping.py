@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from interlock.fleet import roster
 from interlock.fleet.node import register
 from interlock.gate.actions import now_ms
-from interlock.gate.backup_lapse import Restoring
-from interlock.gate.explain import count
+from interlock.gate.keeping.backup_lapse import Restoring
+from interlock.gate.reading.explain import count
 from interlock.store import Transaction
 
 

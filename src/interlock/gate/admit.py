@@ -10,10 +10,11 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from interlock.gate import actions, agents, placement, seams, standing, tasks
+from interlock.gate import actions, seams, standing, tasks
 from interlock.gate.actions import MovedOnError, NewRow, State, open_question
 from interlock.gate.home import Home
-from interlock.gate.job import Purchase
+from interlock.gate.identity import agents
+from interlock.gate.on_node import placement
 from interlock.gate.place import Place
 from interlock.gate.records import (
     Also,
@@ -24,7 +25,8 @@ from interlock.gate.records import (
     record_operator_action,
     write_both,
 )
-from interlock.gate.versions import version_of_file, versions
+from interlock.gate.running.job import Purchase
+from interlock.gate.running.versions import version_of_file, versions
 from interlock.ledger import Entry
 from interlock.model.action import Action
 from interlock.model.decision import Answer, Decision, Match

@@ -14,7 +14,7 @@ from interlock.policy import Policy
 from interlock.store import Transaction
 
 if TYPE_CHECKING:
-    from interlock.gate.history import Story
+    from interlock.gate.reading.history import Story
     from interlock.ledger import Entry
     from interlock.model.report import Report
 

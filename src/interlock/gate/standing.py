@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from interlock.gate import past, seams
 from interlock.gate.actions import MovedOnError, State, now_ms
+from interlock.gate.approvals.lifting import lift, still_asking
 from interlock.gate.home import Home
-from interlock.gate.lifting import lift, still_asking
 from interlock.gate.records import Also
 from interlock.gate.tasks import budgets, clock, life, stored, tries
 from interlock.gate.tasks.bill import Bill

@@ -8,11 +8,11 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from interlock.gate.conclude import conclude
-from interlock.gate.explain import describe_answer
+from interlock.gate.calls.conclude import conclude
+from interlock.gate.calls.propose import propose
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.propose import propose
+from interlock.gate.reading.explain import describe_answer
 from interlock.hooks import tools, wrapper
 from interlock.hooks.dialects import CLAUDE_CODE, Call, ClaudeCode, Dialect
 from interlock.hooks.hosts import HOSTS

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
-from interlock.gate.user_files import UNCHANGED, read, rewrite, unchanged, write_atomically
+from interlock.gate.rules.user_files import UNCHANGED, read, rewrite, unchanged, write_atomically
 from interlock.hooks import jsontext
 from interlock.hooks.hosts import Host
 from interlock.model.errors import InterlockError

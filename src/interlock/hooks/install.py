@@ -11,7 +11,7 @@ from typing import Any
 from interlock import client
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.user_files import write_atomically
+from interlock.gate.rules.user_files import write_atomically
 from interlock.hooks import wrapper
 from interlock.hooks.dialects import CLAUDE_CODE, DIALECTS
 from interlock.hooks.hosts import HOSTS, Host

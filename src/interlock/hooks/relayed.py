@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from interlock import client
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.policies import PROJECT_FILE
+from interlock.gate.rules.policies import PROJECT_FILE
 from interlock.hooks.dialects import Call, Copilot, Dialect, plain_name
 from interlock.hooks.hosts import HOSTS
 from interlock.hooks.servers import TASK, Server, ServerList
@@ -91,7 +91,7 @@ def _splits_otherwise(dialect: Dialect, call: Call) -> bool:
 
 
 def _has_tool(home: Home, options: Sequence[str], tool: str) -> bool:
-    from interlock.gate import pins
+    from interlock.gate.calls import pins
 
     if "--name" not in options[:-1]:
         return False

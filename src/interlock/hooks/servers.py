@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from interlock.gate.place import Place
-from interlock.gate.user_files import UNCHANGED
+from interlock.gate.rules.user_files import UNCHANGED
 from interlock.hooks import jsontext
 from interlock.hooks.edited import Edited, at
 from interlock.hooks.hosts import Host

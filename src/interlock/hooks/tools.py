@@ -15,8 +15,8 @@ from urllib.parse import unquote, urlsplit
 from msgspec import Struct
 
 from interlock.effects.shell.patches import read_patch
+from interlock.gate.calls.propose import Touches
 from interlock.gate.place import Place
-from interlock.gate.propose import Touches
 from interlock.hooks.payload import MOST_BYTES, Fields, PayloadError
 from interlock.model.errors import InterlockError, LimitError
 

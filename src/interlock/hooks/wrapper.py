@@ -15,11 +15,11 @@ from contextlib import suppress
 from msgspec import Struct
 
 from interlock import client
-from interlock.gate import propose
-from interlock.gate import run as gate
+from interlock.gate.calls import propose
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
+from interlock.gate.rules.policies import policy_for
+from interlock.gate.running import run as gate
 from interlock.hooks.dialects import CLAUDE_CODE, Call
 from interlock.hooks.payload import Fields
 from interlock.hooks.project import place_in

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from interlock.gate import pins
-from interlock.gate.door import Door
+from interlock.gate.calls import pins
+from interlock.gate.calls.door import Door
 from interlock.mcp.channel import warn
 from interlock.mcp.framing import Json, Message
 from interlock.mcp.petition import POLL_SECONDS, describe_failure

@@ -12,9 +12,9 @@ from typing import Any
 
 import uvicorn
 
-from interlock.gate import agents
-from interlock.gate.door import Door
+from interlock.gate.calls.door import Door
 from interlock.gate.home import Home
+from interlock.gate.identity import agents
 from interlock.gate.place import Place
 from interlock.mcp import framing, http_terms
 from interlock.mcp.channel import Connect, warn

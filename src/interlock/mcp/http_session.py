@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
-from interlock.gate.door import Door
+from interlock.gate.calls.door import Door
 from interlock.mcp import framing
 from interlock.mcp.channel import MAX_BACKLOG_BYTES, Channel, Connect
 from interlock.mcp.framing import Id, Json, Message, as_id, member

@@ -11,7 +11,7 @@ from importlib import metadata, resources
 import msgspec
 
 from interlock.formats.secrets import conceal
-from interlock.gate.door import Door
+from interlock.gate.calls.door import Door
 from interlock.gate.place import Place
 from interlock.mcp import framing
 from interlock.mcp.framing import Id, Json, Message, ProtocolError

@@ -11,8 +11,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
 
-from interlock.gate.door import Door
-from interlock.gate.policies import policy_for
+from interlock.gate.calls.door import Door
+from interlock.gate.rules.policies import policy_for
 from interlock.mcp.own_tools import TOOLS, Arguments, Caller, Ran, Result, Tool, carry_out
 from interlock.model.errors import InterlockError, ProposalError
 from interlock.model.report import Cost, Product, StepResult

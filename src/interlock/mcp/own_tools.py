@@ -12,8 +12,8 @@ from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
 from interlock.formats.secrets import conceal
-from interlock.gate.door import Door
-from interlock.gate.explain import describe_changes, describe_matches
+from interlock.gate.calls.door import Door
+from interlock.gate.reading.explain import describe_changes, describe_matches
 from interlock.mcp.framing import Json
 from interlock.model.change import is_within
 from interlock.model.decision import Verdict

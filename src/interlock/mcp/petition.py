@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from interlock.formats.secrets import scrub
-from interlock.gate.door import Door
-from interlock.gate.explain import describe_answer
+from interlock.gate.calls.door import Door
+from interlock.gate.reading.explain import describe_answer
 from interlock.mcp.channel import warn
 from interlock.model.decision import Answer
 from interlock.model.effect import Effect

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from urllib.parse import unquote
 
 from interlock.gate.place import Place, real_path
-from interlock.gate.policies import context_at
+from interlock.gate.rules.policies import context_at
 from interlock.mcp.framing import Json, Message, member
 from interlock.model.change import is_within
 from interlock.model.effect import Effect

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from interlock.gate.door import Door
+from interlock.gate.calls.door import Door
 from interlock.mcp import framing, proposals
 from interlock.mcp.catalogue import Catalogue
 from interlock.mcp.channel import Batch, Channel, Connect, warn

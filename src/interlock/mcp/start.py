@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from interlock.gate.door import Door
+from interlock.gate.calls.door import Door
 from interlock.gate.place import Place
 from interlock.mcp import framing
 from interlock.mcp.channel import Channel, Connect, warn

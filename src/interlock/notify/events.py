@@ -3,9 +3,9 @@
 from msgspec import Struct
 
 from interlock.gate import actions
-from interlock.gate.agents import QUARANTINED
+from interlock.gate.approvals.review import covered
 from interlock.gate.home import Home
-from interlock.gate.review import covered
+from interlock.gate.identity.agents import QUARANTINED
 from interlock.ledger import Record
 from interlock.model.approval import is_member
 from interlock.review.panel.sittings import is_with_panel

@@ -8,9 +8,10 @@ from msgspec import Struct
 
 from interlock.formats.secrets import scrub_script
 from interlock.formats.visible import visible
-from interlock.gate import actions, gateways
-from interlock.gate.history import story
+from interlock.gate import actions
 from interlock.gate.home import Home
+from interlock.gate.identity import gateways
+from interlock.gate.reading.history import story
 from interlock.notify.events import Event
 
 _MOST_COMMAND = 300

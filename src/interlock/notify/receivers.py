@@ -9,10 +9,10 @@ from pathlib import Path
 
 import msgspec
 
-from interlock.gate import listing
 from interlock.gate.home import Home
 from interlock.gate.outbox.queue import Message, Outbox, UndeliveredError
 from interlock.gate.outbox.waking import Post, touch
+from interlock.gate.reading import listing
 from interlock.notify import desktop, web
 from interlock.notify.events import TOPICS, Event, event_of
 from interlock.notify.notices import Notice

@@ -1,6 +1,6 @@
 """The names that `interlock` exports."""
 
-from interlock.gate.compensate import UndoError as UndoError
+from interlock.gate.calls.compensate import UndoError as UndoError
 from interlock.gate.tasks import TaskError as TaskError
 from interlock.model.decision import Answer as Answer
 from interlock.model.decision import Decision as Decision

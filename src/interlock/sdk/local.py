@@ -2,10 +2,11 @@
 
 from typing import Literal
 
-from interlock.gate import compensate, tasks
-from interlock.gate.agents import Principal
-from interlock.gate.compensate import Compensation, Step
-from interlock.gate.door import Door
+from interlock.gate import tasks
+from interlock.gate.calls import compensate
+from interlock.gate.calls.compensate import Compensation, Step
+from interlock.gate.calls.door import Door
+from interlock.gate.identity.agents import Principal
 from interlock.model.receipt import Receipt
 
 

@@ -1,4 +1,4 @@
-"""A gateway's door: the methods of `gate.door.Door`, over HTTP."""
+"""A gateway's door: the methods of `gate.calls.door.Door`, over HTTP."""
 
 import builtins
 import os
@@ -16,7 +16,7 @@ from msgspec import Struct
 from interlock.formats import canonical
 from interlock.formats.hosts import is_this_machine
 from interlock.gate.actions import MovedOnError
-from interlock.gate.compensate import Compensation, Step, UndoError
+from interlock.gate.calls.compensate import Compensation, Step, UndoError
 from interlock.gate.tasks import Draft, ForbiddenTaskError, TaskError, UnknownTaskError, View
 from interlock.model.decision import Answer, Decision, Match, Verdict
 from interlock.model.errors import InterlockError, LimitError, ProposalError, UnknownActionError

@@ -7,10 +7,11 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from interlock.gate import history, review
+from interlock.gate.approvals import review
 from interlock.gate.home import Home
 from interlock.gate.outbox import waking
-from interlock.gate.policies import policy_for
+from interlock.gate.reading import history
+from interlock.gate.rules.policies import policy_for
 from interlock.model.proposal import Status
 from interlock.sdk.gate import AsyncGate, Gate
 from interlock.sdk.local import Local

@@ -231,7 +231,7 @@ class _Tool:
             return None
 
     def _refusal(self, kind: type[Refused], answer: Answer) -> Refused:
-        from interlock.gate.explain import describe_answer
+        from interlock.gate.reading.explain import describe_answer
 
         lines = describe_answer(answer, self._setting.workspace)
         message = "\n".join(lines).replace("denied . ", "denied. ", 1)

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from interlock.gate.compensate import Step, UndoError
+from interlock.gate.calls.compensate import Step, UndoError
 from interlock.model.errors import InterlockError, ProposalError
 from interlock.sdk.errors import Refused, log
 from interlock.sdk.link import Link

@@ -8,10 +8,10 @@ from msgspec import Meta, Struct
 from starlette.responses import PlainTextResponse
 
 from interlock.fleet.standing import standing
-from interlock.gate import listing
 from interlock.gate.actions import MovedOnError, Row
-from interlock.gate.diff import diff
-from interlock.gate.history import Story, story
+from interlock.gate.reading import listing
+from interlock.gate.reading.diff import diff
+from interlock.gate.reading.history import Story, story
 from interlock.model.action import Action
 from interlock.model.decision import Match, Verdict
 from interlock.model.proposal import Conclusion, Proposal, State, Status

@@ -6,13 +6,15 @@ from typing import Literal
 
 from msgspec import Struct
 
-from interlock.gate import compensate, keys, review
-from interlock.gate import undo as undoing
+from interlock.gate import keys
+from interlock.gate.access.network import reached
 from interlock.gate.actions import Row
+from interlock.gate.approvals import review
 from interlock.gate.approvals.yes import Yes
-from interlock.gate.judge import relative
-from interlock.gate.network import reached
+from interlock.gate.calls import compensate
 from interlock.gate.records import operator
+from interlock.gate.stages import undo as undoing
+from interlock.gate.stages.judge import relative
 from interlock.model.errors import StageError
 from interlock.model.proposal import Status
 from interlock.model.report import Changes

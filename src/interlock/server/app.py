@@ -10,8 +10,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Match
 from starlette.types import Message, Receive, Scope, Send
 
-from interlock.gate.door import Door
-from interlock.gate.gateways import CHALLENGE, PROOF
+from interlock.gate.calls.door import Door
+from interlock.gate.identity.gateways import CHALLENGE, PROOF
 from interlock.model.errors import InterlockError
 from interlock.server import auth, stripe, wire
 from interlock.server.call import Call, Gateway

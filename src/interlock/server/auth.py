@@ -9,10 +9,10 @@ import ipaddress
 from collections.abc import Collection, Mapping
 from urllib.parse import urlsplit
 
-from interlock.gate import agents, sessions
-from interlock.gate.agents import Principal, Role
 from interlock.gate.home import Home
-from interlock.gate.sessions import Session
+from interlock.gate.identity import agents, sessions
+from interlock.gate.identity.agents import Principal, Role
+from interlock.gate.identity.sessions import Session
 from interlock.server.problems import RequestError
 
 Headers = Mapping[bytes, bytes]

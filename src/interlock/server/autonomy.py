@@ -5,7 +5,7 @@ from msgspec import Struct
 from interlock.autonomy import promotion, record, suggest
 from interlock.autonomy.grants import Issued
 from interlock.autonomy.suggest import Suggestions
-from interlock.gate.policies import policy_for
+from interlock.gate.rules.policies import policy_for
 from interlock.model.approval import member_name
 from interlock.server.call import Call
 from interlock.server.route import ADMINS, APPROVERS, OVERSEERS, Name, Routes

@@ -12,17 +12,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 from starlette.types import Receive
 
-from interlock.gate import agents, listing
 from interlock.gate.actions import Row
 from interlock.gate.activity.upkeep import Upkeep
-from interlock.gate.agents import Principal
-from interlock.gate.door import AlsoAnswer, Door
-from interlock.gate.gateways import Listing
+from interlock.gate.calls.door import AlsoAnswer, Door
 from interlock.gate.home import REPLACED, Home
+from interlock.gate.identity import agents
+from interlock.gate.identity.agents import Principal
+from interlock.gate.identity.gateways import Listing
+from interlock.gate.identity.sessions import Session
 from interlock.gate.on_node import copies
 from interlock.gate.place import Place
-from interlock.gate.policies import unseen_variables
-from interlock.gate.sessions import Session
+from interlock.gate.reading import listing
+from interlock.gate.rules.policies import unseen_variables
 from interlock.model.decision import Answer, Decision
 from interlock.model.proposal import Proposal
 from interlock.server import auth

@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from interlock.gate import compensate
-from interlock.gate.compensate import Compensation, Step
+from interlock.gate.calls import compensate
+from interlock.gate.calls.compensate import Compensation, Step
 from interlock.server.call import Call
 from interlock.server.route import PROPOSERS, Routes
 

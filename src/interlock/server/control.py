@@ -4,9 +4,10 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from interlock.gate import actions, agents
+from interlock.gate import actions
 from interlock.gate.admit import set_halted
-from interlock.gate.agents import Agent, Principal, Role
+from interlock.gate.identity import agents
+from interlock.gate.identity.agents import Agent, Principal, Role
 from interlock.server.call import Call
 from interlock.server.problems import RequestError
 from interlock.server.route import ADMINS, APPROVERS, EVERYONE, Routes

@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from interlock.gate import keys
+from interlock.gate.approvals.review import NotPermittedError
 from interlock.gate.keys import Challenge
-from interlock.gate.review import NotPermittedError
 from interlock.model.dispute import Disputable, Dispute, Outcome
 from interlock.model.evidence import KeyKind
 from interlock.server.call import Call

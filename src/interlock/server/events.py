@@ -8,8 +8,8 @@ from msgspec import Meta, Struct
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from interlock.gate import listing
 from interlock.gate.actions import now_ms
+from interlock.gate.reading import listing
 from interlock.ledger import Record
 from interlock.server import wire
 from interlock.server.call import Call

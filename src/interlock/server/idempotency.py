@@ -6,8 +6,8 @@ from msgspec import Meta
 
 from interlock.gate import actions
 from interlock.gate.actions import MovedOnError
-from interlock.gate.explain import rejection
-from interlock.gate.history import story
+from interlock.gate.reading.explain import rejection
+from interlock.gate.reading.history import story
 from interlock.gate.records import digest
 from interlock.model.decision import Answer, Match
 from interlock.model.proposal import Proposal

@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from interlock.gate import inbox, remember
-from interlock.gate.history import story
+from interlock.gate.reading.history import story
 from interlock.model.proposal import Status
 from interlock.server.call import Call
 from interlock.server.route import ADMINS, OVERSEERS, Count, Name, Routes

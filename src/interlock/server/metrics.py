@@ -11,7 +11,9 @@ from prometheus_client.registry import Collector
 from starlette.responses import Response
 
 from interlock.fleet import roster
-from interlock.gate import actions, agents, listing
+from interlock.gate import actions
+from interlock.gate.identity import agents
+from interlock.gate.reading import listing
 from interlock.model.decision import Verdict
 from interlock.server.call import Call, Gateway
 from interlock.server.journal import BUCKETS_MS, Journal

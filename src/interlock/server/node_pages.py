@@ -8,8 +8,8 @@ from interlock.fleet import roster
 from interlock.fleet.dispatch import queue
 from interlock.fleet.roster import Node
 from interlock.gate import actions
-from interlock.gate.history import story
 from interlock.gate.inbox.lines import Line, line_of
+from interlock.gate.reading.history import story
 from interlock.server.call import Call
 from interlock.server.route import OVERSEERS, Name, Routes
 

@@ -24,8 +24,8 @@ from interlock.fleet.dispatch.wire import (
     Wish,
 )
 from interlock.gate.actions import MovedOnError
-from interlock.gate.history import story
-from interlock.gate.policies import policy_for
+from interlock.gate.reading.history import story
+from interlock.gate.rules.policies import policy_for
 from interlock.model.decision import Answer
 from interlock.server.call import PATIENCE, Call
 from interlock.server.route import PROPOSERS, Count, Routes

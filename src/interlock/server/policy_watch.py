@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from interlock.gate.policies import policy_for
+from interlock.gate.rules.policies import policy_for
 from interlock.model.errors import InterlockError
 from interlock.server.call import Gateway
 

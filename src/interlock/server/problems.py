@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from interlock.fleet.roster import UnknownNodeError
 from interlock.formats.secrets import scrub
-from interlock.gate.agents import UnknownAgentError
+from interlock.gate.approvals.review import NotPermittedError
+from interlock.gate.identity.agents import UnknownAgentError
+from interlock.gate.identity.sessions import SignInError
 from interlock.gate.keys import EvidenceError, UnknownKeyError
-from interlock.gate.review import NotPermittedError
-from interlock.gate.sessions import SignInError
 from interlock.gate.tasks import ForbiddenTaskError, TaskError, UnknownTaskError
 from interlock.model import errors
 from interlock.model.errors import InterlockError

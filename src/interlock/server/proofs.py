@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from interlock.formats import merkle
 from interlock.formats.note import to_base64
-from interlock.gate import listing
+from interlock.gate.reading import listing
 from interlock.ledger import tree
 from interlock.ledger.verify import open_checkpoint, open_key
 from interlock.model.receipt import Receipt

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar, get_args, get_type_hints
 from msgspec import Meta
 from starlette.routing import compile_path
 
-from interlock.gate.agents import Role
+from interlock.gate.identity.agents import Role
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 

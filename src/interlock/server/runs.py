@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from interlock.gate.policies import policy_for
+from interlock.gate.approvals.review_panel import connecting
 from interlock.gate.remote.umpire import Umpire
 from interlock.gate.remote.wire import Dial, Frame, Intent, Passage, PathwayIntent, Result, Ruling, Staged
-from interlock.gate.review_panel import connecting
+from interlock.gate.rules.policies import policy_for
 from interlock.model.decision import Answer
 from interlock.model.proposal import Status
 from interlock.server.call import PATIENCE, Call

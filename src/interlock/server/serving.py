@@ -17,12 +17,13 @@ import uvicorn
 from msgspec import Struct
 
 from interlock import a2a, composition, server
-from interlock.gate import gateways, seams, sessions
-from interlock.gate.gateways import Listing
+from interlock.gate import seams
 from interlock.gate.home import Home
+from interlock.gate.identity import gateways, sessions
+from interlock.gate.identity.gateways import Listing
 from interlock.gate.outbox import waking
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
+from interlock.gate.rules.policies import policy_for
 from interlock.model.errors import InterlockError
 from interlock.server import fleet, idempotency
 from interlock.server.app import App, door_for

@@ -2,9 +2,10 @@
 
 from msgspec import Struct
 
-from interlock.gate import keys, sessions
-from interlock.gate.agents import Role
-from interlock.gate.sessions import Method, Session, SignInError
+from interlock.gate import keys
+from interlock.gate.identity import sessions
+from interlock.gate.identity.agents import Role
+from interlock.gate.identity.sessions import Method, Session, SignInError
 from interlock.server import auth
 from interlock.server.call import Call
 from interlock.server.problems import DetailedError, RequestError

@@ -1,6 +1,6 @@
 """Where Stripe's webhooks arrive. Until the policy names a signing secret, the path is unknown."""
 
-from interlock.gate.policies import policy_for
+from interlock.gate.rules.policies import policy_for
 from interlock.model.errors import InterlockError
 from interlock.server import auth
 from interlock.server.call import Call

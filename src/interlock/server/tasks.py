@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from interlock.gate import tasks
-from interlock.gate.policies import policy_for
+from interlock.gate.rules.policies import policy_for
 from interlock.gate.tasks import Draft, TaskError, View
 from interlock.model.errors import PolicyError
 from interlock.model.receipt import Receipt

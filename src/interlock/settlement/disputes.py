@@ -7,16 +7,17 @@ import msgspec
 from msgspec import Struct
 
 from interlock.formats.money import Amount, coarse
-from interlock.gate import agents, keys
+from interlock.gate import keys
 from interlock.gate.actions import MovedOnError, now_ms
 from interlock.gate.approvals import votes
 from interlock.gate.approvals.count import Vote, is_eligible, is_proved, person
 from interlock.gate.approvals.yes import NotPermittedError
 from interlock.gate.home import Home
+from interlock.gate.identity import agents
 from interlock.gate.outbox.waking import wake
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
 from interlock.gate.records import operator
+from interlock.gate.rules.policies import policy_for
 from interlock.ledger import Record, prepare
 from interlock.model.action import could_start_id
 from interlock.model.approval import Demand, Proof

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from interlock.formats import canonical
 from interlock.formats.money import Amount
-from interlock.gate.agents import likeness
 from interlock.gate.approvals.count import Vote, tally
+from interlock.gate.identity.agents import likeness
 from interlock.model.approval import OPERATOR, Demand, is_member
 from interlock.model.dispute import Outcome, Ruling
 from interlock.settlement import accounts

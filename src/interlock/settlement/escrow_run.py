@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from interlock.gate.actions import MovedOnError
-from interlock.gate.history import Story, story
 from interlock.gate.home import Home
+from interlock.gate.reading.history import Story, story
 from interlock.gate.records import digest
 from interlock.ledger import Entry, prepare
 from interlock.model.action import Action

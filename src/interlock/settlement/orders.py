@@ -12,9 +12,9 @@ from interlock.fleet.dispatch import queue
 from interlock.fleet.messages import Outcome
 from interlock.gate import actions
 from interlock.gate.actions import now_ms
-from interlock.gate.history import Story, story
 from interlock.gate.home import Home
 from interlock.gate.on_node import copies
+from interlock.gate.reading.history import Story, story
 from interlock.gate.records import outcome_entry, write_both
 from interlock.ledger import Entry, open_signed, prepare, verify_receipt
 from interlock.model.action import Action

@@ -5,10 +5,11 @@ from typing import Final, get_args
 
 from interlock.composition import PAYMENTS_PART
 from interlock.fleet.dispatch import paying
-from interlock.gate import actions, collect, seams
+from interlock.gate import actions, seams
 from interlock.gate.actions import MovedOnError, Row, now_ms
 from interlock.gate.home import Home
-from interlock.gate.landing import exclusive, recover
+from interlock.gate.keeping import collect
+from interlock.gate.stages.landing import exclusive, recover
 from interlock.model.errors import RecoveryError
 from interlock.settlement import credit, escrow, holdback
 from interlock.store import Transaction

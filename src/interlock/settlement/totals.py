@@ -3,8 +3,8 @@
 from collections import Counter
 from itertools import islice
 
-from interlock.gate import listing
 from interlock.gate.home import Home
+from interlock.gate.reading import listing
 from interlock.settlement import accounts, books, quote
 from interlock.settlement.books import Booked, Reader, Transfer
 from interlock.settlement.disputes_terms import RULING

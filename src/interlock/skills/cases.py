@@ -9,8 +9,8 @@ from interlock.gate import actions
 from interlock.gate.admit import preview, stop_for
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
 from interlock.gate.records import digest, new_action, operator
+from interlock.gate.rules.policies import policy_for
 from interlock.model.effect import Effect
 from interlock.model.errors import InterlockError
 from interlock.skills import library, results

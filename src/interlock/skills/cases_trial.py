@@ -7,10 +7,11 @@ from typing import Final, Literal, NamedTuple
 from msgspec.structs import replace
 
 from interlock.formats.secrets import scrub
-from interlock.gate import network, review
-from interlock.gate.explain import describe_matches
+from interlock.gate.access import network
+from interlock.gate.approvals import review
 from interlock.gate.home import Home
 from interlock.gate.place import Place
+from interlock.gate.reading.explain import describe_matches
 from interlock.model.errors import InterlockError, SandboxError
 from interlock.model.report import Report
 from interlock.policy.rule import GATE_RULES

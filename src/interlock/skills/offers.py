@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from interlock.gate import standing
-from interlock.gate.door import Door
-from interlock.gate.policies import policy_for
+from interlock.gate.calls.door import Door
+from interlock.gate.rules.policies import policy_for
 from interlock.model.action import Action
 from interlock.policy import Policy
 from interlock.policy.globs import Glob

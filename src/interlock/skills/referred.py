@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
 from interlock.gate.remote.blind import veiled_host
 from interlock.gate.remote.outline import Outline
 from interlock.gate.remote.referral import Gateway
 from interlock.gate.remote.veil import ForPathway
 from interlock.gate.remote.wire import Called
+from interlock.gate.rules.policies import policy_for
 from interlock.model.decision import Match
 from interlock.model.effect import UNKNOWN_TEXT
 from interlock.skills import library

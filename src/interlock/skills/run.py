@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from interlock.effects.predict import Prediction, predict_touches
-from interlock.gate import run as gate
-from interlock.gate.ending import RunError
 from interlock.gate.home import Home
-from interlock.gate.job import Outlook
 from interlock.gate.place import Place
-from interlock.gate.policies import context_at
+from interlock.gate.rules.policies import context_at
+from interlock.gate.running import run as gate
+from interlock.gate.running.job import Outlook
+from interlock.gate.stages.ending import RunError
 from interlock.model.action import Action
 from interlock.model.decision import Match
 from interlock.model.effect import Effect

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Final, Protocol
 from msgspec.structs import replace
 
 from interlock import composition
-from interlock.gate import job
 from interlock.gate.home import Home
+from interlock.gate.running import job
 from interlock.model.action import Action
 from interlock.model.decision import Match
 from interlock.model.report import Cost, Report, SkillResult

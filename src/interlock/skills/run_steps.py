@@ -160,7 +160,7 @@ def _shown(place: Place, patterns: Sequence[str], granted: Sequence[str] | None)
     """What the pathway declares, as far as a task or the policy has `granted` it too."""
     shown: Sequence[str] = place.roots
     if "./" not in patterns:
-        from interlock.gate.sight import shown_by
+        from interlock.gate.running.sight import shown_by
 
         # The folders on the way to what does not exist yet must be there to write in.
         stems = (stem(place.workspace, pattern) for pattern in patterns)

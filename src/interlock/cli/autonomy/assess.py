@@ -11,7 +11,7 @@ from interlock.autonomy import assess as assessing
 from interlock.autonomy.claim import Claim, Level
 from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, paint, print_json, visible
-from interlock.gate.explain import count
+from interlock.gate.reading.explain import count
 from interlock.model.errors import LedgerError
 
 _SCOPE_LINES = 20

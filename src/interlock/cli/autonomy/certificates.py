@@ -15,7 +15,7 @@ from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, local_minute, print_json, visible
 from interlock.gate.actions import now_ms
 from interlock.gate.home import Home
-from interlock.gate.policies import policy_for
+from interlock.gate.rules.policies import policy_for
 from interlock.model.errors import LimitError, VerificationError
 
 _MOST_BYTES = 256 << 20

@@ -10,7 +10,7 @@ from interlock.autonomy import suggest as suggesting
 from interlock.autonomy.suggest import Source, Suggestions
 from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, print_json, say, visible
-from interlock.gate.explain import count
+from interlock.gate.reading.explain import count
 from interlock.model.errors import InterlockError
 
 _SCOPE_LINES = 6

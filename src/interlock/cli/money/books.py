@@ -13,7 +13,7 @@ from interlock.cli.terminal import json_option, print_json, print_json_array, sa
 from interlock.formats.money import Amount, AmountError, coarse, fine, parse_currency
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
+from interlock.gate.rules.policies import policy_for
 from interlock.settlement import accounts, audit, books, books_deposits
 from interlock.settlement import statement as statements
 from interlock.settlement.books import AlreadyPostedError, FundsError, MoneyError

@@ -5,7 +5,7 @@ import click
 from interlock.cli.session import open_home
 from interlock.formats.money import Amount, AmountError, fine, parse_currency
 from interlock.gate.home import Home
-from interlock.gate.policies import policy_for
+from interlock.gate.rules.policies import policy_for
 from interlock.settlement import accounts, books
 from interlock.settlement import credit as credits
 from interlock.settlement.books import MoneyError

@@ -6,7 +6,7 @@ import msgspec
 from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, print_json, visible
 from interlock.formats.money import Amount
-from interlock.gate.policies import policy_for
+from interlock.gate.rules.policies import policy_for
 from interlock.settlement import quote as quotes
 from interlock.skills import library, prices
 from interlock.skills.skill import SkillError

@@ -11,7 +11,7 @@ from interlock.cli.money.books import existing_accounts, fundable, read_amount, 
 from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, print_json, say, visible
 from interlock.formats.money import Amount
-from interlock.gate.policies import policy_for
+from interlock.gate.rules.policies import policy_for
 from interlock.settlement import accounts, books
 from interlock.settlement.books import MoneyError
 from interlock.settlement.rails import payments

@@ -7,9 +7,10 @@ from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, print_json, say
 from interlock.fleet import roster
 from interlock.fleet.dispatch import choosing
-from interlock.gate import agents, placement
 from interlock.gate.home import Home
-from interlock.gate.placement import EVERY_AGENT, Choice, ForAgent, ForNode
+from interlock.gate.identity import agents
+from interlock.gate.on_node import placement
+from interlock.gate.on_node.placement import EVERY_AGENT, Choice, ForAgent, ForNode
 
 
 def _describe(choice: Choice) -> str:

@@ -8,9 +8,9 @@ import msgspec
 
 from interlock.cli.session import open_home
 from interlock.cli.terminal import complain, json_option, paint, print_json, visible
-from interlock.gate.explain import count
 from interlock.gate.home import Home
 from interlock.gate.place import Place
+from interlock.gate.reading.explain import count
 from interlock.model.errors import InterlockError
 from interlock.skills import library, prices
 from interlock.skills.library import pins, signing

@@ -7,7 +7,7 @@ import click
 from interlock import server
 from interlock.cli.session import open_home
 from interlock.cli.terminal import visible
-from interlock.gate.explain import count
+from interlock.gate.reading.explain import count
 from interlock.skills import site
 
 

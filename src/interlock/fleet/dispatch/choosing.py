@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from interlock.fleet import roster
 from interlock.fleet.dispatch.wire import Target, Targets, Wish
 from interlock.fleet.roster import Node, UnknownNodeError
-from interlock.gate import placement
 from interlock.gate.home import Home
+from interlock.gate.on_node import placement
 from interlock.model.decision import Match
 from interlock.model.errors import InterlockError, ProposalError
 from interlock.skills import library

@@ -30,12 +30,12 @@ from interlock.fleet.messages import (
     Unheard,
 )
 from interlock.gate.actions import MovedOnError, now_ms
+from interlock.gate.approvals.review_panel import connecting
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
 from interlock.gate.remote.umpire import Umpire
 from interlock.gate.remote.wire import Passage, Ruling
-from interlock.gate.review_panel import connecting
+from interlock.gate.rules.policies import policy_for
 from interlock.model.errors import InterlockError, LedgerError
 from interlock.store import signals
 

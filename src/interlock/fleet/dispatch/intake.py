@@ -14,10 +14,10 @@ from interlock.fleet.envelope import Envelope, Order
 from interlock.gate.actions import now_ms
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
 from interlock.gate.remote.blind import built_in_guards
 from interlock.gate.remote.umpire import AlsoRuling, Umpire
 from interlock.gate.remote.wire import Called, Frame, Intent, PathwayIntent, Ruling
+from interlock.gate.rules.policies import policy_for
 from interlock.model.change import is_within
 from interlock.model.decision import Match
 from interlock.model.errors import InterlockError, LimitError, ProposalError

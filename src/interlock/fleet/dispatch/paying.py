@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Protocol, cast
 
 from interlock import composition
 from interlock.gate.home import Home
-from interlock.gate.job import Purchase
+from interlock.gate.running.job import Purchase
 from interlock.gate.seams import has_part
 from interlock.ledger import Entry
 from interlock.model.action import Action

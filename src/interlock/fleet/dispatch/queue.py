@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from interlock.fleet.dispatch.wire import Chunk
 from interlock.gate.actions import MovedOnError, now_ms
-from interlock.gate.erase_seam import Holder
 from interlock.gate.home import Home
+from interlock.gate.keeping.erase_seam import Holder
 from interlock.model.action import could_start_id
 from interlock.model.errors import InterlockError, UnknownActionError
 from interlock.store import Store, Transaction

@@ -18,12 +18,12 @@ from interlock.formats import canonical
 from interlock.gate import actions
 from interlock.gate.actions import MovedOnError, now_ms
 from interlock.gate.admit import stop_for
-from interlock.gate.bounds import Bounds
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.records import outcome_entry
 from interlock.gate.remote.umpire import FromNode, Umpire
 from interlock.gate.remote.wire import Frame
+from interlock.gate.running.bounds import Bounds
 from interlock.model.decision import Match
 from interlock.model.errors import InterlockError, LedgerError, LimitError, PolicyError
 from interlock.model.report import Report, Usage

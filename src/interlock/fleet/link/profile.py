@@ -6,7 +6,7 @@ from collections.abc import Callable
 from interlock.fleet.roster import Profile
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
+from interlock.gate.rules.policies import policy_for
 from interlock.model.errors import InterlockError
 from interlock.model.report import Isolation
 from interlock.sandbox.fallback.probe import try_stage

@@ -13,13 +13,13 @@ from interlock.fleet.node import register, trust
 from interlock.fleet.node.outcomes import scrubber_of
 from interlock.fleet.questions.messages import HostQuestion, Look, Sight
 from interlock.fleet.vault.finding import without_secrets
-from interlock.gate import actions, hosts, keys, listing, review, undo
+from interlock.gate import actions, keys
+from interlock.gate.access import hosts
 from interlock.gate.actions import Row, now_ms
-from interlock.gate.approvals import state_of, votes
+from interlock.gate.approvals import review, state_of, votes
 from interlock.gate.approvals.ballot import Ballot, ballot_of, policy_over
 from interlock.gate.approvals.motion import gateways_rules, undoing
 from interlock.gate.approvals.yes import NotPermittedError, Yes
-from interlock.gate.history import Story, story
 from interlock.gate.home import Home
 from interlock.gate.inbox import picture
 from interlock.gate.inbox.lines import has_landed
@@ -28,7 +28,10 @@ from interlock.gate.on_node import copies
 from interlock.gate.on_node.answers import NodeAnswer, Reply
 from interlock.gate.on_node.copies import Standing
 from interlock.gate.place import Place
+from interlock.gate.reading import listing
+from interlock.gate.reading.history import Story, story
 from interlock.gate.remote.wire import Frame
+from interlock.gate.stages import undo
 from interlock.model.errors import InterlockError, UnknownActionError
 from interlock.model.report import Changes
 from interlock.store import Store, Transaction

@@ -7,16 +7,16 @@ import msgspec
 from interlock.fleet.dispatch.wire import essence
 from interlock.fleet.envelope import Envelope, EnvelopeError
 from interlock.fleet.questions.messages import Carried
-from interlock.gate import actions, keys, review
+from interlock.gate import actions, keys
 from interlock.gate.actions import now_ms
-from interlock.gate.approvals import state_of
+from interlock.gate.approvals import review, state_of
 from interlock.gate.approvals.ballot import policy_over
 from interlock.gate.approvals.motion import motion_of
 from interlock.gate.approvals.yes import Yes
-from interlock.gate.history import story
 from interlock.gate.home import Home
 from interlock.gate.keys import proof
 from interlock.gate.place import Place
+from interlock.gate.reading.history import story
 from interlock.ledger.evidence import check_signed, read_statement
 from interlock.model.errors import InterlockError
 from interlock.store import Transaction

@@ -24,8 +24,8 @@ from interlock.formats import sshsig
 from interlock.gate.admit import preview
 from interlock.gate.home import Home
 from interlock.gate.place import Place, real_path
-from interlock.gate.policies import context_at
-from interlock.gate.request import Request
+from interlock.gate.rules.policies import context_at
+from interlock.gate.running.request import Request
 from interlock.model.action import RELAYED
 from interlock.model.change import is_within
 from interlock.policy import Policy

@@ -12,14 +12,15 @@ from interlock.fleet.node import register
 from interlock.fleet.node.register import Taken
 from interlock.fleet.node.worker import Done, failure
 from interlock.fleet.vault import Vault
-from interlock.gate import actions, network
-from interlock.gate.history import story
+from interlock.gate import actions
+from interlock.gate.access import network
 from interlock.gate.home import Home
-from interlock.gate.landing import recover
 from interlock.gate.place import Place
+from interlock.gate.reading.history import story
 from interlock.gate.records import pack_skill
 from interlock.gate.remote.referral import result_of
 from interlock.gate.remote.wire import Effects, Frame, clean
+from interlock.gate.stages.landing import recover
 from interlock.ledger import Ledger, open_signed
 from interlock.model.report import Changes
 

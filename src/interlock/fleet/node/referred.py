@@ -13,14 +13,14 @@ from interlock.fleet.messages import ReferChanges, ReferDial
 from interlock.fleet.node import channel, intake, register, whole_input
 from interlock.fleet.node.refusals import match_for
 from interlock.fleet.node.register import Taken
-from interlock.gate import agents
 from interlock.gate.actions import State
-from interlock.gate.bounds import Bounds
-from interlock.gate.ending import Ending
+from interlock.gate.identity import agents
 from interlock.gate.remote.referral import NOT_RUN_AGAIN, Gateway, Referral
 from interlock.gate.remote.wire import Dial
-from interlock.gate.request import Request
-from interlock.gate.whole_input import UnreadInputError
+from interlock.gate.running.bounds import Bounds
+from interlock.gate.running.request import Request
+from interlock.gate.running.whole_input import UnreadInputError
+from interlock.gate.stages.ending import Ending
 from interlock.model.action import RELAYED
 from interlock.model.decision import Answer, Decision, Match
 from interlock.model.effect import Effect

@@ -9,8 +9,9 @@ from msgspec import Struct
 
 from interlock.formats import sshsig
 from interlock.formats.note import from_base64, to_base64
-from interlock.gate import agents, keys
+from interlock.gate import keys
 from interlock.gate.home import Home
+from interlock.gate.identity import agents
 from interlock.gate.keys import ring
 from interlock.gate.place import Place
 from interlock.gate.records import operator, operator_action, record_operator_action

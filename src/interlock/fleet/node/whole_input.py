@@ -3,7 +3,7 @@
 import os
 
 from interlock.fleet.envelope import MOST_SIGNED_INPUT, EnvelopeError, Order
-from interlock.gate import whole_input
+from interlock.gate.running import whole_input
 
 _SILENT_SECONDS = 60
 

@@ -15,11 +15,11 @@ from interlock.fleet.node import carried, channel, intake, register
 from interlock.fleet.node.referred import Sender
 from interlock.fleet.node.register import Taken
 from interlock.fleet.vault import Vault
-from interlock.gate import run as gate
-from interlock.gate.ending import RunError
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
+from interlock.gate.rules.policies import policy_for
+from interlock.gate.running import run as gate
+from interlock.gate.stages.ending import RunError
 from interlock.model.action import RELAYED
 from interlock.model.errors import InterlockError
 from interlock.model.report import Report

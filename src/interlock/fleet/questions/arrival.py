@@ -12,16 +12,16 @@ from interlock.fleet.messages import Outcome
 from interlock.fleet.questions.messages import HostQuestion
 from interlock.gate import actions
 from interlock.gate.actions import MovedOnError, Row, State
-from interlock.gate.history import Story, story
 from interlock.gate.home import Home
 from interlock.gate.inbox.picture import Picture
 from interlock.gate.on_node import copies
 from interlock.gate.on_node.copies import Copy, Standing
 from interlock.gate.outbox.waking import wake
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
+from interlock.gate.reading.history import Story, story
 from interlock.gate.records import decision_entry, new_action, record_outcome, unpack_effects
 from interlock.gate.remote.wire import Frame
+from interlock.gate.rules.policies import policy_for
 from interlock.gate.standing import landing, went_ahead
 from interlock.model.action import Action
 from interlock.model.decision import Decision, Match

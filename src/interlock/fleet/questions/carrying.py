@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from interlock.fleet.questions.messages import Carried
 from interlock.gate import keys
 from interlock.gate.approvals.motion import motion_of
-from interlock.gate.history import story
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
+from interlock.gate.reading.history import story
+from interlock.gate.rules.policies import policy_for
 from interlock.model.evidence import Evidence
 
 _MOST = 32

@@ -9,8 +9,9 @@ from interlock.fleet.link.hub import Hub
 from interlock.fleet.link.link import Link, LinkLostError, RefusedError
 from interlock.fleet.questions import arrival
 from interlock.fleet.questions.messages import HostQuestion, Look, Sight
-from interlock.gate import actions, agents, keys
+from interlock.gate import actions, keys
 from interlock.gate.admit import stop_for
+from interlock.gate.identity import agents
 from interlock.gate.on_node import answers, copies
 from interlock.gate.on_node.answers import NodeAnswer, Reply
 from interlock.gate.on_node.copies import Standing

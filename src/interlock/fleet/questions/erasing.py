@@ -1,7 +1,7 @@
 """What `ledger erase` removes of a node's action on the gateway."""
 
-from interlock.gate.erase_seam import Holder
 from interlock.gate.home import Home
+from interlock.gate.keeping.erase_seam import Holder
 from interlock.gate.on_node import copies
 from interlock.store import Transaction
 

@@ -10,8 +10,8 @@ from tree_sitter import Language, Node, Parser
 from interlock.fleet.vault.values import PLACEHOLDER
 from interlock.formats.secret_forms import in_quotes
 from interlock.gate.place import Place
-from interlock.gate.policies import predict_at
 from interlock.gate.records import new_action
+from interlock.gate.rules.policies import predict_at
 from interlock.model.errors import InterlockError
 
 _PLAIN = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_@.+-]*|\+\d+")

@@ -4,8 +4,8 @@ import os
 import time
 from contextlib import suppress
 
-from interlock.gate.erase_seam import Holder
 from interlock.gate.home import Home
+from interlock.gate.keeping.erase_seam import Holder
 from interlock.model.errors import InterlockError
 from interlock.store import Transaction
 

@@ -15,10 +15,10 @@ from interlock.fleet.vault.recording import Recording
 from interlock.fleet.vault.scrubber import Scrubber, Stream, spellings
 from interlock.fleet.vault.values import MOST_PER_RUN, MOST_WATCHED, PLACEHOLDER, Values, Watch
 from interlock.formats.secret_forms import SHORTEST
-from interlock.gate.entrusted import Entrusted, entrusting
+from interlock.gate.access.secrets import MOST_BYTES
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.secrets import MOST_BYTES
+from interlock.gate.running.entrusted import Entrusted, entrusting
 from interlock.model.errors import InterlockError, LimitError
 
 _T = TypeVar("_T")

@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 
 from interlock.gate.actions import Row
 from interlock.gate.activity import terms
-from interlock.gate.history import Story
+from interlock.gate.reading.history import Story
 from interlock.ledger import Record
 from interlock.ledger.record import ERASE
 from interlock.store import Store, Transaction

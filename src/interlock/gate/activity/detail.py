@@ -4,12 +4,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from interlock.gate import compensate
 from interlock.gate.actions import Row
 from interlock.gate.activity.search import Entry, entry_of
-from interlock.gate.history import story
+from interlock.gate.calls import compensate
 from interlock.gate.home import Home
 from interlock.gate.inbox.lines import has_landed
+from interlock.gate.reading.history import story
 
 _MOST_STEPS = 200
 

@@ -13,10 +13,11 @@ from pathlib import Path
 from msgspec import Struct
 
 from interlock.formats import merkle
-from interlock.gate import actions, listing
+from interlock.gate import actions
 from interlock.gate.activity import batch, terms
 from interlock.gate.activity.batch import Batch
 from interlock.gate.home import Home
+from interlock.gate.reading import listing
 from interlock.ledger import rows, tree
 from interlock.model.errors import LedgerError, VerificationError
 from interlock.store import Store, Transaction

@@ -7,12 +7,13 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from interlock.gate import actions, listing
+from interlock.gate import actions
 from interlock.gate.actions import Row
 from interlock.gate.activity import terms
 from interlock.gate.activity.index import Index, Progress
-from interlock.gate.history import Story, story
 from interlock.gate.home import Home
+from interlock.gate.reading import listing
+from interlock.gate.reading.history import Story, story
 from interlock.model.decision import Verdict
 from interlock.model.errors import LedgerError
 

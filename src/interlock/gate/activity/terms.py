@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal
 
-from interlock.gate.judge import relative
+from interlock.gate.stages.judge import relative
 from interlock.store import Snapshot, Transaction
 
 TABLE = """CREATE TABLE activity_terms (segment BIGINT NOT NULL, term BYTEA NOT NULL, chunk BIGINT NOT NULL,

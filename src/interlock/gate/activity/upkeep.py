@@ -18,11 +18,11 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from interlock.gate import listing
 from interlock.gate.actions import now_ms
 from interlock.gate.activity.chores import Done
 from interlock.gate.activity.index import NEAR, Index
 from interlock.gate.home import Home
+from interlock.gate.reading import listing
 from interlock.model.errors import InterlockError
 
 _PROGRAM = (

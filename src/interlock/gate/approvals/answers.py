@@ -9,9 +9,9 @@ from interlock.gate import actions
 from interlock.gate.actions import MovedOnError, Row, now_ms
 from interlock.gate.approvals import votes
 from interlock.gate.approvals.motion import Motion, motion_of
-from interlock.gate.explain import rejection
-from interlock.gate.history import story
 from interlock.gate.home import Home
+from interlock.gate.reading.explain import rejection
+from interlock.gate.reading.history import story
 from interlock.model.decision import Match
 from interlock.policy import Policy
 from interlock.store import Store, Transaction

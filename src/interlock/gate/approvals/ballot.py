@@ -11,13 +11,13 @@ from interlock.gate.approvals import target, votes
 from interlock.gate.approvals.count import Tally, proof_needed
 from interlock.gate.approvals.motion import Motion, motion_of
 from interlock.gate.approvals.paths import resolve_excepted
-from interlock.gate.explain import describe_demand
-from interlock.gate.history import Story, story
 from interlock.gate.home import Home
-from interlock.gate.judge import relative
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
+from interlock.gate.reading.explain import describe_demand
+from interlock.gate.reading.history import Story, story
 from interlock.gate.records import unpack_effects, unpack_matches
+from interlock.gate.rules.policies import policy_for
+from interlock.gate.stages.judge import relative
 from interlock.model.approval import Demand, Proof, is_member
 from interlock.model.errors import PolicyError
 from interlock.policy import Policy

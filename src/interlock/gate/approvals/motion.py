@@ -9,7 +9,7 @@ from msgspec import Struct
 from interlock.gate.actions import Row
 from interlock.gate.approvals import votes
 from interlock.gate.approvals.count import Tally, Vote, tally
-from interlock.gate.history import Story
+from interlock.gate.reading.history import Story
 from interlock.gate.records import digest
 from interlock.ledger import Record
 from interlock.model.action import RELAYED

@@ -1,7 +1,7 @@
 """The votes that have been cast, less those of approvers and keys that have been revoked since."""
 
-from interlock.gate import agents
 from interlock.gate.approvals.count import Vote
+from interlock.gate.identity import agents
 from interlock.model.approval import OPERATOR
 from interlock.store import Store, Transaction
 

@@ -13,9 +13,9 @@ from interlock.gate.approvals import votes
 from interlock.gate.approvals.ballot import Ballot, ballot_of
 from interlock.gate.approvals.count import Vote, is_eligible, is_proved
 from interlock.gate.approvals.motion import Motion
-from interlock.gate.history import Story
 from interlock.gate.home import Home
 from interlock.gate.outbox.waking import wake
+from interlock.gate.reading.history import Story
 from interlock.gate.records import Also
 from interlock.model.approval import is_member
 from interlock.model.errors import InterlockError

@@ -11,11 +11,11 @@ from msgspec.structs import asdict, replace
 
 from interlock.formats.secrets import REDACTED, scrub
 from interlock.gate.actions import Row
-from interlock.gate.diff import FileDiff, Hunk, Sides
-from interlock.gate.explain import describe_effect
-from interlock.gate.history import Story, story
 from interlock.gate.home import Home
-from interlock.gate.judge import is_worth_a_diff, relative
+from interlock.gate.reading.diff import FileDiff, Hunk, Sides
+from interlock.gate.reading.explain import describe_effect
+from interlock.gate.reading.history import Story, story
+from interlock.gate.stages.judge import is_worth_a_diff, relative
 from interlock.model.change import Change, EntryKind, is_folder, name_of, parent_of
 from interlock.model.errors import UnknownActionError
 

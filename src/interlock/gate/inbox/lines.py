@@ -4,12 +4,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from interlock.gate import compensate, hosts, review
+from interlock.gate.access import hosts
+from interlock.gate.access.network import connections
 from interlock.gate.actions import Row
-from interlock.gate.history import Story, story
+from interlock.gate.approvals import review
+from interlock.gate.calls import compensate
 from interlock.gate.home import Home
 from interlock.gate.inbox.files import Counts
-from interlock.gate.network import connections
+from interlock.gate.reading.history import Story, story
 from interlock.gate.records import unpack_effects
 from interlock.ledger import Record
 from interlock.model.effect import Effect

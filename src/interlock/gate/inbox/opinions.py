@@ -1,6 +1,6 @@
 """What a panel of models has said of an action, for the person who comes after it."""
 
-from interlock.gate.history import Story
+from interlock.gate.reading.history import Story
 
 _VERBS = {"approve": "says yes", "reject": "says no", "none": "gave no vote"}
 _FINDINGS = {

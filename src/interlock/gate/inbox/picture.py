@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from interlock.formats.secret_marks import mark_for
 from interlock.gate.actions import Row
-from interlock.gate.diff import DiffLine, Hunk, unified
 from interlock.gate.home import Home
 from interlock.gate.inbox import files
 from interlock.gate.inbox.files import Counts, DiffPage, Node, Tree
 from interlock.gate.on_node import copies
+from interlock.gate.reading.diff import DiffLine, Hunk, unified
 from interlock.model.errors import UnknownActionError
 
 _MOST_ENTRIES = 2000

@@ -11,19 +11,20 @@ from msgspec.structs import asdict, replace
 
 from interlock.formats.secret_marks import warnings_in
 from interlock.formats.secrets import REDACTED
-from interlock.gate import approvals, hosts
+from interlock.gate import approvals
+from interlock.gate.access import hosts
 from interlock.gate.actions import MovedOnError, Row
 from interlock.gate.admit import stop_for
 from interlock.gate.approvals import Ballot
-from interlock.gate.explain import describe_cost, describe_effect
-from interlock.gate.history import Story, story
+from interlock.gate.approvals.review import copy_of
 from interlock.gate.home import Home
 from interlock.gate.inbox.files import has_files, picture_of
 from interlock.gate.inbox.lines import Line, has_landed, line_of, sent_to, undo_of
 from interlock.gate.inbox.opinions import describe_panel
 from interlock.gate.place import Place
+from interlock.gate.reading.explain import describe_cost, describe_effect
+from interlock.gate.reading.history import Story, story
 from interlock.gate.records import unpack_effects, unpack_skill
-from interlock.gate.review import copy_of
 from interlock.model.decision import Verdict
 from interlock.model.effect import Effect
 from interlock.model.report import Cost, SkillResult

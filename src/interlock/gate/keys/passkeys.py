@@ -14,10 +14,10 @@ from msgspec import Struct
 
 from interlock.formats import passkey
 from interlock.formats.note import to_base64
-from interlock.gate import agents, sessions
 from interlock.gate.actions import now_ms
-from interlock.gate.agents import Principal
 from interlock.gate.home import Home
+from interlock.gate.identity import agents, sessions
+from interlock.gate.identity.agents import Principal
 from interlock.gate.keys import proof, ring
 from interlock.gate.keys.proof import LIFETIME_MS, Assertion, refusing
 from interlock.gate.keys.ring import Key

@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from interlock.formats import passkey, sshsig
 from interlock.formats.note import from_base64, to_base64
-from interlock.gate import agents, sessions
 from interlock.gate.actions import MovedOnError
 from interlock.gate.home import Home
+from interlock.gate.identity import agents, sessions
 from interlock.gate.place import Place
 from interlock.gate.records import Also, operator
 from interlock.ledger.evidence import ENROLMENT, REVOCATION, Enrolment

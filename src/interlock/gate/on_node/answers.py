@@ -15,11 +15,11 @@ from interlock.gate.approvals.ballot import Ballot, policy_over
 from interlock.gate.approvals.count import Vote, is_eligible, is_proved, proof_needed, tally
 from interlock.gate.approvals.motion import Motion, motion_of, with_terms
 from interlock.gate.approvals.yes import NotPermittedError, Yes
-from interlock.gate.history import story
 from interlock.gate.home import Home
 from interlock.gate.on_node import copies
 from interlock.gate.on_node.copies import Copy, Standing, Text
 from interlock.gate.place import Place
+from interlock.gate.reading.history import story
 from interlock.gate.records import Also
 from interlock.model.errors import InterlockError
 from interlock.model.evidence import Evidence

@@ -9,12 +9,14 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from interlock.gate import actions, agents, approvals, hosts, review, user_policy
+from interlock.gate import actions, approvals
+from interlock.gate.access import hosts
 from interlock.gate.actions import MovedOnError, Row, State
-from interlock.gate.history import Story, story
+from interlock.gate.approvals import review
 from interlock.gate.home import Home
+from interlock.gate.identity import agents
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
+from interlock.gate.reading.history import Story, story
 from interlock.gate.records import (
     digest,
     operator_action,
@@ -24,6 +26,8 @@ from interlock.gate.records import (
 )
 from interlock.gate.remember import rules
 from interlock.gate.remember.rules import NoRuleError, Shape
+from interlock.gate.rules import user_policy
+from interlock.gate.rules.policies import policy_for
 from interlock.model.action import Action
 from interlock.model.decision import Decision
 from interlock.model.errors import InterlockError

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from interlock.gate.connect import Connections
-from interlock.gate.policies import policy_for
+from interlock.gate.access.connect import Connections
 from interlock.gate.remote.referral import Referral
-from interlock.gate.request import Request
+from interlock.gate.rules.policies import policy_for
+from interlock.gate.running.request import Request
 from interlock.model.decision import Decision, Match
 from interlock.policy import Policy
 from interlock.sandbox.proxy.destination import Destination, ProxyError

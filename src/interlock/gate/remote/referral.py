@@ -10,15 +10,13 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from interlock.formats.secrets import is_secret_variable, learn
-from interlock.gate import actions, review, standing
+from interlock.gate import actions, standing
 from interlock.gate.actions import State
 from interlock.gate.admit import admit, fingerprint, preview
+from interlock.gate.approvals import review
 from interlock.gate.approvals.answers import question_for
-from interlock.gate.bounds import Bounds
-from interlock.gate.ending import Ending, rejected
-from interlock.gate.foresight import UNCONFINED
-from interlock.gate.history import story
 from interlock.gate.home import Home
+from interlock.gate.reading.history import story
 from interlock.gate.records import decision_entry, digest
 from interlock.gate.remote.wire import (
     Dial,
@@ -33,8 +31,11 @@ from interlock.gate.remote.wire import (
     clean_script,
     clean_words,
 )
-from interlock.gate.request import Request
-from interlock.gate.whole_input import salt_of
+from interlock.gate.running.bounds import Bounds
+from interlock.gate.running.foresight import UNCONFINED
+from interlock.gate.running.request import Request
+from interlock.gate.running.whole_input import salt_of
+from interlock.gate.stages.ending import Ending, rejected
 from interlock.model.action import Action
 from interlock.model.decision import Decision, Match, Verdict
 from interlock.model.effect import Effect

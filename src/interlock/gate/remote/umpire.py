@@ -11,19 +11,15 @@ from msgspec.structs import replace
 
 from interlock.effects.predict import Prediction, predict
 from interlock.effects.shell.context import Kind
-from interlock.gate import actions, network, standing, tasks
+from interlock.gate import actions, standing, tasks
+from interlock.gate.access import network
+from interlock.gate.access.connect import Connections
 from interlock.gate.actions import MovedOnError, State, open_question
 from interlock.gate.admit import Admission, preview, stop_for
 from interlock.gate.approvals import answers
-from interlock.gate.bounds import Bounds
-from interlock.gate.connect import Connections
-from interlock.gate.foresight import UNCONFINED, beyond_the_stage, unstaged
-from interlock.gate.history import Story, story
 from interlock.gate.home import Home
-from interlock.gate.job import Purchase
-from interlock.gate.judge import summarise
 from interlock.gate.place import Place
-from interlock.gate.policies import context_at, policy_for, unseen_variables
+from interlock.gate.reading.history import Story, story
 from interlock.gate.records import (
     Also,
     decision_entry,
@@ -38,8 +34,13 @@ from interlock.gate.records import (
 from interlock.gate.remote.blind import UNSEEN_VALUE, Blind, built_in_guards, is_unseen
 from interlock.gate.remote.outline import Outline
 from interlock.gate.remote.wire import Dial, Frame, Intent, Passage, PathwayIntent, Result, Ruling, Staged
-from interlock.gate.request import Request
-from interlock.gate.whole_input import UnreadInputError, give_up
+from interlock.gate.rules.policies import context_at, policy_for, unseen_variables
+from interlock.gate.running.bounds import Bounds
+from interlock.gate.running.foresight import UNCONFINED, beyond_the_stage, unstaged
+from interlock.gate.running.job import Purchase
+from interlock.gate.running.request import Request
+from interlock.gate.running.whole_input import UnreadInputError, give_up
+from interlock.gate.stages.judge import summarise
 from interlock.ledger import Entry
 from interlock.model.action import Action
 from interlock.model.change import is_within

@@ -11,7 +11,7 @@ from interlock.gate.remote.blind import built_in_guards, is_unseen, known_folder
 from interlock.gate.remote.outline import Outline
 from interlock.gate.remote.referral import Gateway, Referral
 from interlock.gate.remote.wire import Called, Effects, Frame, Passage, PathwayIntent, Reason
-from interlock.gate.request import Request
+from interlock.gate.running.request import Request
 from interlock.model.change import is_within
 from interlock.model.decision import Match
 from interlock.model.effect import UNKNOWN_TEXT, Effect

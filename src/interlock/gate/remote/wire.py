@@ -9,8 +9,8 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from interlock.formats.secrets import scrub, scrub_script, scrub_words
-from interlock.gate.bounds import Bounds
 from interlock.gate.records import pack_effects, unpack_effects
+from interlock.gate.running.bounds import Bounds
 from interlock.model.approval import Demand
 from interlock.model.change import is_within
 from interlock.model.decision import Match, Verdict

@@ -11,11 +11,11 @@ from msgspec.structs import astuple
 from interlock.formats.secrets import scrub
 from interlock.gate import past
 from interlock.gate.actions import MovedOnError, now_ms
-from interlock.gate.agents import Principal, obstacle
 from interlock.gate.home import Home
+from interlock.gate.identity.agents import Principal, obstacle
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
 from interlock.gate.records import digest, operator
+from interlock.gate.rules.policies import policy_for
 from interlock.gate.tasks import budgets, checks, life, stored
 from interlock.gate.tasks.stored import CLOSING, OPENING, Chain, Link
 from interlock.gate.tasks.task import Draft, ForbiddenTaskError, Task, TaskError

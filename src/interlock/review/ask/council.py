@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from interlock.formats.secrets import REDACTED, scrub
-from interlock.gate.explain import describe_effect
 from interlock.gate.home import Home
+from interlock.gate.reading.explain import describe_effect
 from interlock.model.errors import InterlockError, LimitError
 from interlock.model.settings import Member
 from interlock.policy import Policy

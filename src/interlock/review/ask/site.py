@@ -14,13 +14,13 @@ from interlock.fleet import roster
 from interlock.fleet.dispatch.wire import Targets, Wish
 from interlock.gate import actions, tasks
 from interlock.gate.admit import preview
-from interlock.gate.door import Door
-from interlock.gate.foresight import beyond_the_stage
-from interlock.gate.history import story
+from interlock.gate.calls.door import Door
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for, predict_at, unseen_variables
+from interlock.gate.reading.history import story
 from interlock.gate.remote.referral import Line
+from interlock.gate.rules.policies import policy_for, predict_at, unseen_variables
+from interlock.gate.running.foresight import beyond_the_stage
 from interlock.model.action import Action
 from interlock.model.decision import Match
 from interlock.model.errors import InterlockError, UnknownActionError

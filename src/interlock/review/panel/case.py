@@ -8,13 +8,13 @@ from msgspec import Struct
 
 from interlock.formats.secrets import REDACTED
 from interlock.gate import inbox
-from interlock.gate.diff import Sides, unified
-from interlock.gate.explain import describe_effect
-from interlock.gate.history import Story
 from interlock.gate.home import Home
-from interlock.gate.judge import is_worth_a_diff
 from interlock.gate.place import Place
+from interlock.gate.reading.diff import Sides, unified
+from interlock.gate.reading.explain import describe_effect
+from interlock.gate.reading.history import Story
 from interlock.gate.records import unpack_effects
+from interlock.gate.stages.judge import is_worth_a_diff
 from interlock.gate.tasks import stored
 from interlock.review.models import scrubbed
 from interlock.review.panel.sittings import BarredError

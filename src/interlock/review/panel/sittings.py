@@ -10,10 +10,10 @@ from interlock.gate import actions
 from interlock.gate.actions import now_ms
 from interlock.gate.approvals import votes
 from interlock.gate.approvals.ballot import policy_over
-from interlock.gate.erase_seam import Holder
-from interlock.gate.history import story
 from interlock.gate.home import Home
+from interlock.gate.keeping.erase_seam import Holder
 from interlock.gate.place import Place
+from interlock.gate.reading.history import story
 from interlock.model.errors import InterlockError
 from interlock.store import Store, Transaction
 

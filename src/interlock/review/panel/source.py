@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
-from interlock.gate import actions, agents, keys, review
+from interlock.gate import actions, keys
 from interlock.gate.actions import now_ms
+from interlock.gate.approvals import review
 from interlock.gate.approvals.ballot import policy_over
 from interlock.gate.approvals.motion import demand_of, has_drafted, motion_of
-from interlock.gate.history import Story, story
 from interlock.gate.home import Home
+from interlock.gate.identity import agents
 from interlock.gate.keys.files import SigningKey
 from interlock.gate.place import Place
+from interlock.gate.reading.history import Story, story
 from interlock.gate.records import digest
 from interlock.ledger.evidence import OPINION, OPINION_NAMESPACE, Opinion
 from interlock.model.errors import InterlockError

@@ -5,8 +5,9 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from interlock.gate import actions, listing
+from interlock.gate import actions
 from interlock.gate.home import Home
+from interlock.gate.reading import listing
 from interlock.settlement import accounts
 from interlock.settlement.books import MoneyError
 from interlock.settlement.rails import payments

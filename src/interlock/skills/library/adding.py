@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.policies import policy_for
+from interlock.gate.rules.policies import policy_for
 from interlock.model.errors import InterlockError
 from interlock.policy import Policy
 from interlock.sandbox.stage.disk import sync

@@ -1,0 +1,1 @@
+"""What a command may reach beyond its sandbox: hosts, secrets and sockets."""

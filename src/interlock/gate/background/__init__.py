@@ -1,0 +1,1 @@
+"""Commands that last, and the processes that commands leave running."""

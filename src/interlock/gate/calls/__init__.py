@@ -1,0 +1,1 @@
+"""Actions that their caller carries out itself, with no stage."""

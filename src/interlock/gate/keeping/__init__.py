@@ -1,0 +1,1 @@
+"""Looks after a home: backups, erasing, collecting and moving."""

@@ -1,0 +1,1 @@
+"""Reads back what happened, and puts it into words."""

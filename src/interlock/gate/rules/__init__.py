@@ -1,0 +1,1 @@
+"""Finds, reads and changes the policy that is in force."""

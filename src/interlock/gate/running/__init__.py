@@ -1,0 +1,1 @@
+"""Runs a command through the pipeline."""

@@ -1,0 +1,1 @@
+"""What becomes of a stage: judged, then landed, held, dropped or undone."""
