@@ -85,9 +85,9 @@ def main():
         for label, more in (("assess", 0), ("assess, after 1,000 more records", 1000)):
             grow(home, place, home.ledger.latest().signed.size + more)
             report(label, results := [command(place, *ASSESS) for _ in range(RUNS)])
-            claim = json.loads(results[-1][0])
-            assert claim["authorizing"], claim["missing"]
-        print(f"The claim is {claim['level']}, on {claim['approvals']} actions with their proofs.")
+            assessment = json.loads(results[-1][0])
+            assert assessment["authorizing"], assessment["missing"]
+        print(f"It is {assessment['level']}, on {assessment['approvals']} actions with their proofs.")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from interlock.autonomy import record
-from interlock.autonomy.claim import Claim
+from interlock.autonomy.assessment import Assessment
 from interlock.gate.identity import agents
 from interlock.ledger import verify_receipt, view
 from interlock.model.errors import VerificationError
@@ -35,11 +35,11 @@ def edit(lab, statement):
 
 
 def test_the_levels_rise_as_the_table_says(lab):
-    claims = [lab.assess()]
+    assessments = [lab.assess()]
     for _ in range(5):
         lab.approved()
-        claims.append(lab.assess())
-    assert [(each.level, each.authorizing, each.approvals, each.agreed) for each in claims] == [
+        assessments.append(lab.assess())
+    assert [(each.level, each.authorizing, each.approvals, each.agreed) for each in assessments] == [
         ("blocked", False, 0, 0),
         ("provisional", False, 1, 0),
         ("provisional", False, 2, 0),
@@ -47,28 +47,28 @@ def test_the_levels_rise_as_the_table_says(lab):
         ("partial", False, 4, 1),
         ("known-interface", True, 5, 2),
     ]
-    assert claims[1].missing == ("2 more approved actions must succeed.",)
-    assert claims[4].missing[0].startswith("1 more approved action in a row")
-    assert "witness" in claims[5].missing[-1]
+    assert assessments[1].missing == ("2 more approved actions must succeed.",)
+    assert assessments[4].missing[0].startswith("1 more approved action in a row")
+    assert "witness" in assessments[5].missing[-1]
 
 
-def test_the_evidence_verifies_offline_and_the_claim_survives_json(earned):
-    claim = earned.assess()
-    assert [each.action for each in claim.evidence] == earned.ids
-    for each in claim.evidence:
+def test_the_evidence_verifies_offline_and_the_assessment_survives_json(earned):
+    assessment = earned.assess()
+    assert [each.action for each in assessment.evidence] == earned.ids
+    for each in assessment.evidence:
         shown = [verify_receipt(receipt, earned.home.ledger.vkey()) for receipt in each.receipts]
         assert [step.kind for step in shown] == ["decision", "approval", "decision", "outcome"]
         assert shown[2].fields["approval"] == shown[0].action == shown[1].action
-        assert {receipt.checkpoint for receipt in each.receipts} == {claim.checkpoint}
-    assert msgspec.json.decode(msgspec.json.encode(claim), type=Claim) == claim
+        assert {receipt.checkpoint for receipt in each.receipts} == {assessment.checkpoint}
+    assert msgspec.json.decode(msgspec.json.encode(assessment), type=Assessment) == assessment
 
 
 def test_each_action_is_held_against_the_scope_as_it_stood_before(lab):
     lab.earn(4)
     wider = lab.approved(to="production")
-    claim = lab.assess()
-    assert (claim.level, claim.agreed) == ("partial", 0)
-    assert f"{wider[:12]} did not" in claim.missing[0]
+    assessment = lab.assess()
+    assert (assessment.level, assessment.agreed) == ("partial", 0)
+    assert f"{wider[:12]} did not" in assessment.missing[0]
     lab.approved(to="production")
     assert lab.assess().level == "partial"
     lab.approved()
@@ -76,9 +76,9 @@ def test_each_action_is_held_against_the_scope_as_it_stood_before(lab):
 
 
 def test_another_agent_or_rule_has_earned_nothing(earned):
-    for claim in (earned.assess(agent="other"), earned.assess("tee")):
-        assert (claim.level, claim.evidence) == ("blocked", ())
-        assert "never asked" in claim.missing[0]
+    for assessment in (earned.assess(agent="other"), earned.assess("tee")):
+        assert (assessment.level, assessment.evidence) == ("blocked", ())
+        assert "never asked" in assessment.missing[0]
     assert "Did you mean deploy?" in earned.assess("Deplyo").missing[0]
 
 
@@ -87,9 +87,9 @@ def test_only_a_rejection_in_scope_starts_the_count_again(earned):
     earned.rejected("other")
     assert earned.assess().authorizing
     id = earned.rejected()
-    claim = earned.assess()
-    assert (claim.level, claim.approvals, claim.scope.forms) == ("provisional", 0, ())
-    assert f"the rejection of {id[:12]}" in claim.missing[0]
+    assessment = earned.assess()
+    assert (assessment.level, assessment.approvals, assessment.scope.forms) == ("provisional", 0, ())
+    assert f"the rejection of {id[:12]}" in assessment.missing[0]
 
 
 def test_a_scope_that_widens_over_an_earlier_rejection_starts_after_it(lab):
@@ -126,9 +126,9 @@ def test_a_changed_rule_loses_its_evidence_and_a_changed_policy_does_not(earned)
     earned.project.policy(POLICY.replace('command = "tee"', 'command = "cat"'))
     assert earned.assess().authorizing
     earned.project.policy(POLICY.replace('tool = "deploy"', 'tool = "deploy*"'))
-    claim = earned.assess()
-    assert claim.level == "blocked"
-    assert "has changed" in claim.missing[0]
+    assessment = earned.assess()
+    assert assessment.level == "blocked"
+    assert "has changed" in assessment.missing[0]
 
 
 @pytest.mark.parametrize(
@@ -138,9 +138,9 @@ def test_a_changed_rule_loses_its_evidence_and_a_changed_policy_does_not(earned)
 def test_what_a_rule_does_not_allow_stays_partial(folder, key, why):
     lab = Lab(folder, POLICY.replace("promotable = true", key))
     lab.earn()
-    claim = lab.assess()
-    assert (claim.level, claim.agreed) == ("partial", 2)
-    assert why in claim.missing[0]
+    assessment = lab.assess()
+    assert (assessment.level, assessment.agreed) == ("partial", 2)
+    assert why in assessment.missing[0]
 
 
 def test_making_a_rule_promotable_keeps_its_evidence(folder):
@@ -155,9 +155,9 @@ def test_what_is_erased_is_unknown(earned, which):
     asked = earned.home.ledger.of_action(earned.ids[2])[0].fields["approval"]
     id = earned.rejected(to="qa") if which == "rejection" else earned.ids[2] if which == "call" else asked
     earned.project.interlock("ledger", "erase", id)
-    claim = earned.assess()
-    assert claim.level == "provisional"
-    assert claim.approvals == (0 if which == "rejection" else 2)
+    assessment = earned.assess()
+    assert assessment.level == "provisional"
+    assert assessment.approvals == (0 if which == "rejection" else 2)
 
 
 def test_an_action_with_a_secret_in_it_is_no_evidence(lab):
@@ -199,9 +199,9 @@ TAMPERING = [
 def test_a_ledger_that_was_tampered_with_gives_one_blocked_object(earned, statement):
     earned.rejected()
     edit(earned, statement)
-    claim = earned.project.json("autonomy", "assess", "--agent", "bot", "--rule", "deploy")
-    assert (claim["level"], claim["authorizing"]) == ("blocked", False)
-    assert "does not verify" in claim["missing"][0]
+    assessment = earned.project.json("autonomy", "assess", "--agent", "bot", "--rule", "deploy")
+    assert (assessment["level"], assessment["authorizing"]) == ("blocked", False)
+    assert "does not verify" in assessment["missing"][0]
 
 
 def test_no_table_can_hide_a_rejection(earned):
@@ -235,7 +235,7 @@ class TestALargeLedger:
         assert kept.exists()
         earned.earn(8, "other")
         assert earned.assess() == earned.assess(whole=True)
-        # Neither the claim nor its proofs rest on this record, so only a whole verification reads it.
+        # Neither the assessment nor its proofs rest on this record, so only a whole verification reads it.
         edit(earned, "UPDATE ledger_records SET record = ? WHERE idx = 40")
         assert earned.assess().authorizing
         assert earned.assess(whole=True).level == "blocked"
@@ -312,6 +312,6 @@ class TestALargeLedger:
         for step in steps:
             steps_by_letter[step]()
         expected = "".join(steps).replace("c", "r").rpartition("r")[2].count("y")
-        claim = lab.assess()
-        assert (claim.approvals, claim.authorizing) == (expected, expected >= 5)
-        assert claim == lab.assess(whole=True)
+        assessment = lab.assess()
+        assert (assessment.approvals, assessment.authorizing) == (expected, expected >= 5)
+        assert assessment == lab.assess(whole=True)

@@ -28,9 +28,9 @@ def ask_rule(matcher):
 def test_five_commands_or_holds_earn_it_and_an_undo_ends_it(lab, script, rule):
     ids = [lab.approved_run(script) for _ in range(5)]
     lab.undo(lab.run("touch unrelated").id)
-    claim = lab.assess(rule)
-    assert (claim.level, len(claim.unknowns)) == ("known-interface", 1), claim.missing
-    assert [each.action for each in claim.evidence] == ids
+    assessment = lab.assess(rule)
+    assert (assessment.level, len(assessment.unknowns)) == ("known-interface", 1), assessment.missing
+    assert [each.action for each in assessment.evidence] == ids
     lab.undo(ids[-1])
     assert (lab.assess(rule).level, lab.assess(rule).approvals) == ("provisional", 0)
 
@@ -44,8 +44,8 @@ def test_another_rule_that_asked_is_a_channel_and_its_rejection_counts(lab):
     script = "mkdir -p reports; echo ok | tee -a reports/daily.txt"
     lab.approve(lab.approved_run(script))
     for rule, other in (("tee", "reports"), ("reports", "tee")):
-        claim = lab.assess(rule)
-        assert (claim.approvals, claim.channels[0].name) == (1, f"rule:{other}")
+        assessment = lab.assess(rule)
+        assert (assessment.approvals, assessment.channels[0].name) == (1, f"rule:{other}")
     lab.project.interlock("reject", lab.approved_run(script))
     assert lab.assess("tee").approvals == lab.assess("reports").approvals == 0
 
@@ -53,9 +53,9 @@ def test_another_rule_that_asked_is_a_channel_and_its_rejection_counts(lab):
 def test_approving_a_part_of_a_hold_is_a_setback(lab):
     lab.approved_run(HELD)
     lab.approve(lab.run(f"{HELD}; touch reports/stray.txt").id, "reports/stray.txt")
-    claim = lab.assess("reports")
-    assert (claim.level, claim.approvals) == ("provisional", 0)
-    assert "only a part" in claim.missing[0]
+    assessment = lab.assess("reports")
+    assert (assessment.level, assessment.approvals) == ("provisional", 0)
+    assert "only a part" in assessment.missing[0]
 
 
 def test_an_erased_undo_is_still_a_setback(lab):
@@ -74,10 +74,10 @@ def test_a_host_counts_with_the_command_that_reached_it(folder):
             assert lab.run(script).status != 0
             lab.approve(folder.wait_for_pending())
             assert lab.run(script).status == 0
-        claim = lab.assess("it")
-        assert (claim.level, claim.agreed) == ("partial", 2)
-        assert "cannot be undone (net.connect)" in claim.missing[0]
-        assert "sent to other hosts" in claim.unknowns[0]
+        assessment = lab.assess("it")
+        assert (assessment.level, assessment.agreed) == ("partial", 2)
+        assert "cannot be undone (net.connect)" in assessment.missing[0]
+        assert "sent to other hosts" in assessment.unknowns[0]
         lab.run(script)
         lab.approve(folder.wait_for_pending())
         folder.lands(script, "--agent", "other")
@@ -97,10 +97,10 @@ def test_under_a_hook_only_a_yes_to_interlock_counts(folder):
     for number in range(5):
         lab.approve(re.search(r"interlock approve (\w+)", hook("PreToolUse", f"a{number}"))[1])
         hook("PreToolUse", f"b{number}"), hook("PostToolUse", f"b{number}")
-    claim = lab.assess("it")
-    assert (claim.level, claim.approvals) == ("known-interface", 5)
-    assert "not observed" in claim.unknowns[0]
-    assert "host" in [each.name for each in claim.channels]
+    assessment = lab.assess("it")
+    assert (assessment.level, assessment.approvals) == ("known-interface", 5)
+    assert "not observed" in assessment.unknowns[0]
+    assert "host" in [each.name for each in assessment.channels]
 
 
 def test_a_pathway_counts_until_its_product_is_missing(folder):
@@ -124,7 +124,7 @@ def test_a_pathway_counts_until_its_product_is_missing(folder):
 
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):
-    with Fleet(tmp_path_factory.mktemp("claims")) as fleet:
+    with Fleet(tmp_path_factory.mktemp("assessments")) as fleet:
         fleet.gateway.project.policy(POLICY)
         fleet.add("web")
         yield fleet
@@ -148,21 +148,23 @@ def earn_through(fleet, agent, script, *flags):
 @pytest.mark.parametrize(("script", "rule"), [(ASKED, "tee"), (HELD, "reports")])
 def test_what_a_client_reports_is_not_observed(fleet, script, rule):
     lab, _ = earn_through(fleet, f"client-{rule}", script)
-    claim = lab.assess(rule)
-    assert (claim.level, claim.approvals, claim.agreed) == ("partial", 5, 2), claim.missing
-    assert "were not observed" in claim.missing[0]
-    assert "client" in [each.name for each in claim.channels]
+    assessment = lab.assess(rule)
+    assert (assessment.level, assessment.approvals, assessment.agreed) == ("partial", 5, 2), (
+        assessment.missing
+    )
+    assert "were not observed" in assessment.missing[0]
+    assert "client" in [each.name for each in assessment.channels]
 
 
 @pytest.mark.parametrize(("script", "rule"), [(ASKED, "tee"), (HELD, "reports")])
 def test_orders_become_complete_once_the_node_has_cosigned(fleet, script, rule):
     lab, run = earn_through(fleet, f"order-{rule}", script, "--on", "web")
     until(lambda: lab.assess(rule).level == "complete", 20, lambda: lab.assess(rule).missing)
-    claim = lab.assess(rule)
-    assert (claim.authorizing, claim.unknowns, claim.missing) == (True, (), ())
-    assert [each.witness for each in claim.cosignatures] == ["web"]
-    assert "node:web" in [each.name for each in claim.channels]
-    assert verify_receipt(claim.evidence[-1].receipts[-1], lab.home.ledger.vkey()).kind == "outcome"
+    assessment = lab.assess(rule)
+    assert (assessment.authorizing, assessment.unknowns, assessment.missing) == (True, (), ())
+    assert [each.witness for each in assessment.cosignatures] == ["web"]
+    assert "node:web" in [each.name for each in assessment.channels]
+    assert verify_receipt(assessment.evidence[-1].receipts[-1], lab.home.ledger.vkey()).kind == "outcome"
     if rule == "tee":
         fleet["web"].project.interlock("undo")
     else:

@@ -50,7 +50,7 @@ def lab(folder):
     return lab
 
 
-def test_only_an_authorizing_claim_is_promoted(folder):
+def test_only_an_authorizing_assessment_is_promoted(folder):
     lab = Lab(folder)
     for level, rounds in (("blocked", 1), ("provisional", 2), ("partial", 2)):
         with pytest.raises(InterlockError, match=f"the level is {level}"):

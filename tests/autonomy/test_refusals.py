@@ -53,9 +53,9 @@ def edit(lab, statement, *values):
 
 def signed_anew(lab, changes, **members):
     """By the real key, so that only the check in question can refuse it."""
-    claim = lab.document.claim | changes
-    signed = replace(lab.signed, claim=digest(claim), **members)
-    return Document(lab.home.ledger.sign(signed.text()).decode(), claim)
+    assessment = lab.document.assessment | changes
+    signed = replace(lab.signed, assessment=digest(assessment), **members)
+    return Document(lab.home.ledger.sign(signed.text()).decode(), assessment)
 
 
 def refused(lab, document, problem, now=None):
@@ -78,8 +78,12 @@ def test_a_forged_or_edited_note(shared):
     refused(shared, replace(shared.document, note=twice), "canonical")
 
 
-def test_an_edited_claim(shared):
-    refused(shared, replace(shared.document, claim=shared.document.claim | {"unknowns": []}), "another claim")
+def test_an_edited_assessment(shared):
+    refused(
+        shared,
+        replace(shared.document, assessment=shared.document.assessment | {"unknowns": []}),
+        "another assessment",
+    )
 
 
 @pytest.mark.parametrize("level", ["blocked", "provisional", "partial", "perfect"])
@@ -87,7 +91,7 @@ def test_a_level_that_does_not_authorize(shared, level):
     refused(shared, signed_anew(shared, {"level": level}, level=level), "authorizes nothing")
 
 
-def test_a_certificate_that_says_more_than_its_claim(shared):
+def test_a_certificate_that_says_more_than_its_assessment(shared):
     refused(shared, signed_anew(shared, {}, level="complete"), "differ in their level")
     refused(shared, signed_anew(shared, {"scope": {"forms": []}}), "differ in their scope")
     refused(shared, signed_anew(shared, {}, rule_hash="0" * 64), "differ in their rule_hash")
@@ -97,7 +101,7 @@ def test_evidence_that_is_missing_or_of_something_else(shared):
     refused(shared, signed_anew(shared, {"evidence": []}), "has no evidence")
     refused(shared, signed_anew(shared, {"agent": "eve"}, agent="eve"), "of its agent")
     refused(shared, signed_anew(shared, {"rule": "tee"}, rule="tee"), "not of its rule")
-    receipts = shared.document.claim["evidence"][0]["receipts"]
+    receipts = shared.document.assessment["evidence"][0]["receipts"]
     for kind, problem in (("approval", "without a person's approval"), ("outcome", "no successful action")):
         rest = [each for each in receipts if json.loads(each["record"])["kind"] != kind]
         refused(shared, signed_anew(shared, {"evidence": [{"receipts": rest}]}), problem)
@@ -106,7 +110,7 @@ def test_evidence_that_is_missing_or_of_something_else(shared):
 
 
 def test_a_yes_to_another_action_is_no_evidence(shared):
-    first, second = (each["receipts"] for each in shared.document.claim["evidence"][:2])
+    first, second = (each["receipts"] for each in shared.document.assessment["evidence"][:2])
 
     def is_yes(receipt):
         return json.loads(receipt["record"])["kind"] == "approval"
@@ -139,7 +143,7 @@ def test_the_gate_refuses_an_expired_certificate(lab, monkeypatch):
 def test_the_gate_refuses_an_edited_row(lab):
     edit(lab, "UPDATE certificates SET agent = 'eve'")
     assert verdict(lab, "eve") == "ask"
-    wider = json.dumps(lab.document.claim["scope"]).replace("staging", "production").encode()
+    wider = json.dumps(lab.document.assessment["scope"]).replace("staging", "production").encode()
     edit(lab, "UPDATE certificates SET agent = 'bot', scope = ?", wider)
     assert verdict(lab, to="production") == "ask"
 

@@ -1,4 +1,4 @@
-"""Computes a claim from the verified ledger. The policy says only what the rule is and how much is needed."""
+"""Assesses from the verified ledger. The policy says only what the rule is and how much is needed."""
 
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
@@ -7,7 +7,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from interlock.autonomy import record
-from interlock.autonomy.claim import AUTHORIZING, Channel, Claim, Evidence, Level
+from interlock.autonomy.assessment import AUTHORIZING, Assessment, Channel, Evidence, Level
 from interlock.autonomy.evidence import Case, History, extent_of, history
 from interlock.gate.approvals.lifting import why_never
 from interlock.gate.home import Home
@@ -29,11 +29,11 @@ _NO_WITNESS = "No independent witness has cosigned the evidence, so an older cop
 
 def assess(
     home: Home, place: Place, agent: str, rule: str, *, whole: bool = False, view: View | None = None
-) -> Claim:
+) -> Assessment:
     """With `whole`, no earlier verification is relied on. A `view` comes from `record.verified`."""
     policy = policy_for(home, place)
     settings, found = policy.settings.autonomy, policy.rule(rule)
-    blocked = Claim(
+    blocked = Assessment(
         level="blocked",
         authorizing=False,
         agent=agent,
@@ -54,19 +54,19 @@ def assess(
         return blocked_by(error, blocked)
 
 
-def blocked_by(error: InterlockError, claim: Claim) -> Claim:
+def blocked_by(error: InterlockError, assessment: Assessment) -> Assessment:
     """For a ledger that does not verify, or cannot even be opened."""
     hint = f" {error.hint[0].upper()}{error.hint[1:].rstrip('.')}." if error.hint else ""
-    return replace(claim, missing=(f"The ledger does not verify: {error}.{hint}",))
+    return replace(assessment, missing=(f"The ledger does not verify: {error}.{hint}",))
 
 
-def _weigh(home: Home, view: View, policy: Policy, rule: Rule, claim: Claim) -> Claim:
-    needed, window = claim.approvals_needed, claim.window
-    past = history(view, claim.agent, rule.id, _hashes(rule), max(_MOST_CASES, needed + window))
+def _weigh(home: Home, view: View, policy: Policy, rule: Rule, assessment: Assessment) -> Assessment:
+    needed, window = assessment.approvals_needed, assessment.window
+    past = history(view, assessment.agent, rule.id, _hashes(rule), max(_MOST_CASES, needed + window))
     cases, never = past.cases, why_never(rule)
     barred = [f"No certificate can lift {rule.id}, which {never}."] if never else []
     if not cases and (past.is_erased or not past.cut):
-        return replace(claim, missing=(*barred, _no_evidence(view, rule, claim.agent, past)))
+        return replace(assessment, missing=(*barred, _no_evidence(view, rule, assessment.agent, past)))
     agreed, doubts = _agreed(cases, needed, window), _doubts(cases)
     witnesses = _witnesses(home, cases)
     unknowns = [*_unknowns(cases), *[_NO_WITNESS] * (not witnesses)]
@@ -76,14 +76,14 @@ def _weigh(home: Home, view: View, policy: Policy, rule: Rule, claim: Claim) -> 
         level, missing = "provisional", [*barred, f"{_more(needed - len(cases))} must succeed.{since}"]
     elif missing := [
         *barred,
-        *_window_left(cases, claim, agreed),
+        *_window_left(cases, assessment, agreed),
         *(doubts if rule.promotable is None else ()),
     ]:
         level = "partial"
     else:
         level, missing = "known-interface" if unknowns else "complete", unknowns
     return replace(
-        claim,
+        assessment,
         level=level,
         authorizing=level in AUTHORIZING,
         scope=extent_of(cases),
@@ -122,10 +122,10 @@ def _agreed(cases: Sequence[Case], needed: int, window: int) -> int:
     return agreed
 
 
-def _window_left(cases: Sequence[Case], claim: Claim, agreed: int) -> Iterator[str]:
-    if agreed < claim.window:
-        text = f"{_more(claim.window - agreed)} in a row must fall within the scope as it stood before."
-        if len(cases) - agreed > claim.approvals_needed:
+def _window_left(cases: Sequence[Case], assessment: Assessment, agreed: int) -> Iterator[str]:
+    if agreed < assessment.window:
+        text = f"{_more(assessment.window - agreed)} in a row must fall within the scope as it stood before."
+        if len(cases) - agreed > assessment.approvals_needed:
             text += f" {cases[-agreed - 1].outcome.action[:12]} did not, so the window began again."
         yield text
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from interlock.autonomy.claim import AUTHORIZING
+from interlock.autonomy.assessment import AUTHORIZING
 from interlock.gate.records import digest
 from interlock.ledger import open_signed, verify_receipt
 from interlock.model.approval import is_member
@@ -34,11 +34,11 @@ class Certificate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     workspace: str
     """Whose policy has that rule."""
     level: str
-    claim: str
+    assessment: str
     scope: str
-    """This and `claim` are digests."""
+    """This and `assessment` are digests."""
     checkpoint: str
-    """The one at which the claim was computed."""
+    """The one at which the assessment was computed."""
     by: str
     issued: int
     expires: int
@@ -58,14 +58,14 @@ class Document(Struct, frozen=True, forbid_unknown_fields=True):
     """A certificate as it is handed to an auditor."""
 
     note: str
-    claim: dict[str, Any]
+    assessment: dict[str, Any]
 
 
 class _Evidence(Struct):
     receipts: list[Receipt]
 
 
-class _Claim(Struct):
+class _Assessment(Struct):
     """The members that are checked. The digest covers the others."""
 
     agent: str
@@ -120,20 +120,20 @@ def verify(document: Document, key: str, now: int) -> Certificate:
     certificate = open_note(document.note.encode(errors="replace"), key)
     certificate.check_time(now)
     try:
-        claim = msgspec.convert(document.claim, _Claim)
-        is_bound = digest(document.claim) == certificate.claim
+        assessment = msgspec.convert(document.assessment, _Assessment)
+        is_bound = digest(document.assessment) == certificate.assessment
     except (ValueError, RecursionError) as error:
-        raise CertificateError(f"has a malformed claim: {error}") from error
+        raise CertificateError(f"has a malformed assessment: {error}") from error
     if not is_bound:
-        raise CertificateError("has another claim than the one that was signed")
-    if digest(claim.scope) != certificate.scope:
-        raise CertificateError("and its claim differ in their scope")
+        raise CertificateError("has another assessment than the one that was signed")
+    if digest(assessment.scope) != certificate.scope:
+        raise CertificateError("and its assessment differ in their scope")
     for name in ("agent", "rule", "rule_hash", "level", "checkpoint"):
-        if getattr(claim, name) != getattr(certificate, name):
-            raise CertificateError(f"and its claim differ in their {name}")
-    if not claim.evidence:
+        if getattr(assessment, name) != getattr(certificate, name):
+            raise CertificateError(f"and its assessment differ in their {name}")
+    if not assessment.evidence:
         raise CertificateError("has no evidence")
-    for evidence in claim.evidence:
+    for evidence in assessment.evidence:
         _check_evidence(evidence, certificate, key)
     return certificate
 

@@ -23,7 +23,7 @@ from interlock.store import Store, Transaction
 _SCHEMA = (
     """CREATE TABLE certificates (
         id TEXT PRIMARY KEY, agent TEXT NOT NULL, rule TEXT NOT NULL, size BIGINT NOT NULL,
-        ended TEXT, note BYTEA NOT NULL, scope BYTEA NOT NULL, mark BYTEA, claim TEXT NOT NULL)""",
+        ended TEXT, note BYTEA NOT NULL, scope BYTEA NOT NULL, mark BYTEA, assessment TEXT NOT NULL)""",
     "CREATE INDEX certificates_by_agent ON certificates (agent, rule)",
 )
 
@@ -88,9 +88,9 @@ def opened(home: Home, row: Stored) -> tuple[Certificate, Extent]:
 
 
 def document(home: Home, row: Stored) -> Document:
-    ((claim,),) = home.store.query("SELECT claim FROM certificates WHERE id = ?", (row.id,))
+    ((assessment,),) = home.store.query("SELECT assessment FROM certificates WHERE id = ?", (row.id,))
     try:
-        return Document(as_bytes(row.note).decode(), json.loads(claim))
+        return Document(as_bytes(row.note).decode(), json.loads(assessment))
     except ValueError as error:
         raise CertificateError(f"is damaged: {error}") from error
 
@@ -114,6 +114,6 @@ def erasing(home: Home) -> Holder:
     if not seams.has_part(home, GRANTS_PART):
         return Holder()
     return Holder(
-        lambda tx, id: tx.execute("DELETE FROM certificates WHERE claim LIKE ?", (f"%{id}%",)),
+        lambda tx, id: tx.execute("DELETE FROM certificates WHERE assessment LIKE ?", (f"%{id}%",)),
         lambda id: home.switches.renew(),
     )

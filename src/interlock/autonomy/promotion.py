@@ -8,8 +8,8 @@ import msgspec
 
 from interlock.autonomy import certificate_store
 from interlock.autonomy.assess import assess
+from interlock.autonomy.assessment import Assessment
 from interlock.autonomy.certificate import Certificate, Document, id_of, verify
-from interlock.autonomy.claim import Claim
 from interlock.autonomy.grants import Issued, covers_now, standing
 from interlock.gate.actions import MovedOnError, now_ms
 from interlock.gate.approvals.lifting import why_never
@@ -47,10 +47,10 @@ def promote(
             f"nobody can be promoted past {rule}, which {why}",
             hint="`interlock autonomy suggest` shows the rules that can be passed.",
         )
-    claim = assess(home, place, agent, rule, whole=True)
-    if shown is not None and claim.authorizing and shown != digest(claim.scope):
+    assessment = assess(home, place, agent, rule, whole=True)
+    if shown is not None and assessment.authorizing and shown != digest(assessment.scope):
         raise InterlockError("the scope has changed since it was shown", hint="Look at it again.")
-    return _issue(home, place, policy, claim, by)
+    return _issue(home, place, policy, assessment, by)
 
 
 def promote_if_earned(
@@ -67,9 +67,13 @@ def promote_if_earned(
     )
     needed = settings.approvals + settings.window
 
-    def is_earned(claim: Claim) -> bool:
-        fresh = [each for each in claim.evidence if min(receipt.index for receipt in each.receipts) >= since]
-        return claim.authorizing and len(fresh) >= needed and covers_now(claim.scope, action, effects)
+    def is_earned(assessment: Assessment) -> bool:
+        fresh = [
+            each for each in assessment.evidence if min(receipt.index for receipt in each.receipts) >= since
+        ]
+        return (
+            assessment.authorizing and len(fresh) >= needed and covers_now(assessment.scope, action, effects)
+        )
 
     size = home.ledger.latest().signed.size
     yeses = "SELECT COUNT(*) FROM ledger_records WHERE kind IN ('approval', 'answer') AND idx >= ?"
@@ -79,9 +83,9 @@ def promote_if_earned(
         home.switches.remember((policy, agent, rule, size), lambda: assess(home, place, agent, rule))
     ):
         return None
-    claim = assess(home, place, agent, rule, whole=True)
+    assessment = assess(home, place, agent, rule, whole=True)
     try:
-        return _issue(home, place, policy, claim, _POLICY, since) if is_earned(claim) else None
+        return _issue(home, place, policy, assessment, _POLICY, since) if is_earned(assessment) else None
     except MovedOnError:  # another process was first
         home.switches.forget()
         issued = standing(home, certificate_store.select(home, "agent = ? AND rule = ?", agent, rule)[0])
@@ -89,27 +93,26 @@ def promote_if_earned(
 
 
 def _issue(
-    home: Home, place: Place, policy: Policy, claim: Claim, by: str, since: int | None = None
+    home: Home, place: Place, policy: Policy, assessment: Assessment, by: str, since: int | None = None
 ) -> Issued:
     """With `since`, only if no certificate was issued or ended after the ledger had that size."""
-    agent, rule = claim.agent, claim.rule
-    if not claim.authorizing:
+    agent, rule = assessment.agent, assessment.rule
+    if not assessment.authorizing:
+        level, missing = assessment.level, " ".join(assessment.missing)
         raise InterlockError(
-            f"{agent} has not earned {rule}: the level is {claim.level}. {' '.join(claim.missing)}".rstrip(
-                ". "
-            ),
-            hint="`interlock autonomy assess` with the same options shows the claim.",
+            f"{agent} has not earned {rule}: the level is {level}. {missing}".rstrip(". "),
+            hint="`interlock autonomy assess` with the same options says more.",
         )
-    plain, now = json.loads(json.dumps(msgspec.to_builtins(claim, order="deterministic"))), now_ms()
+    plain, now = json.loads(json.dumps(msgspec.to_builtins(assessment, order="deterministic"))), now_ms()
     certificate = Certificate(
         agent=agent,
         rule=rule,
-        rule_hash=claim.rule_hash,
+        rule_hash=assessment.rule_hash,
         workspace=place.workspace,
-        level=claim.level,
-        claim=digest(plain),
+        level=assessment.level,
+        assessment=digest(plain),
         scope=digest(plain["scope"]),
-        checkpoint=claim.checkpoint,
+        checkpoint=assessment.checkpoint,
         by=by,
         issued=now,
         expires=now + policy.settings.autonomy.days * _DAY_MS,
@@ -126,7 +129,9 @@ def _issue(
     def keep(tx: Transaction) -> None:
         if since is not None and tx.query(_LAST, (agent, rule))[0][0] > since:
             raise MovedOnError("promoted meanwhile")
-        tx.insert("certificates", [(id, agent, rule, claim.size, None, note, scope, None, json.dumps(plain))])
+        tx.insert(
+            "certificates", [(id, agent, rule, assessment.size, None, note, scope, None, json.dumps(plain))]
+        )
 
     names = ("agent", "rule", "rule_hash", "level", "by", "expires")
     with home.switches.changing():

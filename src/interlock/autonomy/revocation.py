@@ -1,4 +1,4 @@
-"""Whether a certificate still stands, by all that the ledger has recorded since its claim.
+"""Whether a certificate still stands, by all that the ledger has recorded since its assessment.
 
 Nobody has to tell a certificate of a rejection or an undo. Before each use, the records that are new are
 hashed up to the latest signed checkpoint and read. So no writer can forget, and no index can hide one.
@@ -48,8 +48,8 @@ def why_ended(home: Home, row: Stored) -> str | None:
     is_recorded = start is not None
     if start is None:
         key = open_key(home.ledger.vkey())
-        claimed = open_checkpoint(certificate.checkpoint.encode(), key, "the claim's checkpoint")
-        start = _Tree(claimed.size, claimed.root)
+        assessed = open_checkpoint(certificate.checkpoint.encode(), key, "the assessment's checkpoint")
+        start = _Tree(assessed.size, assessed.root)
     latest = home.ledger.latest().signed
     case = _Case(home, row.id, certificate, extent)
     for record in _between(home, start, latest):

@@ -144,7 +144,7 @@ class Form(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Extent(Struct, frozen=True, forbid_unknown_fields=True):
-    """The actions that a claim is about. With no forms, it covers nothing."""
+    """The actions that an assessment is about. With no forms, it covers nothing."""
 
     forms: tuple[Form, ...] = ()
 

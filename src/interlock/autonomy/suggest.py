@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from interlock.autonomy import grants, record
 from interlock.autonomy.assess import assess
-from interlock.autonomy.claim import Level
+from interlock.autonomy.assessment import Level
 from interlock.autonomy.evidence import effects_in
 from interlock.autonomy.grants import Issued
 from interlock.autonomy.scope import Extent
@@ -44,7 +44,7 @@ class Source(Struct, kw_only=True):
     certificate: str | None = None
     """The one in force."""
     promotable: bool = False
-    """The claim is authorizing, and would answer more of these questions than that certificate does."""
+    """The assessment is authorizing, and would answer more of these questions than that certificate does."""
     saved: int = 0
     """Questions that only this rule asked, that nobody rejected, and that the scope covers."""
     wrongly_passed: int = 0
@@ -111,17 +111,17 @@ def _suggest(home: Home, place: Place, view: View, most: int | None) -> Suggesti
         )
         sources.append(source)
         try:
-            claim = assess(home, there, agent, rule, view=view)
+            assessment = assess(home, there, agent, rule, view=view)
         except PolicyError as error:  # one project's broken file must not hide the others
             source.missing = (f"The policy there does not load: {error}",)
             continue
-        source.level, source.unknowns = claim.level, claim.unknowns
-        source.scope, source.digest = claim.scope.lines(), digest(claim.scope)
-        if not claim.authorizing:
-            source.missing = claim.missing
+        source.level, source.unknowns = assessment.level, assessment.unknowns
+        source.scope, source.digest = assessment.scope.lines(), digest(assessment.scope)
+        if not assessment.authorizing:
+            source.missing = assessment.missing
             continue
         for question, answer in zip(questions, answers, strict=True):
-            if not _covers(claim.scope, view, question):
+            if not _covers(assessment.scope, view, question):
                 continue
             if answer == "rejection":
                 source.wrongly_passed += 1

@@ -71,13 +71,13 @@ class SkillSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
 class AutonomySettings(Struct, frozen=True, forbid_unknown_fields=True):
     approvals: int = 10
-    """How many approved, successful actions a claim needs."""
+    """How many approved, successful actions an assessment needs."""
     window: int = 5
     """On how many further actions the would-be grant must agree with the person."""
     days: int = 30
     """A certificate's life."""
     automatic: bool = False
-    """Whether an authorizing claim is promoted without a person's command."""
+    """Whether an authorizing assessment is promoted without a person's command."""
 
 
 class AskSettings(Struct, frozen=True, forbid_unknown_fields=True):

@@ -19,12 +19,12 @@ from interlock.settlement.books import FundsError, MoneyError
 from interlock.settlement.payout import Payout, payout
 from interlock.settlement.quote import Measured, tokens_in
 from interlock.settlement.sweep import settle as settle
-from interlock.settlement.validator import Claim, Ran
+from interlock.settlement.validator import Ran, Testimony
 from interlock.skills.library import Pinned
 from interlock.skills.run_products import Aftermath
 from interlock.store import Transaction
 
-CLAIMED = "claim"
+TESTIFIED = "testimony"
 """The record of the executor's word on a run that is held."""
 
 
@@ -76,12 +76,12 @@ class Purchase:
         return replace(entry, also=fund)
 
     def holding(self, report: Report, written: int) -> Entry:
-        return prepare(CLAIMED, self._id, self._attest(report, written))
+        return prepare(TESTIFIED, self._id, self._testify(report, written))
 
     def paying(self, report: Report, written: int) -> Entry:
         assert report.skill
         seen = _seen(self._home, self._id, self._workspace, report.skill)
-        self._payout = payout(self._home, self._id, self._attest(report, written), seen)
+        self._payout = payout(self._home, self._id, self._testify(report, written), seen)
         return self._payout.entry
 
     def cost(self, report: Report) -> Cost | None:
@@ -93,10 +93,10 @@ class Purchase:
         sweep.settle(home)
         return story(home, home.find(report.id)).cost
 
-    def _attest(self, report: Report, written: int) -> dict[str, str]:
+    def _testify(self, report: Report, written: int) -> dict[str, str]:
         assert report.skill
         used = measured(self._home, self._id, report, written, self._read, self.printed)
-        return validator.attest(self._home.ledger, Claim(self._id, Ran.of(report.skill), used))
+        return validator.testify(self._home.ledger, Testimony(self._id, Ran.of(report.skill), used))
 
 
 def measured(home: Home, id: str, report: Report, written: int, read: int | None, printed: int) -> Measured:
@@ -121,8 +121,8 @@ def paying_held(home: Home, held: Story, report: Report) -> Entry | None:
         )
     if held.cost is None:
         return None
-    attested = next(each.fields for each in held.records if each.kind == CLAIMED)
-    return payout(home, id, attested, _seen(home, id, held.row.workspace, report.skill)).entry
+    testified = next(each.fields for each in held.records if each.kind == TESTIFIED)
+    return payout(home, id, testified, _seen(home, id, held.row.workspace, report.skill)).entry
 
 
 def _seen(home: Home, id: str, workspace: str, result: SkillResult) -> Ran:

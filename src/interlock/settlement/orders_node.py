@@ -8,9 +8,9 @@ from interlock.ledger import Entry, prepare
 from interlock.model.action import Action
 from interlock.model.report import Report
 from interlock.settlement import validator
-from interlock.settlement.escrow_run import CLAIMED, measured
+from interlock.settlement.escrow_run import TESTIFIED, measured
 from interlock.settlement.quote import input_size
-from interlock.settlement.validator import Claim, Ran
+from interlock.settlement.validator import Ran, Testimony
 from interlock.skills.library import Pinned
 
 
@@ -31,8 +31,8 @@ class Commission:
     def holding(self, report: Report, written: int) -> Entry:
         assert report.skill
         used = measured(self._home, self._id, report, written, self._read, self.printed)
-        claim = Claim(self._order, Ran.of(report.skill), used)
-        return prepare(CLAIMED, self._id, validator.attest(self._home.ledger, claim))
+        testimony = Testimony(self._order, Ran.of(report.skill), used)
+        return prepare(TESTIFIED, self._id, validator.testify(self._home.ledger, testimony))
 
     paying = holding
 

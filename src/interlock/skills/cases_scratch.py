@@ -62,7 +62,7 @@ class Scratch:
             remove_tree(folder)
 
 
-def _claim(folder: str, stack: ExitStack) -> None:
+def _occupy(folder: str, stack: ExitStack) -> None:
     import fcntl
 
     stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
@@ -86,11 +86,11 @@ def scratch(real: Home, place: Place, settings: Settings) -> Iterator[Scratch]:
     with ExitStack() as stack:
         with real.locked(top):
             os.makedirs(top, 0o700, exist_ok=True)
-            # What no process has claimed was left by one that was killed.
+            # What no process occupies was left by one that was killed.
             for name in os.listdir(top):
                 with suppress(OSError), ExitStack() as left:
-                    _claim(f"{top}/{name}", left)
-            _claim(folder := tempfile.mkdtemp(prefix="", dir=top), stack)
+                    _occupy(f"{top}/{name}", left)
+            _occupy(folder := tempfile.mkdtemp(prefix="", dir=top), stack)
         made = Scratch(folder, real, place, settings)
         stack.callback(made.home.store.close)
         yield made

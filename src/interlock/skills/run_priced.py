@@ -82,7 +82,7 @@ class Sale:
         if self._purchase is None:
             return report
         cost, output = self._purchase.cost(report), self._output
-        # An order is paid for on its gateway, out of an escrow that only a pass can claim.
+        # An order is paid for on its gateway, out of an escrow that only a pass pays out.
         if report.passed if self._order else cost is not None and cost.state == "paid":
             _print(1, output.stdout or self._kept(report))
             _print(2, output.stderr)

@@ -43,7 +43,7 @@ def _item(records, key=KEY):
     }
 
 
-def _claim(records=None, **changes):
+def _assessment(records=None, **changes):
     records = records or _history()
     usual = {"agent": "bot", "rule": "deploy", "rule_hash": sha("rule").hex(), "level": "known-interface"}
     return (
@@ -60,7 +60,7 @@ def _digest(value):
 def _line(of, **changes):
     body = {name: of[name] for name in ("agent", "rule", "rule_hash", "level", "checkpoint")}
     body |= {
-        "claim": changes.pop("claim", None) or _digest(of),
+        "assessment": changes.pop("assessment", None) or _digest(of),
         "scope": _digest(of["scope"]),
         "workspace": "/srv/demo/app",
     }
@@ -79,39 +79,43 @@ def _note(of, **changes):
     return KEY.note(f"{HEADER}{_line(of, **changes)}\n")
 
 
-CLAIM = _claim()
-NOTE = _note(CLAIM)
+ASSESSMENT = _assessment()
+NOTE = _note(ASSESSMENT)
 
 
-def _given(claim=CLAIM, note=None, time=ISSUED + 1, key=KEY, **more):
-    document = {"note": note or _note(claim), "claim": claim, **more}
+def _given(assessment=ASSESSMENT, note=None, time=ISSUED + 1, key=KEY, **more):
+    document = {"note": note or _note(assessment), "assessment": assessment, **more}
     return {"key": key.vkey, "time": time, "document": json.dumps(document)}
 
 
-def _good(name, claim=CLAIM, note=None, **more):
-    note = note or _note(claim)
-    shown = {key: claim[key] for key in ("agent", "rule", "level")}
-    return valid(name, _given(claim, note, **more), id=sha(note).hex(), expires=EXPIRES, **shown)
+def _good(name, assessment=ASSESSMENT, note=None, **more):
+    note = note or _note(assessment)
+    shown = {key: assessment[key] for key in ("agent", "rule", "level")}
+    return valid(name, _given(assessment, note, **more), id=sha(note).hex(), expires=EXPIRES, **shown)
 
 
 def vectors():
     yield _good("known-interface")
-    yield _good("complete", _claim(level="complete"))
+    yield _good("complete", _assessment(level="complete"))
     yield _good("in its first millisecond", time=ISSUED)
     yield _good("in its last millisecond", time=EXPIRES - 1)
-    yield _good("text beyond ASCII", _claim(_history(rule="pr\xfcfen\U0001f512"), rule="pr\xfcfen\U0001f512"))
-    yield _good("DEL and a line break in the workspace", note=_note(CLAIM, workspace="/srv/a\x7f\nb"))
-    odd = _claim(unknowns=["caf\udce9"])
-    yield _good("a name that is not UTF-8", odd, _note(odd, claim=_digest(json.dumps(odd, sort_keys=True))))
+    yield _good(
+        "text beyond ASCII", _assessment(_history(rule="pr\xfcfen\U0001f512"), rule="pr\xfcfen\U0001f512")
+    )
+    yield _good("DEL and a line break in the workspace", note=_note(ASSESSMENT, workspace="/srv/a\x7f\nb"))
+    odd = _assessment(unknowns=["caf\udce9"])
+    yield _good(
+        "a name that is not UTF-8", odd, _note(odd, assessment=_digest(json.dumps(odd, sort_keys=True)))
+    )
     hold = [
         record("decision", SECOND, {"agent": "bot", "verdict": "allow", "rules": []}),
         record("outcome", SECOND, {"outcome": "held", "rules": ["deploy"]}),
         record("approval", SECOND, {"by": "ann", "of": "stage"}),
         _history()[3],
     ]
-    yield _good("an approved hold", _claim(hold))
+    yield _good("an approved hold", _assessment(hold))
     turned = chain([*_history(), rotated()])
-    text = f"{HEADER}{_line(CLAIM)}\n"
+    text = f"{HEADER}{_line(ASSESSMENT)}\n"
     later = NEXT.note(text + rotation(turned))
     yield _good("by a successor of the pinned key", note=later)
 
@@ -124,31 +128,39 @@ def vectors():
     yield refused(
         "the expiry is edited", _given(note=NOTE.replace(str(EXPIRES), str(EXPIRES * 2))), "does not match"
     )
-    yield refused("a checkpoint as the note", _given(note=CLAIM["checkpoint"]), "another kind")
+    yield refused("a checkpoint as the note", _given(note=ASSESSMENT["checkpoint"]), "another kind")
     yield refused(
         "another version", _given(note=KEY.note(text.replace("/v1", "/v2"))), "another kind or version"
     )
     yield refused("the line has spaces", _given(note=KEY.note(text.replace('":', '": '))), "canonical form")
     twice = KEY.note(text.replace('{"agent"', '{"agent":"admin","agent"'))
     yield refused("the line repeats a member", _given(note=twice), "canonical form")
-    yield refused("the line has one member more", _given(note=_note(CLAIM, admin=True)), "unknown field")
-    yield refused("the line has no expiry", _given(note=_note(CLAIM, expires=...)), "missing required field")
+    yield refused("the line has one member more", _given(note=_note(ASSESSMENT, admin=True)), "unknown field")
+    yield refused(
+        "the line has no expiry", _given(note=_note(ASSESSMENT, expires=...)), "missing required field"
+    )
     yield refused("the document has one member more", _given(trusted=True), "unknown field")
-    repeated = _given()["document"].replace('{"note"', '{"claim": {}, "note"')
+    repeated = _given()["document"].replace('{"note"', '{"assessment": {}, "note"')
     yield refused("the document repeats a member", _given() | {"document": repeated}, "repeated")
     for level in "blocked", "provisional", "partial", "supreme":
-        yield refused(f"the level {level}", _given(_claim(level=level)), "authorizes nothing")
+        yield refused(f"the level {level}", _given(_assessment(level=level)), "authorizes nothing")
 
-    yield refused("the claim's scope is edited", _given(_claim(scope={"all": True}), NOTE), "another claim")
-    yield refused("the claim has one member more", _given(_claim(unknowns=[]), NOTE), "another claim")
+    yield refused(
+        "the assessment's scope is edited",
+        _given(_assessment(scope={"all": True}), NOTE),
+        "another assessment",
+    )
+    yield refused(
+        "the assessment has one member more", _given(_assessment(unknowns=[]), NOTE), "another assessment"
+    )
     others = {"agent": "admin", "rule": "push", "rule_hash": "0" * 64, "level": "complete", "scope": "0" * 64}
     for name, other in (others | {"checkpoint": checkpoint([])}).items():
         yield refused(
-            f"the note has another {name}", _given(note=_note(CLAIM, **{name: other})), f"their {name}"
+            f"the note has another {name}", _given(note=_note(ASSESSMENT, **{name: other})), f"their {name}"
         )
 
     def evidence(name, items, because):
-        return refused(f"evidence: {name}", _given(_claim(evidence=items)), because)
+        return refused(f"evidence: {name}", _given(_assessment(evidence=items)), because)
 
     asked, yes, used, ended = _history()
     edited = _item(_history(by="bob"))

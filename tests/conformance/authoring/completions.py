@@ -79,17 +79,17 @@ def _records(
     """`changes` has fields for a record, by its kind."""
     most = quote["most"]["units"]
     quoted = {"quote": _note(quoter, "interlock quote v1", quote), "key": quoter.vkey}
-    claim = _note(
+    testimony = _note(
         executor, "interlock run v1", {"action": quote["action"], "skill": ran, "measured": MEASURED}
     )
     found = {
         "quote": sha(quoted["quote"]).hex(),
-        "claim": sha(claim).hex(),
+        "testimony": sha(testimony).hex(),
         "charge": _usd(charge),
         "examined": True,
     }
     evidence = {
-        "claim": claim,
+        "testimony": testimony,
         "executor": executor.vkey,
         "validation": _note(validator, "interlock validation v1", found),
         "validator": validator.vkey,

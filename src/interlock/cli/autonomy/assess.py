@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from interlock.autonomy import assess as assessing
-from interlock.autonomy.claim import Claim, Level
+from interlock.autonomy.assessment import Assessment, Level
 from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, paint, print_json, visible
 from interlock.gate.reading.explain import count
@@ -32,16 +32,18 @@ def assess(agent: str, rule: str, as_json: bool) -> None:
       interlock autonomy assess --agent builder --rule reports
     """
     try:
-        claim = assessing.assess(*open_home(), agent, rule)
+        assessment = assessing.assess(*open_home(), agent, rule)
     except LedgerError as error:
-        claim = assessing.blocked_by(error, Claim(level="blocked", authorizing=False, agent=agent, rule=rule))
+        assessment = assessing.blocked_by(
+            error, Assessment(level="blocked", authorizing=False, agent=agent, rule=rule)
+        )
     if as_json:
-        print_json(msgspec.to_builtins(claim))
+        print_json(msgspec.to_builtins(assessment))
         return
-    level = paint(claim.level, "green" if claim.authorizing else "yellow", bold=True)
-    verdict = "authorizing" if claim.authorizing else "not authorizing"
+    level = paint(assessment.level, "green" if assessment.authorizing else "yellow", bold=True)
+    verdict = "authorizing" if assessment.authorizing else "not authorizing"
     click.echo(f"{visible(agent)} on {visible(rule)}: {level} ({verdict})")
-    for line in _describe(claim):
+    for line in _describe(assessment):
         click.echo(visible(line))
 
 
@@ -50,21 +52,25 @@ def _section(title: str, lines: Iterable[str]) -> list[str]:
     return ["", title, *indented] if indented else []
 
 
-def _describe(claim: Claim) -> Iterator[str]:
-    if claim.level != "blocked":
-        yield f"  Approved and successful: {claim.approvals} ({claim.approvals_needed} needed)"
-        yield f"  Agreed in shadow: {claim.agreed} of {claim.window}"
-    if claim.authorizing:
-        names = shlex.join(["--agent", claim.agent, "--rule", claim.rule])
+def _describe(assessment: Assessment) -> Iterator[str]:
+    if assessment.level != "blocked":
+        yield f"  Approved and successful: {assessment.approvals} ({assessment.approvals_needed} needed)"
+        yield f"  Agreed in shadow: {assessment.agreed} of {assessment.window}"
+    if assessment.authorizing:
+        names = shlex.join(["--agent", assessment.agent, "--rule", assessment.rule])
         yield f"  To stop these questions: interlock autonomy promote {names}"
     levels = get_args(Level)
-    if claim.missing:
-        yield from _section(f"In the way of {levels[levels.index(claim.level) + 1]}:", claim.missing)
-    scope = claim.scope.lines()
+    if assessment.missing:
+        yield from _section(
+            f"In the way of {levels[levels.index(assessment.level) + 1]}:", assessment.missing
+        )
+    scope = assessment.scope.lines()
     more = [f"… and {count(len(scope) - _SCOPE_LINES, 'more line')} in --json"] * (len(scope) > _SCOPE_LINES)
     yield from _section("Scope:", [*scope[:_SCOPE_LINES], *more])
-    yield from _section("A person still decides:", (each.description for each in claim.channels))
-    yield from _section("Unknown:", (each for each in claim.unknowns if each not in claim.missing))
-    latest = [f"{each.action[:12]}, approved by {each.by}" for each in claim.evidence[-_ACTIONS_SHOWN:]]
-    title = f"Latest evidence, among {count(claim.size, 'verified record')} (--json has all, with proofs):"
+    yield from _section("A person still decides:", (each.description for each in assessment.channels))
+    yield from _section("Unknown:", (each for each in assessment.unknowns if each not in assessment.missing))
+    latest = [f"{each.action[:12]}, approved by {each.by}" for each in assessment.evidence[-_ACTIONS_SHOWN:]]
+    title = (
+        f"Latest evidence, among {count(assessment.size, 'verified record')} (--json has all, with proofs):"
+    )
     yield from _section(title, reversed(latest))

@@ -95,7 +95,7 @@ def list_(everything: bool, as_json: bool) -> None:
 
 @click.command()
 @click.argument("id")
-@click.option("--json", "as_json", is_flag=True, help="Print the signed certificate with its claim.")
+@click.option("--json", "as_json", is_flag=True, help="Print the signed certificate with its assessment.")
 def show(id: str, as_json: bool) -> None:
     """Show a certificate, its scope, and whether it still stands."""
     row = certificate_store.find(home := _home(), id)
@@ -145,7 +145,7 @@ def verify(file: BinaryIO, key: str | None, as_json: bool) -> None:
         print_json({"authorizing": True, "id": id, **facts, "checked_revocation": home is not None})
         return
     click.echo(f"{id}  verifies, and expires on {local_minute(signed.expires)}")
-    for line in _describe(signed, msgspec.convert(document.claim["scope"], Extent)):
+    for line in _describe(signed, msgspec.convert(document.assessment["scope"], Extent)):
         click.echo(visible(line))
     if home is None:
         click.echo("Only its ledger can say whether it has been revoked.")

@@ -22,13 +22,13 @@ class Evidence(Struct, frozen=True):
 
 
 class Channel(Struct, frozen=True):
-    """A way in which a person still decides, also once the claim is promoted."""
+    """A way in which a person still decides, also once the assessment is promoted."""
 
     name: str
     description: str
 
 
-class Claim(Struct, frozen=True, kw_only=True):
+class Assessment(Struct, frozen=True, kw_only=True):
     level: Level
     authorizing: bool
     agent: str
