@@ -395,7 +395,7 @@ def test_a_node_that_changes_its_key_before_it_reports_is_paid(fleet, buyer):
     [taken] = register.select(fleet["rotor"].home.store, "run = ?", done.id)
     ledger = fleet["rotor"].home.ledger
     # A gateway that has seen the new key believes the old one no more.
-    open_signed(outcomes.read(fleet["rotor"].home, taken).testimony.encode(), ledger.vkey())
+    open_signed(outcomes.read(fleet["rotor"].home, taken).affidavit.encode(), ledger.vkey())
     assert_receipt(fleet, done.id)
 
 

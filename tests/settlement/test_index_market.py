@@ -16,7 +16,7 @@ from interlock.settlement.books_deposits import deposit
 from interlock.settlement.index_market import Market, amount_of
 from interlock.settlement.payout import payout
 from interlock.settlement.quote import Measured, Quote
-from interlock.settlement.validator import Ran, Testimony
+from interlock.settlement.validator import Affidavit, Ran
 
 
 def sell(home, payer, units, vendor="acme", *, currency="USD", skill="counter/count", refund=None, id=None):
@@ -46,8 +46,8 @@ def sell(home, payer, units, vendor="acme", *, currency="USD", skill="counter/co
     if refund:
         escrow.refund(home, id, refund)
     else:
-        testimony = Testimony(id, Ran(skill, quote.hash, (StepResult("count.sh", 0),), (), None), Measured())
-        home.ledger.write(payout(home, id, validator.testify(home.ledger, testimony)).entry)
+        affidavit = Affidavit(id, Ran(skill, quote.hash, (StepResult("count.sh", 0),), (), None), Measured())
+        home.ledger.write(payout(home, id, validator.swear(home.ledger, affidavit)).entry)
     return id
 
 

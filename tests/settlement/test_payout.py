@@ -15,7 +15,7 @@ from interlock.model.settings import MoneySettings
 from interlock.settlement import accounts, audit, books, escrow, quote, validator
 from interlock.settlement.payout import payout
 from interlock.settlement.quote import Measured
-from interlock.settlement.validator import Made, Ran, Testimony
+from interlock.settlement.validator import Affidavit, Made, Ran
 from interlock.skills import library
 
 ID = "a" * 64
@@ -35,17 +35,17 @@ def home(folder, pinned):
     return home
 
 
-def testimony_of(pinned, action=ID, **changes):
+def affidavit_of(pinned, action=ID, **changes):
     ran = Ran("counter/count", pinned.hash, (StepResult("count.sh", 0),), (Made("count.txt", "0"),), None)
-    return Testimony(action, replace(ran, **changes), Measured())
+    return Affidavit(action, replace(ran, **changes), Measured())
 
 
-def paying(home, testimony):
-    return payout(home, ID, validator.testify(home.ledger, testimony)).entry
+def paying(home, affidavit):
+    return payout(home, ID, validator.swear(home.ledger, affidavit)).entry
 
 
-def receipt(testimony):
-    return prepare("outcome", ID, {"passed": True, "skill": msgspec.to_builtins(testimony.skill)})
+def receipt(affidavit):
+    return prepare("outcome", ID, {"passed": True, "skill": msgspec.to_builtins(affidavit.skill)})
 
 
 @pytest.mark.parametrize(
@@ -62,24 +62,24 @@ def receipt(testimony):
 )
 def test_the_validator_refuses_a_run_that_is_not_the_quoted_one_passing(home, pinned, changes):
     with pytest.raises(validator.ValidationError):
-        paying(home, testimony_of(pinned, **changes))
+        paying(home, affidavit_of(pinned, **changes))
 
 
 def test_one_key_cannot_be_both_executor_and_validator(home, pinned, folder):
     (folder.state / "validator.key").write_bytes((folder.state / "ledger.key").read_bytes())
     with pytest.raises(validator.ValidationError, match="one key"):
-        paying(home, testimony_of(pinned))
+        paying(home, affidavit_of(pinned))
 
 
 def test_an_escrow_ends_once_also_across_a_new_key(home, pinned):
     home.ledger.rotate("operator:test")
-    testimony = testimony_of(pinned)
-    first, second = paying(home, testimony), paying(home, testimony)
+    affidavit = affidavit_of(pinned)
+    first, second = paying(home, affidavit), paying(home, affidavit)
     refund = escrow.refunding(home, escrow.find(home.store, ID).quote, "expired")
-    write_both(home, receipt(testimony), first)
+    write_both(home, receipt(affidavit), first)
     for late in (second, refund):
         with pytest.raises(books.AlreadyPostedError):
-            write_both(home, receipt(testimony), late)
+            write_both(home, receipt(affidavit), late)
     assert [each.kind for each in home.ledger.of_action(ID)] == ["escrow", "outcome", "payout"]
     assert held(home)["agent:bot"] == "0.75"
     audit.verify(home)
@@ -88,34 +88,34 @@ def test_an_escrow_ends_once_also_across_a_new_key(home, pinned):
 def test_a_refunded_escrow_is_never_paid(home, pinned):
     assert [escrow.refund(home, ID, "failed") for _ in range(2)] == [True, False]
     with pytest.raises(InterlockError, match="settled"):
-        paying(home, testimony_of(pinned))
+        paying(home, affidavit_of(pinned))
     assert held(home)["agent:bot"] == "1.00"
 
 
 def test_changing_or_dropping_any_evidence_spoils_a_payout(home, pinned):
-    home.ledger.write(paying(home, testimony_of(pinned)))
+    home.ledger.write(paying(home, affidavit_of(pinned)))
     fields = home.ledger.of_action(ID)[-1].fields
     assert validator.check_payout(fields)[2] == Amount(25, "USD")
     spoilt = [
         {name: value for name, value in fields.items() if name != gone}
-        for gone in ("testimony", "validation")
+        for gone in ("affidavit", "validation")
     ]
     spoilt += [fields | {name: fields[name].replace(":25}", ":26}")} for name in ("quote", "validation")]
-    spoilt += [fields | {"testimony": fields["testimony"].replace('"written":0', '"written":1')}]
-    spoilt += [fields | {"validation": fields["testimony"], "validator": fields["executor"]}]
+    spoilt += [fields | {"affidavit": fields["affidavit"].replace('"written":0', '"written":1')}]
+    spoilt += [fields | {"validation": fields["affidavit"], "validator": fields["executor"]}]
     for each in spoilt:
         with pytest.raises(VerificationError):
             validator.check_payout(each)
 
 
 def test_verify_finds_money_without_work(home, pinned):
-    home.ledger.write(paying(home, testimony_of(pinned)))
+    home.ledger.write(paying(home, affidavit_of(pinned)))
     with pytest.raises(VerificationError, match="no passing receipt"):
         audit.verify(home)
 
 
 def test_verify_finds_work_without_money(home, pinned):
-    home.ledger.write(receipt(testimony_of(pinned)))
+    home.ledger.write(receipt(affidavit_of(pinned)))
     with pytest.raises(VerificationError, match="has no payout"):
         audit.verify(home)
     escrow.refund(home, ID, "failed")
@@ -126,6 +126,6 @@ def test_verify_finds_work_without_money(home, pinned):
 def test_verify_finds_a_payout_to_someone_else(home, pinned, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(accounts, "vendor", lambda name: "vendor:other")
-        write_both(home, receipt(testimony_of(pinned)), paying(home, testimony_of(pinned)))
+        write_both(home, receipt(affidavit_of(pinned)), paying(home, affidavit_of(pinned)))
     with pytest.raises(VerificationError, match=r"0\.25 USD that is not divided"):
         audit.verify(home)

@@ -127,7 +127,7 @@ def show(id: str, everything: bool, reveal: bool, as_json: bool) -> None:
         last = next(
             record
             for record in reversed(each.records)
-            if "cost" not in record.fields and record.kind != "testimony"
+            if "cost" not in record.fields and record.kind != "affidavit"
         )
         receipt = msgspec.to_builtins(home.ledger.receipt(last.index))
         more = {"reasons": reasons, "diff": "".join(f"{line}\n" for line in lines), "receipt": receipt}

@@ -36,7 +36,7 @@ class Outcome(_Message, frozen=True, kw_only=True):
     hosts: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     skill: SkillResult | None = None
-    testimony: Annotated[str, Meta(max_length=256 << 10)] = ""
+    affidavit: Annotated[str, Meta(max_length=256 << 10)] = ""
     """For a priced pathway that has passed: the node's signed note of what ran, and what that used."""
     question: str | None = None
     """Set if it is the gateway that holds the changes: its question, or empty if it gave none."""

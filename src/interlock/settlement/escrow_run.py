@@ -19,12 +19,12 @@ from interlock.settlement.books import FundsError, MoneyError
 from interlock.settlement.payout import Payout, payout
 from interlock.settlement.quote import Measured, tokens_in
 from interlock.settlement.sweep import settle as settle
-from interlock.settlement.validator import Ran, Testimony
+from interlock.settlement.validator import Affidavit, Ran
 from interlock.skills.library import Pinned
 from interlock.skills.run_products import Aftermath
 from interlock.store import Transaction
 
-TESTIFIED = "testimony"
+SWORN = "affidavit"
 """The record of the executor's word on a run that is held."""
 
 
@@ -76,12 +76,12 @@ class Purchase:
         return replace(entry, also=fund)
 
     def holding(self, report: Report, written: int) -> Entry:
-        return prepare(TESTIFIED, self._id, self._testify(report, written))
+        return prepare(SWORN, self._id, self._swear(report, written))
 
     def paying(self, report: Report, written: int) -> Entry:
         assert report.skill
         seen = _seen(self._home, self._id, self._workspace, report.skill)
-        self._payout = payout(self._home, self._id, self._testify(report, written), seen)
+        self._payout = payout(self._home, self._id, self._swear(report, written), seen)
         return self._payout.entry
 
     def cost(self, report: Report) -> Cost | None:
@@ -93,10 +93,10 @@ class Purchase:
         sweep.settle(home)
         return story(home, home.find(report.id)).cost
 
-    def _testify(self, report: Report, written: int) -> dict[str, str]:
+    def _swear(self, report: Report, written: int) -> dict[str, str]:
         assert report.skill
         used = measured(self._home, self._id, report, written, self._read, self.printed)
-        return validator.testify(self._home.ledger, Testimony(self._id, Ran.of(report.skill), used))
+        return validator.swear(self._home.ledger, Affidavit(self._id, Ran.of(report.skill), used))
 
 
 def measured(home: Home, id: str, report: Report, written: int, read: int | None, printed: int) -> Measured:
@@ -121,8 +121,8 @@ def paying_held(home: Home, held: Story, report: Report) -> Entry | None:
         )
     if held.cost is None:
         return None
-    testified = next(each.fields for each in held.records if each.kind == TESTIFIED)
-    return payout(home, id, testified, _seen(home, id, held.row.workspace, report.skill)).entry
+    sworn = next(each.fields for each in held.records if each.kind == SWORN)
+    return payout(home, id, sworn, _seen(home, id, held.row.workspace, report.skill)).entry
 
 
 def _seen(home: Home, id: str, workspace: str, result: SkillResult) -> Ran:

@@ -1,4 +1,4 @@
-"""A priced order on its gateway, which pays on the node's testimony. Doubt leaves the money in escrow."""
+"""A priced order on its gateway, which pays on the node's affidavit. Doubt leaves the money in escrow."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -23,10 +23,10 @@ from interlock.model.report import Report
 from interlock.model.settings import MoneySettings
 from interlock.settlement import escrow
 from interlock.settlement.credit import gather as gather
-from interlock.settlement.escrow_run import TESTIFIED, Purchase
+from interlock.settlement.escrow_run import SWORN, Purchase
 from interlock.settlement.payout import payout
 from interlock.settlement.quote import Quote, value_in
-from interlock.settlement.validator import TESTIMONY, Ran, Testimony
+from interlock.settlement.validator import AFFIDAVIT, Affidavit, Ran
 from interlock.skills.library import Pinned
 from interlock.store import Transaction
 
@@ -53,32 +53,30 @@ def ending(
 
     if report.outcome not in ("committed", "held") or report.skill is None or report.skill.failed:
         return refunded("denied" if report.outcome in ("denied", "asked") else "failed", report)
-    testified = {"testimony": outcome.testimony, "executor": key}
+    sworn = {"affidavit": outcome.affidavit, "executor": key}
     try:
-        testimony = _testimony_in(testified)
-        if testimony.action != row.run:
-            note = f"These are the changes of the order {testimony.action[:12]}, so only that one is charged."
+        affidavit = _affidavit_in(sworn)
+        if affidavit.action != row.run:
+            note = f"These are the changes of the order {affidavit.action[:12]}, so only that one is charged."
             return refunded("repeated", replace(report, notes=(*report.notes, note)))
-        if testimony.measured.milliseconds > now_ms() - row.issued + _CLOCK_MS:
+        if affidavit.measured.milliseconds > now_ms() - row.issued + _CLOCK_MS:
             raise VerificationError("it tells of more time than has passed since the order left")
-        if report.outcome == "committed" and Ran.of(report.skill) != testimony.skill:
-            raise VerificationError("its testimony and its receipt tell of different runs")
-        paid = payout(home, row.run, testified)
+        if report.outcome == "committed" and Ran.of(report.skill) != affidavit.skill:
+            raise VerificationError("its affidavit and its receipt tell of different runs")
+        paid = payout(home, row.run, sworn)
     except VerificationError as error:
         note = f"Nothing is paid, because what {row.node} has signed does not show a pass: {error}."
         doubted = replace(report, skill=replace(report.skill, failed="check"), notes=(*report.notes, note))
         return refunded("failed", doubted)
     if report.outcome == "committed":
         return replace(report, cost=paid.cost), paid.entry
-    fields = testified | {"held": outcome.id, "enrolled": row.ledger_key}
+    fields = sworn | {"held": outcome.id, "enrolled": row.ledger_key}
     notes = (*report.notes, f"Its price is in escrow under the order {row.run[:12]}.")
-    return replace(report, cost=quote.cost("escrowed"), notes=notes), prepare(TESTIFIED, row.run, fields)
+    return replace(report, cost=quote.cost("escrowed"), notes=notes), prepare(SWORN, row.run, fields)
 
 
-def _testimony_in(testified: Mapping[str, Any]) -> Testimony:
-    return value_in(
-        open_signed(testified["testimony"].encode(), testified["executor"])[0], TESTIMONY, Testimony
-    )
+def _affidavit_in(sworn: Mapping[str, Any]) -> Affidavit:
+    return value_in(open_signed(sworn["affidavit"].encode(), sworn["executor"])[0], AFFIDAVIT, Affidavit)
 
 
 def settle(home: Home) -> None:
@@ -95,12 +93,12 @@ def _follow(home: Home, quote: Quote) -> escrow.Why | None:
     run = story(home, home.find(quote.action))
     if run.row.state in ("denied", "failed"):
         return "denied" if run.row.state == "denied" else "failed"
-    if testified := next((each.fields for each in run.records if each.kind == TESTIFIED), None):
-        held, enrolled = actions.get(home.store, testified["held"]), testified["enrolled"]
+    if sworn := next((each.fields for each in run.records if each.kind == SWORN), None):
+        held, enrolled = actions.get(home.store, sworn["held"]), sworn["enrolled"]
         if held is None or held.node != quote.node:
             return "failed"
         if held.state != "held":
-            if _pay_landed(home, run, testified):
+            if _pay_landed(home, run, sworn):
                 return None
             return next((why for why in _UNLANDED if why == held.state), "failed")
     else:
@@ -110,28 +108,28 @@ def _follow(home: Home, quote: Quote) -> escrow.Why | None:
     return "expired" if node.state == "revoked" or (enrolled and enrolled != node.ledger_key) else None
 
 
-def _pay_landed(home: Home, run: Story, testified: Mapping[str, Any]) -> bool:
-    """If the node has signed that the very run that it testified to has landed whole."""
-    id, found = run.row.id, copies.select(copies.tables(home), "id = ?", testified["held"])
+def _pay_landed(home: Home, run: Story, sworn: Mapping[str, Any]) -> bool:
+    """If the node has signed that the very run that its affidavit is of has landed whole."""
+    id, found = run.row.id, copies.select(copies.tables(home), "id = ?", sworn["held"])
     if not found or found[0].standing is None or (receipt := found[0].standing.landing) is None:
         return False
     try:
-        landed, ran = verify_receipt(receipt, found[0].ledger), _testimony_in(testified).skill
+        landed, ran = verify_receipt(receipt, found[0].ledger), _affidavit_in(sworn).skill
         told = landed.kind, landed.action, landed.fields.get("passed")
         if (
-            told != ("outcome", testified["held"], True)
+            told != ("outcome", sworn["held"], True)
             or msgspec.convert(landed.fields.get("skill"), Ran) != ran
         ):
             return False
     except (VerificationError, msgspec.ValidationError):
         return False
-    paid = payout(home, id, testified)
+    paid = payout(home, id, sworn)
 
     def land(tx: Transaction) -> None:
         actions.advance(tx, id, "previewed", "committed")
 
     # The hold's own row has the changes. This outcome is the order's, beside which a payout is looked for.
-    note = f"Its changes were held as {testified['held'][:12]}, and have landed."
+    note = f"Its changes were held as {sworn['held'][:12]}, and have landed."
     report = Report(id=id, outcome="committed", exit_code=0, isolation="staged", notes=(note,))
     fields = {"node": found[0].node, "receipt": msgspec.to_builtins(receipt), "passed": True}
     entry = outcome_entry(id, report, also=land, fields=fields | {"skill": landed.fields["skill"]})

@@ -8,9 +8,9 @@ from interlock.ledger import Entry, prepare
 from interlock.model.action import Action
 from interlock.model.report import Report
 from interlock.settlement import validator
-from interlock.settlement.escrow_run import TESTIFIED, measured
+from interlock.settlement.escrow_run import SWORN, measured
 from interlock.settlement.quote import input_size
-from interlock.settlement.validator import Ran, Testimony
+from interlock.settlement.validator import Affidavit, Ran
 from interlock.skills.library import Pinned
 
 
@@ -31,8 +31,8 @@ class Commission:
     def holding(self, report: Report, written: int) -> Entry:
         assert report.skill
         used = measured(self._home, self._id, report, written, self._read, self.printed)
-        testimony = Testimony(self._order, Ran.of(report.skill), used)
-        return prepare(TESTIFIED, self._id, validator.testify(self._home.ledger, testimony))
+        affidavit = Affidavit(self._order, Ran.of(report.skill), used)
+        return prepare(SWORN, self._id, validator.swear(self._home.ledger, affidavit))
 
     paying = holding
 

@@ -46,15 +46,15 @@ def divided(quote: Quote, charge: Amount, ends: int) -> tuple[Transfer, Hold | N
     return escrow.emptying(quote, escrow.PAID, lines), hold
 
 
-def payout(home: Home, action: str, testified: Mapping[str, str], seen: Ran | None = None) -> Payout:
-    """`testified` is from `validator.testify`. The caller has checked that its key is the executor's."""
+def payout(home: Home, action: str, sworn: Mapping[str, str], seen: Ran | None = None) -> Payout:
+    """`sworn` is from `validator.swear`. The caller has checked that its key is the executor's."""
     if (open := escrow.find(home.store, action)) is None:
         raise _lapsed(action)
-    evidence = Evidence(open.note, open.key, testified["testimony"], testified["executor"])
-    quote, testimony, validated = validator.validate(home, evidence, seen)
+    evidence = Evidence(open.note, open.key, sworn["affidavit"], sworn["executor"])
+    quote, affidavit, validated = validator.validate(home, evidence, seen)
     if quote.action != action or quote.has_lapsed:
         raise _lapsed(action)
-    charge, cost = quote.charge(testimony.measured), quote.cost("paid", testimony.measured)
+    charge, cost = quote.charge(affidavit.measured), quote.cost("paid", affidavit.measured)
     transfer, hold = divided(quote, charge, now_ms() + 1000 * quote.dispute_seconds)
     fields = asdict(evidence) | validated | escrow.told(cost) | (hold.fields() if hold else {})
     if hold:

@@ -51,12 +51,12 @@ def paid(
     """The charge of a `payout` record."""
     if (fields["quote"], fields["key"]) != (escrow.note, escrow.key):
         raise RuleError("pays another quote than was funded for the run")
-    quote, testimony, charge = validator.check_payout(fields)
+    quote, affidavit, charge = validator.check_payout(fields)
     if not quote.node and fields["executor"] not in keys:
         raise RuleError("has an executor that is neither its ledger nor a node")
     if outcome is None or outcome.get("passed") is not True:
         raise RuleError("pays for a run that did not pass, or has no passing receipt")
-    if msgspec.convert(outcome["skill"], Ran) != testimony.skill:
+    if msgspec.convert(outcome["skill"], Ran) != affidavit.skill:
         raise RuleError("has another outcome than the executor signed for")
     if transfer is None or Counter(transfer.postings) != Counter(divided(quote, charge, 0)[0].postings):
         raise RuleError(f"has a payout of {charge} that is not divided as quoted")

@@ -22,7 +22,7 @@ from interlock.settlement.books import MoneyError
 from interlock.settlement.quote import Measured, Quote, text_of, value_in
 from interlock.store.files import write_once
 
-TESTIMONY, VALIDATION = "interlock run v1", "interlock validation v1"
+AFFIDAVIT, VALIDATION = "interlock run v1", "interlock validation v1"
 _KEY = "validator.key"
 
 
@@ -49,7 +49,7 @@ class Ran(Struct, frozen=True, forbid_unknown_fields=True):
         return msgspec.convert(pack_skill(result), cls)
 
 
-class Testimony(Struct, frozen=True, forbid_unknown_fields=True):
+class Affidavit(Struct, frozen=True, forbid_unknown_fields=True):
     """The executor's word on a run."""
 
     action: str
@@ -59,8 +59,8 @@ class Testimony(Struct, frozen=True, forbid_unknown_fields=True):
 
 class Validation(Struct, frozen=True, forbid_unknown_fields=True):
     quote: str
-    """This and `testimony` are the SHA-256 of those notes."""
-    testimony: str
+    """This and `affidavit` are the SHA-256 of those notes."""
+    affidavit: str
     charge: Amount
     examined: bool
     """Whether the validator has read the products itself. It cannot read a node's."""
@@ -71,66 +71,66 @@ class Evidence(Struct, frozen=True):
 
     quote: str
     key: str
-    testimony: str
+    affidavit: str
     executor: str
 
 
-def testify(ledger: Ledger, testimony: Testimony) -> dict[str, str]:
+def swear(ledger: Ledger, affidavit: Affidavit) -> dict[str, str]:
     """The fields of a record that carries it."""
-    return {"executor": ledger.vkey(), "testimony": ledger.sign(text_of(TESTIMONY, testimony)).decode()}
+    return {"executor": ledger.vkey(), "affidavit": ledger.sign(text_of(AFFIDAVIT, affidavit)).decode()}
 
 
-def validate(home: Home, evidence: Evidence, seen: Ran | None) -> tuple[Quote, Testimony, dict[str, str]]:
+def validate(home: Home, evidence: Evidence, seen: Ran | None) -> tuple[Quote, Affidavit, dict[str, str]]:
     """With the fields that let it be paid. `seen` has the products as the validator has found them."""
     signer = _signer(home)
-    quote, testimony = _examine(evidence, signer.verifier.vkey)
+    quote, affidavit = _examine(evidence, signer.verifier.vkey)
     if evidence.key not in home.ledger.latest().succession.vkeys:
         raise _refusal("its quote is not this ledger's")
-    if seen is not None and seen.products != testimony.skill.products:
+    if seen is not None and seen.products != affidavit.skill.products:
         raise _refusal("its products are not the ones that the executor signed for")
-    validation = _validation(evidence, quote, testimony, examined=seen is not None)
+    validation = _validation(evidence, quote, affidavit, examined=seen is not None)
     note = signer.sign(text_of(VALIDATION, validation)).decode()
-    return quote, testimony, {"validation": note, "validator": signer.verifier.vkey}
+    return quote, affidavit, {"validation": note, "validator": signer.verifier.vkey}
 
 
-def check_payout(fields: Mapping[str, Any]) -> tuple[Quote, Testimony, Amount]:
+def check_payout(fields: Mapping[str, Any]) -> tuple[Quote, Affidavit, Amount]:
     """Check the evidence in a payout's fields, and return what it may charge. It needs no home."""
     try:
         evidence = msgspec.convert(fields, Evidence)
-        quote, testimony = _examine(evidence, fields["validator"])
+        quote, affidavit = _examine(evidence, fields["validator"])
         text = Verifier.parse(fields["validator"]).open(fields["validation"].encode())
     except (KeyError, AttributeError, msgspec.ValidationError, NoteError) as error:
         raise _refusal(f"it lacks a sound signature of the executor or the validator ({error})") from error
     validation = value_in(text, VALIDATION, Validation)
-    if validation != _validation(evidence, quote, testimony, examined=validation.examined):
+    if validation != _validation(evidence, quote, affidavit, examined=validation.examined):
         raise _refusal("the validator has signed for another run or amount")
-    return quote, testimony, validation.charge
+    return quote, affidavit, validation.charge
 
 
-def _examine(evidence: Evidence, validator: str) -> tuple[Quote, Testimony]:
+def _examine(evidence: Evidence, validator: str) -> tuple[Quote, Affidavit]:
     quote = value_in(open_signed(evidence.quote.encode(), evidence.key)[0], quotes.HEADER, Quote)
-    text, executor = open_signed(evidence.testimony.encode(), evidence.executor)
-    testimony = value_in(text, TESTIMONY, Testimony)
+    text, executor = open_signed(evidence.affidavit.encode(), evidence.executor)
+    affidavit = value_in(text, AFFIDAVIT, Affidavit)
     # By the keys themselves, since one key can go by two names.
     if validator.split("+", 2)[-1] == executor.split("+", 2)[-1]:
         raise _refusal("its executor and its validator are one key")
-    ran = testimony.skill
-    if (testimony.action, ran.name, ran.hash) != (quote.action, quote.skill, quote.hash):
+    ran = affidavit.skill
+    if (affidavit.action, ran.name, ran.hash) != (quote.action, quote.skill, quote.hash):
         raise _refusal("it is not the action and the skill that were quoted")
     if ran.failed or ran.steps != tuple(StepResult(name, 0) for name in quote.steps):
         raise _refusal("not every quoted step and check has succeeded")
     if tuple(each.name for each in ran.products) != quote.products:
         raise _refusal("it has not made the quoted products")
-    if min(msgspec.structs.astuple(testimony.measured)) < 0:
+    if min(msgspec.structs.astuple(affidavit.measured)) < 0:
         raise _refusal("a measurement is negative")
-    return quote, testimony
+    return quote, affidavit
 
 
-def _validation(evidence: Evidence, quote: Quote, testimony: Testimony, *, examined: bool) -> Validation:
-    quoted, testified = (
-        hashlib.sha256(note.encode()).hexdigest() for note in (evidence.quote, evidence.testimony)
+def _validation(evidence: Evidence, quote: Quote, affidavit: Affidavit, *, examined: bool) -> Validation:
+    quoted, sworn = (
+        hashlib.sha256(note.encode()).hexdigest() for note in (evidence.quote, evidence.affidavit)
     )
-    return Validation(quoted, testified, quote.charge(testimony.measured), examined)
+    return Validation(quoted, sworn, quote.charge(affidavit.measured), examined)
 
 
 def _refusal(why: str) -> ValidationError:

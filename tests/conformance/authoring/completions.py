@@ -79,17 +79,17 @@ def _records(
     """`changes` has fields for a record, by its kind."""
     most = quote["most"]["units"]
     quoted = {"quote": _note(quoter, "interlock quote v1", quote), "key": quoter.vkey}
-    testimony = _note(
+    affidavit = _note(
         executor, "interlock run v1", {"action": quote["action"], "skill": ran, "measured": MEASURED}
     )
     found = {
         "quote": sha(quoted["quote"]).hex(),
-        "testimony": sha(testimony).hex(),
+        "affidavit": sha(affidavit).hex(),
         "charge": _usd(charge),
         "examined": True,
     }
     evidence = {
-        "testimony": testimony,
+        "affidavit": affidavit,
         "executor": executor.vkey,
         "validation": _note(validator, "interlock validation v1", found),
         "validator": validator.vkey,

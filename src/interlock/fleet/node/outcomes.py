@@ -129,17 +129,17 @@ def read(home: Home, taken: Taken) -> Outcome:
 
 def _outcome(home: Home, index: int, fields: dict[str, Any], told: dict[str, Any]) -> Outcome:
     names = {name: fields[name] for name in ("run", "id", "question", "chunks")}
-    # The receipt first, so that the testimony opens with any key that the receipt does.
+    # The receipt first, so that the affidavit opens with any key that the receipt does.
     names["receipt"] = home.ledger.receipt(index)
     if "skill" in fields and fields["id"]:
-        names["testimony"] = _testimony_of(home.ledger, fields["id"])
+        names["affidavit"] = _affidavit_of(home.ledger, fields["id"])
     return msgspec.convert(told | names, Outcome)
 
 
-def _testimony_of(ledger: Ledger, id: str) -> str:
+def _affidavit_of(ledger: Ledger, id: str) -> str:
     """Under the present key, since a gateway believes none that has been retired."""
     for record in ledger.of_action(id):
-        if record.kind == "testimony":
+        if record.kind == "affidavit":
             first = ledger.latest().succession.vkeys[0]
-            return ledger.sign(open_signed(record.fields["testimony"].encode(), first)[0]).decode()
+            return ledger.sign(open_signed(record.fields["affidavit"].encode(), first)[0]).decode()
     return ""

@@ -277,8 +277,8 @@ class Ending:
         # A person here can approve only what is noted as `stage`, so not what a gateway holds.
         names = ["referred"] * bool(notes) + ["stage"] * ("gateway" not in notes)
         notes = notes | dict.fromkeys(names, digest_changes(manifest.changes))
-        testimony = self.purchase.holding(report, standing.bytes_written(manifest)) if self.purchase else None
-        self._write(report, self._paying(hold, manifest, held=True), testimony, **notes)
+        affidavit = self.purchase.holding(report, standing.bytes_written(manifest)) if self.purchase else None
+        self._write(report, self._paying(hold, manifest, held=True), affidavit, **notes)
         return report
 
     def _record(

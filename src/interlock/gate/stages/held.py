@@ -80,7 +80,7 @@ def land_held(
     if report.skill is not None:
         report = replace(report, skill=_without_products(report.skill, paths, row.workspace, stage.tree))
     # Before the yes, so that none is counted for a run that can no longer be paid for.
-    is_priced = any(each.kind == "testimony" for each in held.records)
+    is_priced = any(each.kind == "affidavit" for each in held.records)
     payout = seams.payments().paying_held(home, held, report) if is_priced else None
     ballot = yes.cast(home, held, motion, "stage", {"stage": digest, "except": paths}, check)
     if ballot.needed:
