@@ -16,8 +16,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
-_MODULES = """cli.app cli.run cli.review cli.history cli.check cli.upkeep cli.ledger cli.hosts cli.policy
-    cli.agents cli.tasks cli.skills.run cli.skills.library gate.access.connect gate.keys""".split()
+_MODULES = """cli.app cli.run cli.answers cli.undo cli.history cli.check cli.halt cli.upkeep cli.hosts
+    cli.ledger.verifying cli.policy cli.agents cli.tasks cli.skills.run cli.skills.library
+    gate.access.connect gate.keys""".split()
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "LD_", "SSL_")
 _MOST_BYTES = 100_000
 _starting = threading.Lock()

@@ -7,6 +7,8 @@ import subprocess
 
 import pytest
 
+from interlock.cli.app import app
+
 
 def on_a_terminal(project, *words, **env):
     terminal, inside = pty.openpty()
@@ -71,9 +73,29 @@ def test_wrong_usage_and_unknown_ids(project):
     assert "interlock log" in project.interlock("show", "abc", status=1).err
 
 
-def test_help_fits_a_screen(project):
-    assert len(project.interlock("--help").out.splitlines()) <= 40
+def test_a_slip_is_answered_with_what_was_meant(project):
+    assert "'approve'" in project.interlock("aprove", "9f2c", status=2).err
+    assert "'verify'" in project.interlock("ledger", "verfy", status=2).err
+    assert "-c 'SCRIPT'" in project.interlock("check", "git", "push", "-f", status=2).err
+    assert "--explian" in project.interlock("check", "--explian", "-c", "ls", status=2).err
+    assert str(project.state) in project.interlock("log").err
+
+
+def test_help_fits_a_screen_above_the_prompt_and_names_every_command(project):
+    shown = project.interlock("--help").out
+    assert len(shown.splitlines()) < 24 and max(map(len, shown.splitlines())) <= 80
+    assert set(app.list_commands(None)) - set(shown.replace(",", " ").split()) == {"hook", "shell"}
     assert "interlock run -- pytest" in project.interlock("run", "--help").out
+
+
+def test_doctor_fails_exactly_when_a_line_does(project):
+    project.interlock("halt")
+    (project.home / ".cursor").mkdir()
+    shown = project.interlock("doctor", cwd=project.home).out
+    assert "FAIL" not in shown
+    assert all(f"note  {name}:" in shown for name in ("workspace", "home", "cursor"))
+    project.policy("rules = 1")
+    assert "FAIL  policy:" in project.interlock("doctor", status=1).out
 
 
 def test_completion_in_real_bash(project):

@@ -147,9 +147,8 @@ def test_doctor_says_what_each_host_really_gets(folder):
         folder.interlock("install", host, status=int(host == "gemini"))
 
     def details():
-        return {
-            each["name"]: each["detail"] for each in folder.json("doctor")["checks"] if each["name"] in HOSTS
-        }
+        checks = json.loads(folder.interlock("doctor", "--json", status=1).out)["checks"]
+        return {each["name"]: each["detail"] for each in checks if each["name"] in HOSTS}
 
     expected = {
         "claude-code": "staged",

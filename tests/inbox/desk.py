@@ -9,7 +9,7 @@ import termios
 import time
 from multiprocessing.connection import wait
 
-from interlock.cli.inbox_console import SETTLE_SECONDS
+from interlock.cli.review.console import SETTLE_SECONDS
 from interlock.gate import inbox, remember
 from interlock.gate.calls.door import Door
 from interlock.gate.home import Home

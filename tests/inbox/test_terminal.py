@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from inbox.desk import ASK_MAKE, Desk, Terminal
 
-from interlock.cli import inbox_layout as layout
-from interlock.cli.inbox_console import SETTLE_SECONDS
-from interlock.cli.inbox_layout import squeeze
+from interlock.cli.review import layout
+from interlock.cli.review.console import SETTLE_SECONDS
+from interlock.cli.review.layout import squeeze
 from interlock.gate.approvals import review
 
 LONG_ENOUGH = SETTLE_SECONDS + 0.1

@@ -7,7 +7,7 @@ from gateway_lab import Gateway
 from harness import Project, make_removable
 from keys.devices import POLICY, Authenticator, Desk, url64
 
-from interlock.cli.keys_remote import approve_at
+from interlock.cli.approve_remote import approve_at
 from interlock.gate import keys
 from interlock.sdk.remote import Remote
 

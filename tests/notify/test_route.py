@@ -1,5 +1,6 @@
 """Only the operator chooses the way to a receiver, and hears when it is blocked."""
 
+import json
 import os
 import ssl
 import subprocess
@@ -71,7 +72,7 @@ def test_a_retry_replaces_a_deliverer_that_may_be_shut_in(live, listener):
 
 def test_doctor_shows_a_receiver_that_fails_until_it_works_again(lab, listener):
     def check():
-        checks = lab.project.json("doctor")["checks"]
+        checks = json.loads(lab.project.interlock("doctor", "--json", status=None).out)["checks"]
         return [(each["ok"], each["detail"]) for each in checks if each["name"] == "notify hook"]
 
     lab.policy(lab.webhook())

@@ -12,65 +12,64 @@ from interlock.cli.terminal import complain
 from interlock.model.errors import InterlockError
 from interlock.store import close_all
 
-_EVERYDAY = "Everyday"
-_COMMANDS = {
-    _EVERYDAY: {
-        "run": "run",
-        "pending": "review",
-        "review": "inbox",
-        "ui": "ui",
-        "show": "history",
-        "approve": "review",
-        "reject": "review",
-        "undo": "review",
-        "log": "history",
-        "check": "check",
-        "ask": "ask",
-        "install": "hosts",
-        "doctor": "upkeep",
-    },
-    "Servers": dict.fromkeys(("ps", "stop", "output"), "servers"),
+_EVERYDAY = {
+    "run": "run",
+    "pending": "answers",
+    "show": "history",
+    "approve": "answers",
+    "reject": "answers",
+    "undo": "undo",
+    "log": "history",
+    "review": "review",
+    "ui": "ui",
+    "check": "check",
+    "install": "hosts",
+    "doctor": "doctor",
+}
+"""The module of each command."""
+_MORE = {
     "Control": {
-        "halt": "upkeep",
-        "resume": "upkeep",
+        **dict.fromkeys(("halt", "resume"), "halt"),
         "policy": "policy",
-        "network": "review",
+        "network": "network",
         "secret": "secrets",
         "ledger": "ledger",
+        **dict.fromkeys(("ps", "stop", "output"), "servers"),
     },
-    "Own agents": {"serve": "serve", "mcp": "mcp", "agent": "agents", "task": "tasks"},
-    "Skills": {"skill": "skills", "money": "money"},
-    "Fleet": {"node": "nodes"},
-    "Approvers": {"key": "keys", "notify": "notify", "panel": "panel", "autonomy": "autonomy"},
+    "Agents": {
+        "serve": "serve",
+        "mcp": "mcp",
+        "agent": "agents",
+        "task": "tasks",
+        "ask": "ask",
+        "node": "nodes",
+        "skill": "skills",
+        "money": "money",
+    },
+    "Answers": {"key": "keys", "notify": "notify", "panel": "panel", "autonomy": "autonomy"},
     "Upkeep": {
-        **dict.fromkeys(("uninstall", "hook", "shell"), "hosts"),
+        "uninstall": "hosts",
         "database": "database",
         "conformance": "conformance",
-        "gc": "upkeep",
-        "recover": "upkeep",
+        **dict.fromkeys(("gc", "recover"), "upkeep"),
         "daemon": "daemon",
-        "completion": "upkeep",
+        "completion": "completion",
     },
 }
-_FOR_HOSTS = ("hook", "shell")
-_MODULES = {name: module for section in _COMMANDS.values() for name, module in section.items()}
+_FOR_HOSTS = dict.fromkeys(("hook", "shell"), "hosts")
+_MODULES = {
+    name: module for section in (_EVERYDAY, *_MORE.values(), _FOR_HOSTS) for name, module in section.items()
+}
 
 
 class _App(LazyGroup):
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        everyday = ((name, self.get_command(ctx, name)) for name in _COMMANDS[_EVERYDAY])
-        with formatter.section(_EVERYDAY):
-            formatter.write_dl(
-                [(name.ljust(10), each.get_short_help_str(64)) for name, each in everyday if each]
-            )
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """All on one screen of 24 by 80, so the two options are in the line of usage."""
+        everyday = ((name, self.get_command(ctx, name)) for name in _EVERYDAY)
+        with formatter.section("Everyday"):
+            formatter.write_dl([(name, each.get_short_help_str(67)) for name, each in everyday if each])
         with formatter.section("More (see `interlock COMMAND --help`)"):
-            formatter.write_dl(
-                [
-                    (title, ", ".join(name for name in names if name not in _FOR_HOSTS))
-                    for title, names in _COMMANDS.items()
-                    if title != _EVERYDAY
-                ]
-            )
+            formatter.write_dl([(title, ", ".join(names)) for title, names in _MORE.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -83,15 +82,15 @@ class _App(LazyGroup):
             ctx.exit(1)
 
 
-@click.group(cls=_App, modules=_MODULES, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_App,
+    modules=_MODULES,
+    options_metavar="[--version] [--help]",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="interlock")
 def app() -> None:
-    """Run an agent's commands on a stage, judge the changes, land them with undo.
-
-    \b
-      interlock run -- pytest -q    runs as usual, and its changes land
-      interlock undo                takes back the last thing that landed
-    """
+    """Run an agent's commands on a stage, judge the changes, land them with undo."""
 
 
 def carry_out(words: list[str]) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import click
 import msgspec
 
-from interlock.cli.terminal import json_option, paint, print_json, visible
+from interlock.cli.terminal import COLOURS, json_option, paint, print_json, visible
 from interlock.formats import canonical
 from interlock.gate.calls import propose
 from interlock.gate.home import Home
@@ -28,7 +28,8 @@ class _Line(msgspec.Struct):
     command: str
 
 
-@click.command()
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("stray", nargs=-1, metavar="")
 @click.option("-c", "script", metavar="SCRIPT", help="Judge this bash text.")
 @click.option("--batch", is_flag=True, help='Judge each line of stdin: {"command": "..."}.')
 @click.option("--explain", is_flag=True, help="List every effect that was found.")
@@ -36,8 +37,10 @@ class _Line(msgspec.Struct):
     "--agent", default="local", envvar="INTERLOCK_AGENT", show_default=True, help="Who would run it."
 )
 @json_option
-def check(script: str | None, batch: bool, explain: bool, agent: str, as_json: bool) -> None:
-    """Judge a command as it would run unconfined here. Never runs it.
+def check(
+    stray: tuple[str, ...], script: str | None, batch: bool, explain: bool, agent: str, as_json: bool
+) -> None:
+    """Judge a command as it would run unconfined, without running it.
 
     \b
       interlock check -c 'git reset --hard'
@@ -45,8 +48,10 @@ def check(script: str | None, batch: bool, explain: bool, agent: str, as_json: b
 
     With -c, exits with 0 (allow), 75 (ask) or 77 (deny).
     """
-    if (script is not None) == batch:
-        raise click.UsageError("Give either -c SCRIPT or --batch.")
+    if stray and stray[0].startswith("-"):
+        raise click.NoSuchOption(stray[0])
+    if stray or (script is not None) == batch:
+        raise click.UsageError("Give either -c 'SCRIPT', in quotes, or --batch.")
     place = Place.here()
     home = Home.of(place)
 
@@ -94,11 +99,7 @@ def _lines() -> Iterator[tuple[int, bytes]]:
 
 
 def _print(decision: Decision, effects: Sequence[Effect], workspace: str) -> None:
-    click.echo(
-        paint(
-            decision.verdict, {"allow": "green", "ask": "yellow", "deny": "red"}[decision.verdict], bold=True
-        )
-    )
+    click.echo(paint(decision.verdict, COLOURS[decision.verdict], bold=True))
     if decision.verdict != "allow":
         for line in describe_matches(decision.matches, workspace, 10):
             click.echo(f"  {visible(line)}")

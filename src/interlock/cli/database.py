@@ -43,7 +43,10 @@ def database() -> None:
 @database.command()
 @_url
 def move(url: str) -> None:
-    """Verify this home's ledger, then move it to an empty database. Gateways may keep running."""
+    """Move this home's ledger to an empty database.
+
+    It is verified first. Gateways may keep running.
+    """
     place = Place.here()
     if not (home := Home.of(place)).store.is_shared:
         home.ledger.verify()
@@ -54,14 +57,20 @@ def move(url: str) -> None:
 @database.command()
 @_url
 def use(url: str) -> None:
-    """Share the ledger in a database, or give this home's database a new address or password."""
+    """Share the ledger that is in a database.
+
+    Or give this home's database a new address or password.
+    """
     if not use_database(url):
         click.echo("This home uses that database.", err=True)
 
 
 @database.command("share-policy")
 def share_policy() -> None:
-    """Put this home's policy.toml in force, although it has missed another home's edit."""
+    """Put this home's policy.toml in force.
+
+    This is for one that has missed another home's edit.
+    """
     from interlock.gate.rules.policies import policy_for
     from interlock.gate.rules.shared_policy import keep_in_step
 

@@ -11,7 +11,16 @@ import msgspec
 
 from interlock.cli.run import report_as_json
 from interlock.cli.session import complete_ids, open_home
-from interlock.cli.terminal import COLOURS, json_option, paint, print_json, print_json_array, visible
+from interlock.cli.terminal import (
+    COLOURS,
+    json_option,
+    local_second,
+    paint,
+    print_json,
+    print_json_array,
+    say,
+    visible,
+)
 from interlock.fleet.standing import standing
 from interlock.gate import approvals
 from interlock.gate.access.network import Connection, connections
@@ -32,10 +41,6 @@ _MOST_PATHS = 30
 _MOST_DIFF_LINES = 600
 
 
-def _local_time(milliseconds: int) -> str:
-    return datetime.fromtimestamp(milliseconds / 1000).strftime("%Y-%m-%d %H:%M:%S")
-
-
 def headline(home: Home, each: Story, here: str) -> str:
     row = each.row
     state: str = standing(home, row, row.state)[0]
@@ -44,7 +49,7 @@ def headline(home: Home, each: Story, here: str) -> str:
     rules = f"  [{', '.join(each.rules)}]" if each.verdict != "allow" else ""
     where = "" if row.workspace == here else f"  in {row.workspace}"
     state = paint(state.ljust(9), COLOURS.get(state))
-    return f"{row.id[:12]}  {_local_time(row.created)}  {state}  {command}{visible(rules + where)}"
+    return f"{row.id[:12]}  {local_second(row.created)}  {state}  {command}{visible(rules + where)}"
 
 
 def summary(home: Home, each: Story) -> dict[str, Any]:
@@ -82,9 +87,12 @@ def log(limit: int | None, here: bool, as_json: bool) -> None:
     if as_json:
         print_json_array(summary(home, each) for each in islice(found, limit))
         return
+    each = None
     for each in islice(found, 20 if limit is None else limit):
         click.echo(headline(home, each, place.workspace))
-    if limit is None and next(found, None):
+    if each is None and limit != 0:
+        say(f"no action is recorded in {visible(place.workspace if here else home.path)}.")
+    elif limit is None and next(found, None):
         click.echo("Older actions: interlock log -n 100", err=True)
 
 
@@ -94,7 +102,7 @@ def log(limit: int | None, here: bool, as_json: bool) -> None:
 @click.option("--reveal", is_flag=True, help="Do not mask secrets in the diff.")
 @json_option
 def show(id: str, everything: bool, reveal: bool, as_json: bool) -> None:
-    """Show one action: its decision, the reasons and the diff."""
+    """Show an action: its decision, the reasons and the diff."""
     home, place = open_home()
     each = story(home, copies.find(home, id))
     lines, waiting = diff(home, each.row, reveal=reveal), []
@@ -164,7 +172,7 @@ def _describe_connection(connection: Connection) -> str:
 
 
 def _describe_answer(record: Record) -> str:
-    text = f"{record.fields.get('verb', record.kind)} by {record.fields['by']} at {_local_time(record.time)}"
+    text = f"{record.fields.get('verb', record.kind)} by {record.fields['by']} at {local_second(record.time)}"
     if evidence := record.fields.get("evidence") or record.fields.get("signed"):
         text += f", with a {evidence['kind']}"
     return f"{text}: {note}" if (note := (record.details or {}).get("note")) else text
@@ -183,7 +191,7 @@ def _describe(home: Home, each: Story, most: int) -> Iterator[str]:
         "Command": visible(each.command, keep="\n\t").replace("\n", "\n         | "),
         "Agent": visible(row.agent),
         "Folder": visible(_folder(each)),
-        "Time": _local_time(row.created),
+        "Time": local_second(row.created),
         "Ran": report.exit_code is not None
         and f"exit status {report.exit_code}, isolation {report.isolation}",
         "Skill": action and action.skill,

@@ -45,7 +45,7 @@ def panel(name: str | None, export: bool, as_json: bool) -> None:
     if as_json:
         print_json(shown)
     elif not shown:
-        say(f"No panel is set up, so no model is asked. Add [panel.NAME] to {home.path}/policy.toml.")
+        say(f"no panel is set up, so no model is asked. Add [panel.NAME] to {home.path}/policy.toml.")
     else:
         click.echo("\n\n".join("\n".join(_lines(each)) for each in shown))
 

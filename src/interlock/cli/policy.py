@@ -8,14 +8,12 @@ import click
 from msgspec.structs import replace
 
 from interlock.cli.session import open_home
-from interlock.cli.terminal import json_option, paint, print_json, print_json_array, visible
+from interlock.cli.terminal import COLOURS, json_option, paint, print_json, print_json_array, visible
 from interlock.gate.reading.explain import count
 from interlock.gate.rules import policies
 from interlock.gate.rules.replay import replay as replay_history
 from interlock.gate.rules.replay import shadowed
 from interlock.policy import Policy, Profile
-
-_COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
 
 
 @click.group()
@@ -55,10 +53,10 @@ def show(as_json: bool) -> None:
         return
     width = min(max((len(rule.id) for rule in rules), default=0), 40)
     for rule in rules:
-        verdict = paint(rule.verdict.ljust(5), _COLOURS[rule.verdict])
+        verdict = paint(rule.verdict.ljust(5), COLOURS[rule.verdict])
         notes = ", locked" * rule.locked + ", shadow" * rule.shadow
         click.echo(f"{verdict}  {visible(rule.id):{width}}  {visible(rule.source)}{notes}")
-    click.echo(f"{paint(loaded.unmatched.ljust(5), _COLOURS[loaded.unmatched])}  whatever no rule matches")
+    click.echo(f"{paint(loaded.unmatched.ljust(5), COLOURS[loaded.unmatched])}  whatever no rule matches")
     for each in profiles:
         caps = [f"{each['max_risk']} risk at most"]
         caps += ["staged commands only"] * each["staged"] + ["needs a task"] * each["needs_task"]
@@ -152,7 +150,7 @@ def shadow(rule: str | None, as_json: bool) -> None:
 
 
 def _change(item: dict[str, Any]) -> str:
-    change = f"{item['was']:5} -> {paint(item['verdict'].ljust(5), _COLOURS[item['verdict']])}"
+    change = f"{item['was']:5} -> {paint(item['verdict'].ljust(5), COLOURS[item['verdict']])}"
     return f"{item['id'][:12]}  {change}  {visible(item['command'][:70])}"
 
 

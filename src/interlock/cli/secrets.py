@@ -7,7 +7,7 @@ import sys
 import click
 
 from interlock.cli.session import open_home
-from interlock.cli.terminal import json_option, print_json
+from interlock.cli.terminal import json_option, print_json, say
 from interlock.gate.access import secrets
 
 
@@ -42,6 +42,8 @@ def list_(as_json: bool) -> None:
         print_json([{"name": name} for name in names])
     elif names:
         click.echo("\n".join(names))
+    else:
+        say("no secret is stored. `interlock secret set NAME` stores one.")
 
 
 @secret.command()

@@ -112,7 +112,8 @@ def serve(
     \b
       TOKEN=$(interlock agent add support-bot)
       interlock serve &
-      curl -H "Authorization: Bearer $TOKEN" localhost:8642/v1/actions -d '{"tool": "search"}'
+      curl -H "Authorization: Bearer $TOKEN" localhost:8642/v1/actions \\
+        -d '{"tool": "search"}'
     """
     from interlock.server import serving
 

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from interlock.cli.amounts import COUNT, DURATION, SIZE
 from interlock.cli.session import open_home
-from interlock.cli.terminal import json_option, local_minute, print_json, visible
+from interlock.cli.terminal import json_option, local_minute, print_json, say, visible
 from interlock.gate import tasks
 from interlock.gate.tasks.budgets import NAMES, amount
 from interlock.model.scope import Scope
@@ -45,8 +45,10 @@ def create(
     """Sign a grant, and print its id. Each option that grants can be repeated.
 
     \b
-      id=$(interlock task create "Refund order 7" --agent support --tool 'refund_*' --tool-calls 3)
-      interlock task create "Fix the tests" --agent coder --path src/ --command pytest --time 20m
+      id=$(interlock task create "Refund order 7" --agent support \\
+        --tool 'refund_*' --tool-calls 3)
+      interlock task create "Fix the tests" --agent coder \\
+        --path src/ --command pytest --time 20m
     """
     if agent is None and parent is None:
         raise click.UsageError("Say who gets the task with --agent NAME.")
@@ -111,6 +113,8 @@ def list_(ended: bool, as_json: bool) -> None:
     if as_json:
         print_json(msgspec.to_builtins(views))
         return
+    if not views:
+        say(f"there is no {'open ' * (not ended)}task. `interlock task create` grants one.")
     width = max((len(view.task.agent) for view in views), default=0)
     for view in views:
         grant = view.task

@@ -13,6 +13,9 @@ from interlock.formats.secrets import scrub
 from interlock.formats.visible import visible as visible
 
 COLOURS = {
+    "allow": "green",
+    "ask": "yellow",
+    "deny": "red",
     "committed": "green",
     "held": "yellow",
     "asked": "yellow",
@@ -22,6 +25,8 @@ COLOURS = {
     "rejected": "red",
     "failed": "red",
 }
+"""Of verdicts, and of the states of actions."""
+_LAST_SECOND = 2**37
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 
 
@@ -33,6 +38,15 @@ def paint(text: str, colour: str | None = None, *, bold: bool = False, stream: T
 
 def local_minute(milliseconds: int) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(milliseconds / 1000))
+
+
+def local_second(milliseconds: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(milliseconds / 1000))
+
+
+def moment(seconds: int) -> str:
+    """For a time that someone else has signed, which may be any number."""
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(max(0, min(seconds, _LAST_SECOND))))
 
 
 def say(*lines: str) -> None:

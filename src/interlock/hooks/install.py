@@ -195,7 +195,7 @@ def _check(settings: Settings, place: Place) -> Check:
     host, ours = settings.host, settings.ours()
     again = f"Run `interlock install {host.name}`."
     if host.before[0] not in ours.hooks:
-        return Check(host.name, False, "none, because Interlock is not installed there", again)
+        return Check(host.name, False, "none, because Interlock is not installed there", again, is_note=True)
     if not host.byte_order_mark and (settings.text or "").startswith("\ufeff"):
         detail = f"none, because {host.title} cannot read a file that starts with a byte-order mark"
         return Check(host.name, False, detail, f"Save {settings.path} as UTF-8 without one.")

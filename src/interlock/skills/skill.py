@@ -101,7 +101,7 @@ class Price(_Data, frozen=True):
 
     amount: str  # the fee
     vendor: str
-    currency: str = ""  # ISO 4217, or empty for that of `[money]`
+    currency: str = ""  # ISO 4217. Where the file names none, the pin takes that of `[money]`
     metered: Metered | None = None
     tokens: Tokens | None = None
 
@@ -154,6 +154,11 @@ class Skill(_Data, frozen=True):
 
     def pathway(self, name: str) -> Pathway:
         """Raises SkillError if there is none of that name."""
+        if not name:
+            raise SkillError(
+                f"name a pathway of {self.name}",
+                hint=f"Write {self.name}/PATHWAY, with one of: {', '.join(self.pathways)}.",
+            )
         if name not in self.pathways:
             from difflib import get_close_matches
 

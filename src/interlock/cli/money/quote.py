@@ -9,7 +9,6 @@ from interlock.formats.money import Amount
 from interlock.gate.rules.policies import policy_for
 from interlock.settlement import quote as quotes
 from interlock.skills import library, prices
-from interlock.skills.skill import SkillError
 
 
 @click.command()
@@ -23,11 +22,6 @@ def quote(target: str, as_json: bool) -> None:
     home, place = open_home()
     name, _, pathway = target.partition("/")
     pinned = library.find(home, name)
-    if not pathway:
-        raise SkillError(
-            f"name a pathway of {pinned.name}",
-            hint=f"Write {pinned.name}/PATHWAY, with one of: {', '.join(pinned.skill.pathways)}.",
-        )
     about = {"skill": (skill := f"{pinned.name}/{pathway}"), "hash": pinned.hash}
     if (price := pinned.skill.pathway(pathway).price) is None:
         if as_json:

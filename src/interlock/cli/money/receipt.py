@@ -5,9 +5,9 @@ from typing import BinaryIO
 
 import click
 
-from interlock.cli.ledger import authority_roots, ca_option, given_key, moment
+from interlock.cli.anchors import authority_roots, ca_option, given_key
 from interlock.cli.session import open_home
-from interlock.cli.terminal import json_option, print_json, say, visible
+from interlock.cli.terminal import json_option, moment, print_json, say, visible
 from interlock.model.errors import InterlockError
 from interlock.settlement import completion
 from interlock.settlement.completion import Time

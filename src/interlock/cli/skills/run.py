@@ -10,7 +10,6 @@ from interlock.gate.place import Place
 from interlock.model.report import Report
 from interlock.skills import library
 from interlock.skills import run as skills
-from interlock.skills.skill import SkillError
 
 
 def _inputs(ctx: click.Context, parameter: click.Parameter, words: tuple[str, ...]) -> dict[str, str]:
@@ -53,11 +52,6 @@ def run(target: str, inputs: dict[str, str], **options: Any) -> None:
 
     def start(home: Home, place: Place, agent: str, **how: Any) -> Report:
         pinned = library.find(home, name)
-        if not pathway:
-            raise SkillError(
-                f"name a pathway of {pinned.name}",
-                hint=f"Write {pinned.name}/PATHWAY, with one of: {', '.join(pinned.skill.pathways)}.",
-            )
         return skills.run(home, place, agent, pinned, pathway, inputs, **how)
 
     carry_out(start, **options)

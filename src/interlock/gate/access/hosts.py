@@ -56,7 +56,7 @@ def forget(home: Home, place: Place, workspace: str | None, names: Sequence[str]
     if unknown := wanted.difference(each.host for each in going):
         raise InterlockError(
             f"{min(unknown)!r} is not remembered{' in this workspace' * (workspace is not None)}",
-            hint="`interlock network --all` lists the hosts that are.",
+            hint="`interlock network --everywhere` lists the hosts that are.",
         )
 
     def delete(tx: Transaction) -> None:

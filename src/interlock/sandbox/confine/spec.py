@@ -152,3 +152,5 @@ class Check(Struct, frozen=True):
     ok: bool
     detail: str
     fix: str = ""
+    is_note: bool = False
+    """If it is not `ok`: nothing is broken, and the user may have chosen this."""

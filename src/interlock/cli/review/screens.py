@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from interlock.cli.inbox_layout import Row, clip, fold, squeeze, wrap
+from interlock.cli.review.layout import Row, clip, fold, squeeze, wrap
 from interlock.cli.terminal import local_minute
 from interlock.gate.inbox import Counts, DiffPage, Item, Node, Tree
 from interlock.gate.inbox.view import Consequence, Reason

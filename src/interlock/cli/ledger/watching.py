@@ -2,9 +2,8 @@
 
 import click
 
-from interlock.cli.ledger import moment
 from interlock.cli.session import open_home
-from interlock.cli.terminal import json_option, paint, print_json, visible
+from interlock.cli.terminal import json_option, moment, paint, print_json, visible
 from interlock.fleet import watch, watch_acceptance
 from interlock.gate.reading.explain import count
 from interlock.model.errors import InterlockError

@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from msgspec import Struct
 
-from interlock.cli.inbox_layout import Row, Size
+from interlock.cli.review.layout import Row, Size
 from interlock.cli.terminal import paint
 
 SETTLE_SECONDS = 0.5

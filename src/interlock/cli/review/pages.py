@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache, partial
 
-from interlock.cli import inbox_screens as screens
-from interlock.cli.inbox_console import Console, Key
-from interlock.cli.inbox_layout import Row, clip, fold, wrap
+from interlock.cli.review import screens
+from interlock.cli.review.console import Console, Key
+from interlock.cli.review.layout import Row, clip, fold, wrap
 from interlock.gate import actions, inbox
 from interlock.gate.home import Home
 

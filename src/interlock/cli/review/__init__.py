@@ -20,9 +20,9 @@ def review(name: str | None, key_file: str | None) -> None:
     """Go through what awaits you, one key for each answer.
 
     \b
-      a  approve          d  the diff, a file at a time     n, p  next, previous
-      r  reject           f  the files, a folder at a time  v     all of a long item
-      m  remember a rule  x  there: leave a path out        q     back, or quit
+      a  approve          d  the diff, by file        n, p  next, previous
+      r  reject           f  the files, by folder     v     all of a long item
+      m  remember a rule  x  there: leave a path out  q     back, or quit
     """
     check_signer(name, key_file)
     if sys.platform == "win32" or os.environ.get("TERM") == "dumb" or not (os.isatty(0) and os.isatty(1)):
@@ -30,13 +30,13 @@ def review(name: str | None, key_file: str | None) -> None:
             "`interlock review` needs a Unix terminal that can move its cursor",
             hint="Use `interlock pending`, then `show ID`, and `approve ID` or `reject ID`.",
         )
-    from interlock.cli.inbox_console import Console
-    from interlock.cli.inbox_session import Session
+    from interlock.cli.review.console import Console
+    from interlock.cli.review.loop import Loop
 
     home, place = open_home()
     owner = None if key_file is None else _owner(home, key_file, name)
     with Console() as console:
-        Session(console, home, place, owner, key_file).run()
+        Loop(console, home, place, owner, key_file).run()
 
 
 def _owner(home: Home, key_file: str, name: str | None) -> str:

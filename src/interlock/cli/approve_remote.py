@@ -11,8 +11,8 @@ import click
 from msgspec import Struct
 from msgspec.structs import replace
 
-from interlock.cli import inbox_screens
-from interlock.cli.inbox_layout import wrap
+from interlock.cli.review import screens
+from interlock.cli.review.layout import wrap
 from interlock.cli.run_remote import gateway_at
 from interlock.cli.terminal import paint, visible
 from interlock.gate import keys
@@ -35,9 +35,9 @@ class _Subject(Struct):
 def _show(item: Item, files: Tree, excepted: Sequence[str]) -> None:
     """As `review` does, but not cut to one screen, since there is no key to press for more."""
     width, more = shutil.get_terminal_size().columns, files.total - len(files.entries)
-    rows = [*wrap(item.id, width, "Action "), *inbox_screens.verdict(item, width)]
+    rows = [*wrap(item.id, width, "Action "), *screens.verdict(item, width)]
     left_out = [os.path.normpath(os.path.join(item.workspace, path)) for path in excepted]
-    for part in inbox_screens.parts(item, replace(files, next=None), left_out, width):
+    for part in screens.parts(item, replace(files, next=None), left_out, width):
         rows += part
     if more:
         rows += wrap(f"and {count(more, 'more file')}, which the dashboard lists", width, "    ")

@@ -1,12 +1,12 @@
-"""One sitting of `review`: which item is on the screen, and what each key does to it."""
+"""Which item `review` has on the screen, and what each key does to it."""
 
 import time
 from functools import lru_cache, partial
 
-from interlock.cli import inbox_screens as screens
-from interlock.cli.inbox_console import Console, Key
-from interlock.cli.inbox_layout import Row, clip, share, wrap
-from interlock.cli.inbox_pages import ANSWERS, STEPS, Files, Frame, Pager
+from interlock.cli.review import screens
+from interlock.cli.review.console import Console, Key
+from interlock.cli.review.layout import Row, clip, share, wrap
+from interlock.cli.review.pages import ANSWERS, STEPS, Files, Frame, Pager
 from interlock.gate import actions, inbox, remember
 from interlock.gate.approvals import Ballot, review
 from interlock.gate.home import Home
@@ -24,7 +24,7 @@ _STALE_SECONDS = 5
 _LEAST_WIDTH, _LEAST_HEIGHT = 24, 14
 
 
-class Session:
+class Loop:
     def __init__(
         self, console: Console, home: Home, place: Place, name: str | None, key_file: str | None
     ) -> None:
