@@ -10,7 +10,7 @@ from interlock.gate.admit import HALTED, set_halted
 from interlock.gate.approvals import review
 from interlock.gate.calls.door import Door
 from interlock.gate.home import Home
-from interlock.gate.identity import agents
+from interlock.gate.identity import agents, quarantine
 from interlock.gate.place import Place
 from interlock.gate.rules.policies import policy_for
 from interlock.gate.tasks import budgets
@@ -55,7 +55,8 @@ def bot(home, place):
 
 
 def later(monkeypatch, seconds):
-    monkeypatch.setattr(agents, "now_ms", lambda: actions.now_ms() + seconds * 1000)
+    for module in (agents, quarantine):
+        monkeypatch.setattr(module, "now_ms", lambda: actions.now_ms() + seconds * 1000)
 
 
 def misbehave(door, times=3):
@@ -253,7 +254,7 @@ def test_a_quarantined_approver_cannot_answer(home, place, bot):
 def test_a_spent_budget_does_not_count(home, place, bot):
     policy, action = policy_for(home, place), Action(agent="bot", workspace="/", cwd="/")
     counted = [
-        agents.count_denial(home, policy, action, Decision("deny", (replace(HALTED, rule=rule),), ""))
+        quarantine.count_denial(home, policy, action, Decision("deny", (replace(HALTED, rule=rule),), ""))
         is not None
         for rule in (budgets.RULE, "no-wiping")
     ]

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from interlock.gate import actions, seams, standing, tasks
 from interlock.gate.actions import MovedOnError, NewRow, State, open_question
 from interlock.gate.home import Home
-from interlock.gate.identity import agents
+from interlock.gate.identity import agents, quarantine
 from interlock.gate.on_node import placement
 from interlock.gate.place import Place
 from interlock.gate.records import (
@@ -180,7 +180,7 @@ class Admission(Struct, gc=False):
         elif (
             state == "denied"
             and not is_blameless
-            and (denial := agents.count_denial(home, self.policy, action, decision))
+            and (denial := quarantine.count_denial(home, self.policy, action, decision))
         ):
             decision, self._quarantines = denial.decision, denial.quarantines
             steps.append(denial)

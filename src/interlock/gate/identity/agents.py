@@ -7,23 +7,19 @@ from functools import partial
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from interlock.formats import canonical
-from interlock.gate.actions import MovedOnError, now_ms
+from interlock.gate.actions import now_ms
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.records import Also, operator_action, record_operator_action
-from interlock.model.action import Action
-from interlock.model.decision import Decision, Match
+from interlock.model.decision import Match
 from interlock.model.errors import InterlockError, LimitError
-from interlock.policy import Policy
 from interlock.store import Store, Transaction
 
 Role = Literal["agent", "approver", "auditor", "admin"]
-Standing = Literal["active", "quarantined", "revoked"]
+State = Literal["active", "quarantined", "revoked"]
 
-TOKEN_PREFIX = "ilk_"
+_TOKEN_PREFIX = "ilk_"
 LONGEST_GRACE_SECONDS = 30 * 24 * 3600
 _NEVER = 1 << 62
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,99}"
@@ -48,8 +44,6 @@ QUARANTINED = Match(
 REVOKED = Match("revoked", "deny", "The operator has revoked this agent. Stop.", ())
 _POSING = Match("reserved-name", "deny", "Names that start with `operator:` are not for agents.", ())
 _OBSTACLES = {"quarantined": QUARANTINED, "revoked": REVOKED}
-# An agent can meet these however well it behaves.
-_BLAMELESS = ("halted", "quarantined", "revoked", "task-budget", "task-serial")
 
 
 class UnknownAgentError(InterlockError):
@@ -64,7 +58,7 @@ class Principal(Struct, frozen=True):
 class Agent(Struct, frozen=True):
     name: str
     role: Role
-    state: Standing
+    state: State
     created: int
 
 
@@ -73,7 +67,7 @@ def likeness(name: str) -> str:
     return name.lower().translate(_ALIKE).replace("rn", "m").replace("vv", "w")
 
 
-def _tables(home: Home) -> Store:
+def tables(home: Home) -> Store:
     home.store.ensure("agents", _SCHEMA)
     return home.store
 
@@ -83,7 +77,7 @@ def _select(source: Store | Transaction, condition: str, *parameters: object) ->
     return [Agent(*row) for row in source.query(query, parameters)]
 
 
-def _get(source: Store | Transaction, name: str) -> Agent | None:
+def named(source: Store | Transaction, name: str) -> Agent | None:
     return next(iter(_select(source, "name = ?", name)), None) if name.isascii() else None
 
 
@@ -93,7 +87,7 @@ def token_digest(token: str) -> bytes:
 
 
 def _holders(home: Home) -> dict[bytes, tuple[Principal, int]]:
-    rows = _tables(home).query("SELECT digest, name, role, expires FROM tokens JOIN agents ON agent = name")
+    rows = tables(home).query("SELECT digest, name, role, expires FROM tokens JOIN agents ON agent = name")
     return {bytes(digest): (Principal(name, role), expires) for digest, name, role, expires in rows}
 
 
@@ -111,16 +105,16 @@ def obstacle(source: Store | Transaction, agent: str) -> Match | None:
         source.ensure("agents", _SCHEMA)
     if ":" in agent and likeness(agent.strip()).startswith("operator:"):
         return _POSING
-    known = _get(source, agent)
+    known = named(source, agent)
     return _OBSTACLES.get(known.state) if known else None
 
 
 def registered(home: Home) -> list[Agent]:
-    return _select(_tables(home), "1 = 1 ORDER BY name")
+    return _select(tables(home), "1 = 1 ORDER BY name")
 
 
 def _existing(source: Store | Transaction, name: str) -> Agent:
-    if (agent := _get(source, name)) is None:
+    if (agent := named(source, name)) is None:
         raise UnknownAgentError(f"no agent is named {name!r}", hint="`interlock agent list` has the names.")
     if agent.state == "revoked":
         raise InterlockError(
@@ -143,19 +137,20 @@ def _change(
     home: Home, place: Place, verb: str, name: str, change: Also, by: str | None, **args: object
 ) -> None:
     check_name(name)
-    _tables(home)
+    tables(home)
     record_operator_action(home, operator_action(place, f"agent {verb} {name}", by=by, **args), also=change)
 
 
-def _new_token() -> str:
-    return TOKEN_PREFIX + os.urandom(32).hex()
+def new_token() -> str:
+    """Links and sessions get one too, since this shape is scrubbed wherever it turns up."""
+    return _TOKEN_PREFIX + os.urandom(32).hex()
 
 
 def _store_token(tx: Transaction, name: str, token: str) -> None:
     tx.execute("INSERT INTO tokens VALUES (?, ?, ?)", (token_digest(token), name, _NEVER))
 
 
-def _set_state(tx: Transaction, name: str, state: Standing) -> None:
+def set_state(tx: Transaction, name: str, state: State) -> None:
     tx.execute("UPDATE agents SET state = ? WHERE name = ?", (state, name))
     tx.execute("DELETE FROM denials WHERE agent = ?", (name,))
 
@@ -188,15 +183,15 @@ def _revoke_keys(home: Home, name: str, by: str | None) -> None:
 
 def add(home: Home, place: Place, name: str, role: Role = "agent", *, by: str | None = None) -> str:
     """Register an agent, or let a revoked one in again. Return its token, which is stored only as a hash."""
-    if (known := _get(_tables(home), name)) and known.state == "revoked":
+    if (known := named(tables(home), name)) and known.state == "revoked":
         _revoke_keys(home, name, by)  # in case `revoke` was interrupted
-    _register(home, place, name, role, by, token := _new_token())
+    _register(home, place, name, role, by, token := new_token())
     return token
 
 
 def make_approver(home: Home, place: Place, name: str) -> None:
     """For someone who is to get a key. A new name is registered, with no token."""
-    if _get(_tables(home), name) is None:
+    if named(tables(home), name) is None:
         _register(home, place, name, "approver", None, None)
     check_approver(home.store, name)
 
@@ -216,7 +211,7 @@ def rotate(home: Home, place: Place, name: str, grace_seconds: int = 0, *, by: s
     """Return a new token. No earlier one works for longer than `grace_seconds`."""
     if not 0 <= grace_seconds <= LONGEST_GRACE_SECONDS:
         raise LimitError("a grace period lasts from 0 seconds to 30 days", hint="Give one in that range.")
-    token = _new_token()
+    token = new_token()
 
     def swap(tx: Transaction) -> None:
         _existing(tx, name)
@@ -233,7 +228,7 @@ def rotate(home: Home, place: Place, name: str, grace_seconds: int = 0, *, by: s
 def revoke(home: Home, place: Place, name: str, *, by: str | None = None) -> None:
     def shut_out(tx: Transaction) -> None:
         _existing(tx, name)
-        _set_state(tx, name, "revoked")
+        set_state(tx, name, "revoked")
         tx.execute("DELETE FROM tokens WHERE agent = ?", (name,))
         # Or whoever got the name next could use these. A held stage is someone's work, so it stays.
         tx.execute(
@@ -250,59 +245,6 @@ def release(home: Home, place: Place, name: str, *, by: str | None = None) -> No
     def let_go(tx: Transaction) -> None:
         if _existing(tx, name).state != "quarantined":
             raise InterlockError(f"{name} is not quarantined", hint="`interlock agent list` shows who is.")
-        _set_state(tx, name, "active")
+        set_state(tx, name, "active")
 
     _change(home, place, "release", name, let_go, by)
-
-
-class Denial(Struct, frozen=True):
-    """One more against a registered agent. Call it in the transaction that records `decision`."""
-
-    agent: str
-    decision: Decision
-    """With the rule `quarantined` too, if this denial is the one too many."""
-    quarantines: bool
-    """If so, the write belongs under `home.switches.changing()`."""
-    since: int
-    most: int
-    work: str
-    node: str
-    """Both are empty but for an order."""
-
-    def __call__(self, tx: Transaction) -> None:
-        if obstacle(tx, self.agent) or self.is_last(tx) != self.quarantines:
-            raise MovedOnError("denied meanwhile")
-        if self.quarantines:
-            _set_state(tx, self.agent, "quarantined")
-        else:
-            tx.execute("DELETE FROM denials WHERE agent = ? AND created <= ?", (self.agent, self.since))
-            tx.execute(
-                "INSERT INTO denials VALUES (?, ?, ?, ?)", (self.agent, now_ms(), self.work, self.node)
-            )
-
-    def is_last(self, source: Store | Transaction) -> bool:
-        """Work that goes to many nodes is one try. It counts as often as it was tried on any one of them."""
-        query = "SELECT work, node, COUNT(*) FROM denials WHERE agent = ? AND created > ? GROUP BY work, node"
-        tries = {self.work: 1}
-        for work, node, count in source.query(query, (self.agent, self.since)):
-            tries[work] = max(tries.get(work, 0), count + ((work, node) == (self.work, self.node)))
-        return sum(tries.values()) >= self.most
-
-
-def count_denial(home: Home, policy: Policy, action: Action, decision: Decision) -> Denial | None:
-    """None unless this decision counts towards a quarantine."""
-    settings, agent = policy.settings.agents, action.agent
-    if decision.verdict != "deny" or settings.quarantine_after <= 0:
-        return None
-    if all(rule in _BLAMELESS for rule in decision.rules):
-        return None
-    if home.switches.remember(("agent", agent), lambda: _get(_tables(home), agent)) is None:
-        return None
-    since = now_ms() - settings.within_seconds * 1000
-    # So short that a secret in the command cannot be guessed from it.
-    work = canonical.digest([action.script, action.argv, action.tool])[:4] if action.node else ""
-    denial = Denial(agent, decision, False, since, settings.quarantine_after, work, action.node or "")
-    if not denial.is_last(home.store):
-        return denial
-    last = replace(decision, matches=(*decision.matches, QUARANTINED))
-    return replace(denial, decision=last, quarantines=True)

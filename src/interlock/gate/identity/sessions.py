@@ -1,6 +1,5 @@
 """People who are signed in to the dashboard, and the one-time links that let them in."""
 
-import os
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -63,11 +62,6 @@ def tables(home: Home) -> Store:
     return home.store
 
 
-def _new_secret() -> str:
-    # In a token's shape, which is scrubbed wherever it turns up.
-    return agents.TOKEN_PREFIX + os.urandom(32).hex()
-
-
 def _people(home: Home) -> dict[_Person, Principal]:
     """All who may be signed in."""
     people = {
@@ -106,7 +100,7 @@ def make_link(
     home: Home, origin: str, name: str | None, purpose: Purpose = "signin", seconds: int = LINK_SECONDS
 ) -> str:
     """Only for the operator at this machine. The secret is in the fragment, which a browser never sends."""
-    secret, whose = _new_secret(), person(home, name)
+    secret, whose = agents.new_token(), person(home, name)
     row = (token_digest(secret), *whose, purpose, origin, now_ms() + seconds * 1000)
     _record(home, "link", lambda tx: tx.insert("links", [row]), by=operator(), of=whose.name, purpose=purpose)
     return f"{origin}/#{purpose}={secret}"
@@ -144,7 +138,7 @@ def _begin(
     token: bytes | None = None,
     also: Also | None = None,
 ) -> str:
-    secret = _new_secret()
+    secret = agents.new_token()
 
     def insert(tx: Transaction) -> None:
         if also is not None:
