@@ -10,7 +10,8 @@ from dispatch_lab import Laptop
 from fleet_lab import Fleet
 from keeping_lab import back_up, restore
 
-from interlock.autonomy import certificate_store, grants, promotion, revocation
+from interlock.autonomy import automatic, certificate_store, grants, promotion, revocation
+from interlock.autonomy.assess import assess
 from interlock.gate.admit import Admission
 from interlock.gate.approvals import review
 from interlock.gate.approvals.lifting import lift
@@ -304,6 +305,25 @@ def test_automatic_promotion_needs_the_policy_and_new_evidence_each_time(folder)
     promotion.revoke(lab.home, issued.id)
     lab.earn()  # each of which is asked about
     assert lab.propose().verdict == "allow"
+
+
+def test_automatic_promotion_assesses_only_when_the_answer_can_have_changed(folder, monkeypatch):
+    lab, assessed = Lab(folder, AUTOMATIC), []
+    monkeypatch.setattr(
+        automatic, "assess", lambda *given, **how: assessed.append(given[2]) or assess(*given, **how)
+    )
+    lab.earn(agent="other")
+    assessed.clear()
+    lab.earn(4)
+    assert assessed == ["bot"]
+    last = lab.propose().id
+    lab.approve(last)
+    running = lab.propose().id
+    assert [lab.propose(to=f"site {n}").verdict for n in range(3)] == ["ask"] * 3
+    assert assessed == ["bot"]
+    lab.door().conclude(running, Conclusion(ok=True))
+    assert [lab.propose(to=to).verdict for to in ("qa", "production", "staging")] == ["ask", "ask", "allow"]
+    assert assessed == ["bot"] * 3  # The last verifies the whole ledger.
 
 
 def test_who_has_no_certificate_loads_nothing_of_it(folder):

@@ -9,7 +9,11 @@ import pytest
 from model_lab import ModelServer, Raw, Says
 from panel_lab import DECIDES, MEMBERS, NO, YES, Lab, rule, slowly, votes
 
+from interlock.autonomy.suggest import suggest
 from interlock.gate import inbox, keys, tasks
+from interlock.gate.actions import now_ms
+from interlock.gate.activity.figures import Asker, figures
+from interlock.gate.activity.index import Index
 from interlock.gate.approvals import review, state_of
 from interlock.gate.calls import propose
 from interlock.gate.tasks.task import Draft
@@ -313,3 +317,14 @@ def test_it_does_not_approve_input_of_which_it_reads_only_a_part(lab):
         assert asked.outcome == "asked"
         assert lab.finding(asked.id) == "incomplete"
         lab.approve(asked.id)
+
+
+def test_a_panels_yes_is_in_no_count_of_peoples_answers(lab, server):
+    assert lab.deploy().verdict == "allow"
+    assert suggest(lab.home, lab.place).sources == []
+    server.play([NO])
+    lab.approve(lab.deploy("production").id)
+    (source,) = suggest(lab.home, lab.place).sources
+    assert (source.questions, source.approved) == (1, 1)
+    shown = figures(Index(lab.home), "day", now_ms())
+    assert (shown.rules, sum(shown.waits.counts)) == ([Asker("deploys", 2, 1, 0)], 1)

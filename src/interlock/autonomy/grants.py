@@ -87,7 +87,7 @@ def answering(
             ):
                 return row.id
     if policy.settings.autonomy.automatic and (place := _places.get(home.path)):
-        from interlock.autonomy.promotion import promote_if_earned
+        from interlock.autonomy.automatic import promote_if_earned
 
         here = replace(place, cwd=action.workspace, workspace=action.workspace)
         with suppress(InterlockError):  # then a person is asked

@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections.abc import Sequence
 
 import msgspec
 
@@ -10,7 +9,7 @@ from interlock.autonomy import certificate_store
 from interlock.autonomy.assess import assess
 from interlock.autonomy.assessment import Assessment
 from interlock.autonomy.certificate import Certificate, Document, id_of, verify
-from interlock.autonomy.grants import Issued, covers_now, standing
+from interlock.autonomy.grants import Issued, standing
 from interlock.gate.actions import MovedOnError, now_ms
 from interlock.gate.approvals.lifting import why_never
 from interlock.gate.approvals.yes import NotPermittedError
@@ -19,15 +18,12 @@ from interlock.gate.identity import agents
 from interlock.gate.place import Place
 from interlock.gate.records import digest, operator
 from interlock.gate.rules.policies import policy_for
-from interlock.model.action import RELAYED, Action
-from interlock.model.effect import Effect
+from interlock.model.action import RELAYED
 from interlock.model.errors import InterlockError
 from interlock.policy import Policy
 from interlock.store import Transaction
 
 _DAY_MS = 24 * 3600 * 1000
-_POLICY = "policy:automatic"
-"""Who promotes where no person does. No one can be registered with a colon."""
 _LAST = "SELECT COALESCE(MAX(size), 0) FROM certificates WHERE agent = ? AND rule = ?"
 
 
@@ -50,49 +46,10 @@ def promote(
     assessment = assess(home, place, agent, rule, whole=True)
     if shown is not None and assessment.authorizing and shown != digest(assessment.scope):
         raise InterlockError("the scope has changed since it was shown", hint="Look at it again.")
-    return _issue(home, place, policy, assessment, by)
+    return issue(home, place, policy, assessment, by)
 
 
-def promote_if_earned(
-    home: Home, place: Place, policy: Policy, action: Action, effects: Sequence[Effect], rule: str
-) -> Issued | None:
-    """By policy, for an action that would otherwise be asked about.
-
-    Evidence from before the last certificate was issued or ended does not count. Otherwise a revocation or an
-    expiry would be followed at once by a new certificate.
-    """
-    agent, settings = action.agent, policy.settings.autonomy
-    since = max(
-        (row.size for row in certificate_store.select(home, "agent = ? AND rule = ?", agent, rule)), default=0
-    )
-    needed = settings.approvals + settings.window
-
-    def is_earned(assessment: Assessment) -> bool:
-        fresh = [
-            each for each in assessment.evidence if min(receipt.index for receipt in each.receipts) >= since
-        ]
-        return (
-            assessment.authorizing and len(fresh) >= needed and covers_now(assessment.scope, action, effects)
-        )
-
-    size = home.ledger.latest().signed.size
-    yeses = "SELECT COUNT(*) FROM ledger_records WHERE kind IN ('approval', 'answer') AND idx >= ?"
-    if home.store.query(yeses, (since,))[0][0] < needed:
-        return None
-    if not is_earned(
-        home.switches.remember((policy, agent, rule, size), lambda: assess(home, place, agent, rule))
-    ):
-        return None
-    assessment = assess(home, place, agent, rule, whole=True)
-    try:
-        return _issue(home, place, policy, assessment, _POLICY, since) if is_earned(assessment) else None
-    except MovedOnError:  # another process was first
-        home.switches.forget()
-        issued = standing(home, certificate_store.select(home, "agent = ? AND rule = ?", agent, rule)[0])
-        return issued if covers_now(issued.scope, action, effects) else None
-
-
-def _issue(
+def issue(
     home: Home, place: Place, policy: Policy, assessment: Assessment, by: str, since: int | None = None
 ) -> Issued:
     """With `since`, only if no certificate was issued or ended after the ledger had that size."""

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from interlock.autonomy import grants, record
+from interlock.autonomy import certificate_store, grants, record
 from interlock.autonomy.assess import assess
 from interlock.autonomy.assessment import Level
 from interlock.autonomy.evidence import effects_in
@@ -22,6 +22,7 @@ from interlock.gate.rules.policies import policy_for
 from interlock.ledger import Record
 from interlock.ledger.view import View
 from interlock.model.action import Action
+from interlock.model.approval import is_member
 from interlock.model.errors import PolicyError, VerificationError
 
 SOURCES = 20
@@ -31,7 +32,7 @@ _RECENT_QUESTIONS = 500
 
 
 class Source(Struct, kw_only=True):
-    """One agent's latest questions under one rule."""
+    """One agent's latest questions to people under one rule."""
 
     agent: str
     rule: str
@@ -86,13 +87,12 @@ def in_force(home: Home, place: Place) -> list[Issued]:
     """Newest first."""
     with suppress(PolicyError):
         policy_for(home, place)  # which ends those whose rule has changed
-    return [each for each in grants.listing(home) if not each.ended]
+    found = (grants.standing(home, row) for row in certificate_store.select(home, "ended IS NULL"))
+    return [each for each in found if not each.ended]
 
 
 def _suggest(home: Home, place: Place, view: View, most: int | None) -> Suggestions:
-    asked = {
-        pair: list(islice(record.questions(view, *pair), _RECENT_QUESTIONS)) for pair in _pairs(home, view)
-    }
+    asked = {pair: _put_to_people(view, *pair) for pair in _pairs(home, view)}
     busiest = sorted((pair for pair in asked if asked[pair]), key=lambda pair: (-len(asked[pair]), pair))
     certified = {(each.agent, each.rule): each for each in reversed(in_force(home, place))}
     open_rules = {each.index: set(each.fields["rules"]) for each in chain(*asked.values())}
@@ -148,10 +148,18 @@ def _pairs(home: Home, view: View) -> set[tuple[str, str]]:
     }
 
 
+def _put_to_people(view: View, agent: str, rule: str) -> list[Record]:
+    """A question that a panel has settled cost nobody any time, so no promotion saves it."""
+    latest = islice(record.questions(view, agent, rule), _RECENT_QUESTIONS)
+    return [each for each in latest if _answer(view, each) != "panel"]
+
+
 def _answer(view: View, question: Record) -> str | None:
     """The last word, since an approval that has not been used can be rejected."""
-    later = (each.kind for each in reversed(view.of_action(question.action)) if each.index > question.index)
-    return next((kind for kind in later if kind in ("approval", "rejection")), None)
+    for each in reversed(view.of_action(question.action)):
+        if each.index > question.index and each.kind in ("approval", "rejection"):
+            return "panel" if is_member(each.fields["by"]) else each.kind
+    return None
 
 
 def _covers(scope: Extent, view: View, question: Record) -> bool:

@@ -12,6 +12,7 @@ from interlock.gate.activity import terms
 from interlock.gate.reading.history import Story
 from interlock.ledger import Record
 from interlock.ledger.record import ERASE
+from interlock.model.approval import is_member
 from interlock.store import Store, Transaction
 
 TABLES = (
@@ -71,7 +72,7 @@ class Batch:
             found = self._judge(row, standing, record)
         elif record.kind == "rejection":
             self._answer(standing, "rejected", record.time)
-        elif record.kind == "approval":
+        elif record.kind == "approval" and not is_member(fields.get("by", "")):  # the figures are of people
             self._answer(standing, "approved", record.time)
         elif record.kind == ERASE:
             self._erased.append(row.serial)
