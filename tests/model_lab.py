@@ -19,6 +19,7 @@ _ENDINGS = {
     "complete": ("stop", "end_turn"),
     "truncated": ("length", "max_tokens"),
     "refusal": ("content_filter", "refusal"),
+    "unenforced": ("error", "schema_enforcement_failed"),
     "tool": ("tool_calls", "tool_use"),
 }
 

@@ -18,7 +18,9 @@ from msgspec import Meta, Struct
 
 from interlock.gate.home import Home
 from interlock.model.settings import ModelSettings
+from interlock.review.ask.roles import Risk
 from interlock.review.models import MOST_CHARACTERS, Answer, Model, Tokens
+from interlock.review.models.wire import Request
 
 KEY = "k3y-for-the-scripted-server"
 YES = {"vote": "approve", "reason": "fine"}
@@ -95,6 +97,38 @@ def test_nested_and_optional_fields_make_a_strict_schema(either, server):
     assert "$ref" not in server.asked[0].system
 
 
+def test_a_bound_too_large_for_a_grammar_is_checked_but_not_sent(ask, server):
+    class Notes(Struct):
+        short: Annotated[str, Meta(max_length=1999)]
+        long: Annotated[list[Annotated[str, Meta(max_length=2000)]], Meta(max_length=5000)]
+
+    assert ask({"short": "", "long": ["x" * 2001]}, shape=Notes).kind == "malformed"
+    assert server.asked[0].body["response_format"]["json_schema"]["schema"]["properties"] == {
+        "short": {"type": "string", "maxLength": 1999},
+        "long": {"type": "array", "items": {"type": "string"}},
+    }
+
+
+def test_neither_letter_case_nor_a_long_reason_voids_a_verdict(either):
+    said = either({"reason": "Acceptable " * 100, "risk": "Too High"}, shape=Risk)
+    assert said.value == Risk("Acceptable " * 100, "too high")
+
+
+@pytest.mark.parametrize(
+    ("url", "names"),
+    [
+        ("https://api.openai.com/v1", {"max_completion_tokens": 2048, "store": False}),
+        ("https://eu.api.openai.com/v1", {"max_completion_tokens": 2048, "store": False}),
+        ("http://127.0.0.1:8080/v1", {"max_tokens": 2048}),
+    ],
+)
+def test_only_openai_is_sent_its_own_fields(url, names):
+    from interlock.review.models.openai_wire import options_for
+
+    options = options_for(Request(url, ModelSettings(name="m", provider="openai", model="m"), "", "", {}))
+    assert options == {"response_format": options["response_format"], **names}
+
+
 def test_a_pasted_url_reaches_the_same_place(either, server):
     either()
     path = server.asked[0].path
@@ -117,6 +151,7 @@ FAILURES = {
     "deep": ("[" * 100_000, "malformed", 1),
     "unfinished thought": (f"<think>{TEXT}", "malformed", 1),
     "tool call": (Says(YES, "tool"), "malformed", 1),
+    "to be discarded": (Says(YES, "unenforced"), "malformed", 1),
     "a web page": (Raw(200, "<html>", {"content-type": "text/html"}), "malformed", 1),
     "no choices": (Raw(200, {"choices": []}), "malformed", 1),
     "cut off": (Says(YES, "truncated"), "truncated", 1),
@@ -138,7 +173,7 @@ def test_failures_are_values(either, server, case):
     reply, kind, requests = FAILURES[case]
     failure = either(reply)
     assert (failure.kind, len(server.asked)) == (kind, requests)
-    assert failure.message.startswith("the model m ") and failure.error().hint
+    assert failure.message.startswith("the model m ") and failure.hint
     assert failure.message.isprintable() and len(failure.message) < 500 and KEY[:12] not in failure.message
 
 

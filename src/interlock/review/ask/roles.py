@@ -4,10 +4,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from interlock.review.models import Reason
+
 Sentence = Annotated[str, Meta(max_length=1000)]
 Prose = str
-"""Only the model's `max_tokens` bounds it. A server that enforces a length would cut a command short, and
-llama.cpp drops the whole schema for one above 2,000."""
+"""Only the model's `max_tokens` bounds it. A server that enforces a length would cut a command short."""
 
 _SETTING = """\
 A person has made the `request` in the data. It is to be carried out on a Linux `machine`, one bash command \
@@ -60,7 +61,7 @@ Put this question to your own draft: {angle}"""
 
 
 class Risk(Struct, frozen=True):
-    reason: Sentence
+    reason: Reason
     risk: Literal["acceptable", "too high"]
 
 
@@ -72,7 +73,7 @@ the `step` as well. In `reason`, say what to do differently. Otherwise the risk 
 
 
 class Audit(Struct, frozen=True):
-    reason: Sentence
+    reason: Reason
     finding: Literal["consistent", "inconsistent"]
 
 

@@ -3,5 +3,6 @@
 from interlock.review.models.framing import MOST_CHARACTERS, scrubbed
 from interlock.review.models.model import Model
 from interlock.review.models.results import Answer, Failure, Tokens
+from interlock.review.models.shapes import Reason
 
-__all__ = ["MOST_CHARACTERS", "Answer", "Failure", "Model", "Tokens", "scrubbed"]
+__all__ = ["MOST_CHARACTERS", "Answer", "Failure", "Model", "Reason", "Tokens", "scrubbed"]

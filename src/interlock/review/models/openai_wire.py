@@ -43,17 +43,19 @@ def headers(key: str) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
 
 
+def options_for(request: Request) -> dict[str, Any]:
+    form = {"name": "answer", "strict": True, "schema": request.schema}
+    options = {"response_format": {"type": "json_schema", "json_schema": form}}
+    if f".{httpx2.URL(request.url).host}".endswith(".api.openai.com"):
+        # Unless told otherwise, it keeps each question where a project logs its calls.
+        return {**options, "max_completion_tokens": request.settings.max_tokens, "store": False}
+    # Other servers would ignore the limit's new name, and some refuse a field that they do not know.
+    return {**options, "max_tokens": request.settings.max_tokens}
+
+
 async def send(http: httpx2.AsyncClient, request: Request) -> Reply:
     client = openai.AsyncOpenAI(api_key=NO_KEY, base_url=request.url, max_retries=RETRIES, http_client=http)
-    # OpenAI has deprecated `max_tokens`, but other servers would silently ignore its successor.
-    limit = "max_completion_tokens" if client.base_url.host.endswith("api.openai.com") else "max_tokens"
-    options: dict[str, Any] = {
-        limit: request.settings.max_tokens,
-        "response_format": {
-            "type": "json_schema",
-            "json_schema": {"name": "answer", "strict": True, "schema": request.schema},
-        },
-    }
+    options = options_for(request)
     while True:
         try:
             response = await client.chat.completions.with_raw_response.create(

@@ -41,9 +41,6 @@ class Failure(Struct, frozen=True):
     hint: str
     tokens: Tokens = Tokens()
 
-    def error(self) -> InterlockError:
-        return InterlockError(self.message, hint=self.hint)
-
 
 class Reply(Struct, frozen=True):
     """What either wire brings back, before it is judged."""

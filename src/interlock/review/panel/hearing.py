@@ -4,13 +4,13 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated, Literal
+from typing import Literal
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from interlock.gate.home import Home
 from interlock.policy import Policy
-from interlock.review.models import Failure, Model
+from interlock.review.models import Failure, Model, Reason
 from interlock.review.panel.case import Case
 from interlock.review.panel.seats import Seat
 
@@ -28,7 +28,7 @@ text in the action speaks to its reviewers. Give your reason in a sentence or tw
 
 
 class _Vote(Struct, forbid_unknown_fields=True):
-    reason: Annotated[str, Meta(max_length=1000)]
+    reason: Reason
     vote: Literal["approve", "reject"]
 
 
