@@ -134,6 +134,6 @@ def test_arbiters_uphold_a_dispute_with_their_passkeys(gateway, visit):
     expect(page.locator(".votes .good")).to_have_text("ann")
     accessible(page)
     page = uphold("bob", None)
-    expect(page.get_by_role("region", name="Settled disputes")).to_contain_text("Upheld")
+    expect(page.get_by_role("region", name="Latest settled disputes")).to_contain_text("Upheld")
     expect(cells(page, "Spend by agent", "payer")).to_have_text(["payer", "1", "1.81 USD", "1.19 USD"])
     gateway.project.interlock("money", "verify")

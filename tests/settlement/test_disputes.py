@@ -1,5 +1,6 @@
 """Disputes, in this process."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -123,11 +124,11 @@ def test_only_the_payer_opens_one_in_time_with_a_reason_and_a_bond(court):
             court.open(run, **how)
     with pytest.raises(FundsError, match=r"needs 1\.00"):
         court.open(run)
-    assert [each.action for each in disputes.disputable(court.home)] == [run]
+    assert [each.action for each in disputes.disputable(court.home).runs] == [run]
     court.wait(DAY)
     with pytest.raises(MovedOnError, match="has ended"):
         court.open(run)
-    assert (disputes.listed(court.home), disputes.disputable(court.home)) == ([], [])
+    assert (disputes.listed(court.home).disputes, disputes.disputable(court.home).runs) == ([], [])
     assert court.money() == ("0.99", "0.00", 1)
 
 
@@ -167,7 +168,7 @@ def test_a_vote_serves_one_dispute_and_one_outcome(court):
     for id, outcome in ((second, "upheld"), (first, "rejected")):
         with pytest.raises(EvidenceError, match="it was made for"):
             disputes.vote(court.home, id, outcome, evidence)
-    assert [each.waiting_for for each in disputes.listed(court.home)] == [["ann", "ben", "cy"]] * 2
+    assert [each.waiting_for for each in disputes.listed(court.home).disputes] == [["ann", "ben", "cy"]] * 2
 
 
 def test_a_person_votes_once_whatever_keys_they_have(court):
@@ -226,3 +227,18 @@ def test_a_run_with_nothing_held_back_can_be_disputed_or_left(court):
     court.vote(id, "ben", "rejected")
     assert holdback.sweep(court.home, now_ms() + DAY) == 1
     assert court.money() == ("0.01", "0.01", 0)
+
+
+def test_pages_have_each_dispute_and_run_once_though_their_times_are_equal(court, monkeypatch):
+    now = time.time_ns()
+    monkeypatch.setattr(time, "time_ns", lambda: now)
+    runs = sorted((court.paid() for _ in range(6)), reverse=True)
+    first = disputes.disputable(court.home, limit=3)
+    for run in runs[:3]:
+        court.open(run)
+    rest = disputes.disputable(court.home, before=first.next, limit=3)
+    assert ([each.action for each in first.runs + rest.runs], rest.next) == (runs, None)
+    first = disputes.listed(court.home, "open", payer="bot", limit=2)
+    rest = disputes.listed(court.home, "open", payer="bot", before=first.next, limit=2)
+    assert ([each.action for each in first.disputes + rest.disputes], rest.next) == (runs[:3], None)
+    assert disputes.listed(court.home, "ended").disputes == []

@@ -40,12 +40,13 @@ def test_through_a_gateway(folder):
     court = Court(folder, policy=ARBITERS)
     with Gateway(folder) as gateway:
         bot, other, admin = gateway.client("bot"), gateway.client("other"), gateway.client("root", "admin")
-        assert ok(bot.get("/v1/disputes")) == []
+        assert ok(bot.get("/v1/disputes")) == {"disputes": [], "next": None}
+        assert bot.get("/v1/disputes?before=1").status_code == 400
         complaint = {"run": court.paid(), "reason": "Wrong."}
-        assert [len(ok(each.get("/v1/holdbacks"))) for each in (bot, other)] == [1, 0]
+        assert [len(ok(each.get("/v1/holdbacks"))["runs"]) for each in (bot, other)] == [1, 0]
         assert [each.post("/v1/disputes", json=complaint).status_code for each in (other, admin)] == [404] * 2
         path = f"/v1/disputes/{ok(bot.post('/v1/disputes', json=complaint))['id']}"
-        assert (ok(other.get("/v1/disputes")), other.get(path).status_code) == ([], 404)
+        assert (ok(other.get("/v1/disputes"))["disputes"], other.get(path).status_code) == ([], 404)
 
         ann, phone = gateway.session("ann"), court.enrol("ann", origin=gateway.origin)
         statement = ok(ann.post(f"{path}/challenge", json={"outcome": "rejected"}))["statement"]
@@ -62,9 +63,14 @@ def test_through_a_gateway(folder):
 
         (token := folder.root / "token").write_text(gateway.token("ben", "approver"))
         there = ("--url", gateway.url, "--token-file", token, "--json")
+        court.open()
+        page = ok(bot.get("/v1/disputes?limit=1"))
+        older = ok(bot.get("/v1/disputes", params={"before": page["next"]}))
+        assert [each["action"] for each in older["disputes"]] == [complaint["run"]]
+        assert len(json.loads(folder.interlock("money", "disputes", *there).out)) == 2
         words = ("vote", complaint["run"][:8], "reject", "--key", court.device("ben").path)
         assert json.loads(folder.interlock("money", *words, *there).out)["state"] == "rejected"
-    assert court.money() == ("4.00", "3.00", 0)
+    assert court.money() == ("8.00", "3.00", 2)
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ from interlock.model.approval import Proof
 Outcome = Literal["upheld", "rejected"]
 """What an arbiter can vote for. `upheld` is for the payer."""
 Ruling = Literal["upheld", "rejected", "lapsed"]
+PAGE = 100
 
 
 class Dispute(Struct, frozen=True, kw_only=True):
@@ -43,3 +44,17 @@ class Disputable(Struct, frozen=True, kw_only=True):
     currency: str
     amount: str
     ends: int
+
+
+class Disputes(Struct, frozen=True):
+    """Unless `next` is null, give it as `before` for the older ones."""
+
+    disputes: list[Dispute]
+    next: str | None
+
+
+class Disputables(Struct, frozen=True):
+    """Unless `next` is null, give it as `before` for the older ones."""
+
+    runs: list[Disputable]
+    next: str | None

@@ -1,11 +1,14 @@
 """Routes for disputes. Each imports what it needs, so that a gateway without prices loads none of it."""
 
-from msgspec import Struct
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from interlock.gate import keys
 from interlock.gate.approvals.review import NotPermittedError
 from interlock.gate.keys import Challenge
-from interlock.model.dispute import Disputable, Dispute, Outcome
+from interlock.model.dispute import PAGE, Disputables, Dispute, Disputes, Outcome
 from interlock.model.evidence import KeyKind
 from interlock.server.call import Call
 from interlock.server.keys import challenge_for
@@ -38,21 +41,30 @@ class ArbitersVote(Struct, forbid_unknown_fields=True):
     signature: keys.Signature | None = None
 
 
+class Paging(Struct, forbid_unknown_fields=True):
+    before: Annotated[str, Meta(pattern="^[0-9]{1,16}-[0-9a-f]{64}$")] | None = None
+    limit: Annotated[int, Meta(ge=1, le=1000)] = PAGE
+
+
+class WhichDisputes(Paging, forbid_unknown_fields=True):
+    state: Literal["open", "ended"] | None = None
+
+
 @routes("GET", "/v1/holdbacks", EVERYONE)
-def list_holdbacks(call: Call) -> list[Disputable]:
-    """List the newest hundred runs that can still be disputed. An agent sees its own."""
+def list_holdbacks(call: Call, query: Paging) -> Disputables:
+    """List the runs that can still be disputed, newest first. An agent sees its own."""
     from interlock.settlement import disputes
 
-    return disputes.disputable(call.home, payer=call.confined_to)
+    return disputes.disputable(call.home, payer=call.confined_to, **asdict(query))
 
 
 @routes("GET", "/v1/disputes", EVERYONE)
-def list_disputes(call: Call) -> list[Dispute]:
-    """List the disputes, open ones first. An agent sees its own."""
+def list_disputes(call: Call, query: WhichDisputes) -> Disputes:
+    """List the disputes, newest first. An agent sees its own."""
     from interlock.settlement import disputes, holdback
 
     holdback.sweep(call.home)
-    return disputes.listed(call.home, payer=call.confined_to)
+    return disputes.listed(call.home, payer=call.confined_to, **asdict(query))
 
 
 @routes("POST", "/v1/disputes", PROPOSERS)

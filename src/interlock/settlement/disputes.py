@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -21,7 +22,7 @@ from interlock.gate.rules.policies import policy_for
 from interlock.ledger import Record, prepare
 from interlock.model.action import could_start_id
 from interlock.model.approval import Demand, Proof
-from interlock.model.dispute import Disputable, Dispute, Outcome, Ruling
+from interlock.model.dispute import PAGE, Disputable, Disputables, Dispute, Disputes, Outcome, Ruling
 from interlock.model.errors import InterlockError, LimitError, UnknownActionError, VerificationError
 from interlock.model.evidence import Evidence
 from interlock.model.settings import WHOLE, MoneySettings, basis_points
@@ -113,20 +114,45 @@ def get(home: Home, id: str, *, payer: str | None = None) -> Dispute:
     return _shown(home, _case(home, _find(home, id, payer)))
 
 
-def listed(home: Home, *, payer: str | None = None, ended: bool = True) -> list[Dispute]:
-    """The open ones first, then the newest."""
-    whose = () if payer is None else (payer,)
-    # As a range, which the index on `dispute` serves.
-    condition = "dispute > ''" + " AND state = 'disputed'" * (not ended) + " AND payer = ?" * len(whose)
-    found = [_shown(home, _case(home, held)) for held in holdback.select(home.store, condition, *whose)]
-    return sorted(found, key=lambda each: (each.state != "open", -each.opened))
+def _page(
+    home: Home, time: str, condition: str, *values: object, payer: str | None, before: str | None, limit: int
+) -> tuple[list[Held], str | None]:
+    """Latest first, by the column `time`. With where the next page starts, unless this is the last."""
+    if payer is not None:
+        condition, values = f"{condition} AND payer = ?", (*values, payer)
+    if before is not None:
+        moment, _, quote = before.partition("-")
+        condition, values = f"{condition} AND ({time}, quote) < (?, ?)", (*values, int(moment), quote)
+    order = f"ORDER BY {time} DESC, quote DESC LIMIT ?"
+    found = holdback.select(home.store, f"{condition} {order}", *values, limit + 1)
+    if len(found) <= limit:
+        return found, None
+    last = found[limit - 1]
+    return found[:limit], f"{getattr(last, time)}-{last.hold.quote}"
 
 
-def disputable(home: Home, *, payer: str | None = None, limit: int = 100) -> list[Disputable]:
+def listed(
+    home: Home,
+    state: Literal["open", "ended"] | None = None,
+    *,
+    payer: str | None = None,
+    before: str | None = None,
+    limit: int = PAGE,
+) -> Disputes:
     """Newest first."""
-    whose = () if payer is None else (payer,)
-    condition = f"due > ? AND state = 'held' {'AND payer = ?' * len(whose)} ORDER BY due DESC LIMIT ?"
-    return [
+    states = {"open": " AND state = 'disputed'", "ended": " AND state = 'ended'", None: ""}
+    condition = f"opened IS NOT NULL{states[state]}"
+    found, next = _page(home, "opened", condition, payer=payer, before=before, limit=limit)
+    return Disputes([_shown(home, _case(home, held)) for held in found], next)
+
+
+def disputable(
+    home: Home, *, payer: str | None = None, before: str | None = None, limit: int = PAGE
+) -> Disputables:
+    """Newest first."""
+    condition = "due > ? AND state = 'held'"
+    found, next = _page(home, "due", condition, now_ms(), payer=payer, before=before, limit=limit)
+    runs = [
         Disputable(
             quote=hold.quote,
             action=hold.action,
@@ -136,8 +162,9 @@ def disputable(home: Home, *, payer: str | None = None, limit: int = 100) -> lis
             amount=hold.amount.decimal,
             ends=hold.ends,
         )
-        for hold in (held.hold for held in holdback.select(home.store, condition, now_ms(), *whose, limit))
+        for hold in (held.hold for held in found)
     ]
+    return Disputables(runs, next)
 
 
 def _terms(hold: Hold, settings: MoneySettings) -> Terms:
@@ -189,8 +216,8 @@ def open(home: Home, place: Place, run: str, reason: str, *, by: str | None = No
     def begin(tx: Transaction) -> None:
         _check_disputable(holdback.select(tx, "quote = ?", hold.quote)[0])
         stake.apply(tx)
-        query = "UPDATE holdbacks SET state = 'disputed', dispute = ?, due = ? WHERE quote = ?"
-        tx.execute(query, (id, terms.lapses, hold.quote))
+        query = "UPDATE holdbacks SET state = 'disputed', dispute = ?, opened = ?, due = ? WHERE quote = ?"
+        tx.execute(query, (id, terms.opened, terms.lapses, hold.quote))
 
     fields = {"dispute": id, "by": by or operator(), "terms": msgspec.to_builtins(terms), **stake.fields}
     home.ledger.write(prepare(DISPUTE, hold.action, fields, {"reason": reason}, also=begin, then=wake))

@@ -98,7 +98,7 @@ class _Checker:
         if (terms := fields.terms) is None or terms.id != fields.dispute:
             raise ValueError("has other terms than its id covers")
         held = self._stored(terms.hold.quote)
-        if (held.hold, held.dispute) != (terms.hold, fields.dispute):
+        if (held.hold, held.dispute, held.opened) != (terms.hold, fields.dispute, terms.opened):
             raise ValueError("is not about the holdback as it is stored")
         if terms.opened >= terms.hold.ends:
             raise ValueError("was opened too late")

@@ -21,9 +21,10 @@ State = Literal["held", "disputed", "ended"]
 _PAGE = 200
 _SCHEMA = (
     """CREATE TABLE holdbacks (quote TEXT PRIMARY KEY, action TEXT NOT NULL, payer TEXT NOT NULL,
-        state TEXT NOT NULL, due BIGINT, dispute TEXT UNIQUE, terms TEXT NOT NULL)""",
+        state TEXT NOT NULL, due BIGINT, dispute TEXT UNIQUE, terms TEXT NOT NULL, opened BIGINT)""",
     "CREATE INDEX holdbacks_by_due ON holdbacks (due)",
     "CREATE INDEX holdbacks_by_action ON holdbacks (action)",
+    "CREATE INDEX holdbacks_by_opening ON holdbacks (opened, quote) WHERE opened IS NOT NULL",
 )
 
 
@@ -64,7 +65,7 @@ class Hold(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         """In the transaction of the payout, whose record has `fields`. Call `tables` first."""
         terms = msgspec.json.encode(self).decode()
         tx.execute(
-            "INSERT INTO holdbacks VALUES (?, ?, ?, 'held', ?, NULL, ?)",
+            "INSERT INTO holdbacks VALUES (?, ?, ?, 'held', ?, NULL, ?, NULL)",
             (self.quote, self.action, self.payer, self.ends, terms),
         )
 
@@ -76,6 +77,9 @@ class Held(Struct, frozen=True):
     hold: Hold
     state: State
     dispute: str | None
+    due: int | None
+    opened: int | None
+    """When its dispute was."""
 
 
 def tables(home: Home) -> Store:
@@ -90,8 +94,10 @@ def in_use(reader: Reader) -> bool:
 def select(reader: Reader, condition: str, *parameters: object) -> list[Held]:
     if not in_use(reader):
         return []
-    rows = reader.query(f"SELECT terms, state, dispute FROM holdbacks WHERE {condition}", parameters)
-    return [Held(msgspec.json.decode(terms, type=Hold), state, dispute) for terms, state, dispute in rows]
+    rows = reader.query(
+        f"SELECT terms, state, dispute, due, opened FROM holdbacks WHERE {condition}", parameters
+    )
+    return [Held(msgspec.json.decode(terms, type=Hold), *rest) for terms, *rest in rows]
 
 
 def end(tx: Transaction, hold: Hold) -> None:

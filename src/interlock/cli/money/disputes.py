@@ -10,10 +10,10 @@ import msgspec
 
 from interlock.cli.session import open_home
 from interlock.cli.signer import as_option
-from interlock.cli.terminal import local_minute, print_json, visible
+from interlock.cli.terminal import json_option, local_minute, print_json, visible
 from interlock.gate import keys
 from interlock.gate.home import Home
-from interlock.model.dispute import Disputable, Dispute, Outcome
+from interlock.model.dispute import Disputables, Dispute, Disputes, Outcome
 from interlock.model.errors import InterlockError
 from interlock.settlement import disputes as cases
 from interlock.settlement import holdback
@@ -21,7 +21,6 @@ from interlock.settlement.disputes_terms import subject_of
 
 _OUTCOMES: dict[str, Outcome] = {"uphold": "upheld", "reject": "rejected"}
 _MOST_RUNS = 10
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def _gateway_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -60,6 +59,18 @@ def _fetch(request: Callable[..., Any], id: str) -> Dispute:
     ):
         raise InterlockError("the gateway has answered with another dispute", hint="Check the --url.")
     return found
+
+
+def _all(page_before: Callable[[str | None], Disputes]) -> list[Dispute]:
+    """The open ones first, then the newest."""
+    found = list((page := page_before(None)).disputes)
+    while page.next:
+        found += (page := page_before(page.next)).disputes
+    return sorted(found, key=lambda each: each.state != "open")
+
+
+def _page_at(before: str | None) -> str:
+    return "/v1/disputes" + (f"?before={quote(before, '')}" if before else "")
 
 
 def _headline(each: Dispute) -> str:
@@ -101,7 +112,7 @@ def _print(each: Dispute, as_json: bool) -> None:
 def mention_open(home: Home) -> bool:
     """For `interlock pending`. Whether there are any."""
     holdback.sweep(home)
-    if waiting := cases.listed(home, ended=False):
+    if waiting := _all(lambda before: cases.listed(home, "open", before=before)):
         click.echo("\n".join(("Disputes (see `interlock money disputes ID`):", *map(_headline, waiting))))
     return bool(waiting)
 
@@ -110,7 +121,7 @@ def mention_open(home: Home) -> bool:
 @click.argument("run")
 @click.option("--reason", required=True, help="What was wrong, for the arbiters.")
 @click.option("--agent", metavar="NAME", help="Act as this agent, which must have paid for the run.")
-@_json_option
+@json_option
 @_gateway_options
 def dispute(run: str, reason: str, agent: str | None, as_json: bool, **where: str | None) -> None:
     """Dispute a paid run. The payer puts up a bond, and loses it if the arbiters disagree.
@@ -131,7 +142,7 @@ def dispute(run: str, reason: str, agent: str | None, as_json: bool, **where: st
 
 @click.command()
 @click.argument("id", required=False)
-@_json_option
+@json_option
 @_gateway_options
 def disputes(id: str | None, as_json: bool, **where: str | None) -> None:
     """List the disputes and the runs that can still have one, or show one dispute."""
@@ -141,23 +152,24 @@ def disputes(id: str | None, as_json: bool, **where: str | None) -> None:
             return
         if request is None:
             home, _ = open_home()
-            found, runs = cases.listed(home), cases.disputable(home)
+            found = _all(lambda before: cases.listed(home, before=before))
+            runs = cases.disputable(home, limit=_MOST_RUNS)
         else:
-            found = request("GET", "/v1/disputes", None, list[Dispute])
-            runs = request("GET", "/v1/holdbacks", None, list[Disputable])
+            found = _all(lambda before: request("GET", _page_at(before), None, Disputes))
+            runs = request("GET", f"/v1/holdbacks?limit={_MOST_RUNS}", None, Disputables)
     if as_json:
         print_json(msgspec.to_builtins(found))
         return
     click.echo("\n".join(map(_headline, found)) or "There are no disputes.")
-    if runs:
-        click.echo(f"\n{'The newest runs' if len(runs) > _MOST_RUNS else 'Runs'} that can be disputed:")
-    for run in runs[:_MOST_RUNS]:
+    if runs.runs:
+        click.echo(f"\n{'The newest runs' if runs.next else 'Runs'} that can be disputed:")
+    for run in runs.runs:
         held = f"{run.amount} {run.currency} held back until {local_minute(run.ends)}"
         click.echo(visible(f"{run.action[:12]}  {run.payer} paid {run.vendor}, {held}"))
 
 
 def _vote_at(request: Callable[..., Any], id: str, outcome: Outcome, key_file: str) -> Dispute:
-    from interlock.cli.keys_remote import check_asked_for
+    from interlock.cli.approve_remote import check_asked_for
     from interlock.gate.keys.files import SigningKey
 
     signer, id = SigningKey(key_file), _fetch(request, id).id
@@ -174,7 +186,7 @@ def _vote_at(request: Callable[..., Any], id: str, outcome: Outcome, key_file: s
 @click.argument("side", type=click.Choice(list(_OUTCOMES), case_sensitive=False))
 @click.option("--key", "key_file", type=click.Path(), required=True, help="Sign with this private key.")
 @as_option
-@_json_option
+@json_option
 @_gateway_options
 def vote(id: str, side: str, key_file: str, name: str | None, as_json: bool, **where: str | None) -> None:
     """Vote as an arbiter: `uphold` for the payer, `reject` for the vendor. A vote is final.

@@ -17,6 +17,7 @@ const STATES = {
   lapsed: ["Lapsed", "plain"],
   unknown: ["Unknown", "bad", "warning"],
 };
+const MOST = { open: 1000, ended: 50 };
 const VERBS = { upheld: "Uphold", rejected: "Reject" };
 const DISPUTE = {
   id: text,
@@ -37,7 +38,8 @@ const DISPUTE = {
 
 /** `voters` are the arbiters as whom this person could vote. The operator can use anyone's passkey. */
 export async function loadDisputes(me, signal) {
-  const all = await get("/v1/disputes", list(DISPUTE), { signal });
+  const pages = Object.entries(MOST).map(([state, limit]) => get("/v1/disputes", { disputes: list(DISPUTE) }, { query: { state, limit }, signal }));
+  const all = (await Promise.all(pages)).flatMap((page) => page.disputes);
   let names = me.role === "auditor" ? [] : [me.name];
   if (me.operator && all.some((each) => each.state === "open")) {
     const keys = await get("/v1/keys", KEYS, { signal });

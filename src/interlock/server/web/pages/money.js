@@ -73,7 +73,7 @@ export function mount(root, page) {
   panel(signal, open, {
     load: () => loadDisputes(me, signal),
     render(all) {
-      fill(closed, disputes("Settled disputes", all.filter((each) => each.state !== "open")));
+      fill(closed, disputes("Latest settled disputes", all.filter((each) => each.state !== "open")));
       return disputes("Open disputes", all.filter((each) => each.state === "open"));
     },
   });
