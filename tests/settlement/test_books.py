@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from money_lab import fund, held, opened, usd
 
+from interlock.cli.money.typed import read_sum
 from interlock.formats.money import MOST_UNITS, Amount
 from interlock.model.errors import LimitError
 from interlock.settlement import accounts, audit, books, statement
@@ -150,6 +151,26 @@ def test_the_policy_sets_the_currency_and_a_name_finds_its_vendor(folder, home):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("words", [["1.25 EUR"], ["eur 1.25"], ["1.25eur"], [" 1.25\xa0EUR ", "EUR"]])
+def test_an_amount_can_have_its_currency_in_the_same_word(folder, words):
+    assert read_sum(*opened(folder), "bot", *words) == ("agent:bot", Amount(125, "EUR"))
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["1.25 EUR", "USD"], "both EUR and USD"),
+        (["1,25 EUR"], "'1,25' is ambiguous"),
+        (["-1 EUR"], "is negative"),
+        (["-inf"], "not a finite"),
+        (["1.25 EUO"], "is not a currency"),
+    ],
+)
+def test_such_a_word_is_refused_with_its_cause(folder, words, cause):
+    with pytest.raises(books.MoneyError, match=cause):
+        read_sum(*opened(folder), "bot", *words)
+
+
 def test_deposit_takes_whatever_balances_shows(folder, home):
     fund(home, "operator:é/x", "1")
     fund(home, "bot", "0.000125", "USD-fine")

@@ -96,7 +96,8 @@ def test_credit_is_bought_and_returned(site):
         ("buy", "bot", "-1"): "negative",
         ("buy", "bot", "0.001"): "too precise",
         ("buy", "bot", "0"): "zero",
-        ("buy", "exchange:credit", "1"): "no agent or vendor",
+        ("buy", "exchange:credit", "1"): "not an agent's or a vendor's",
+        ("buy", "nobody", "1 USD"): "no agent or vendor",
     }.items():
         assert cause in site.interlock("money", "credit", *words, status=1).err
     assert (held(home)[BOT], held(home, FINE)[BOT]) == ("0.99", "0.009999")

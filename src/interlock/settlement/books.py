@@ -230,7 +230,10 @@ class Existing:
         self._reader = reader
 
     def __contains__(self, account: object) -> bool:
-        return bool(self._reader.query("SELECT 1 FROM money_balances WHERE account = ? LIMIT 1", (account,)))
+        query = "SELECT 1 FROM money_balances WHERE account = ? LIMIT 1"
+        # A typed name can hold what no database takes. Those of accounts are quoted.
+        is_name = isinstance(account, str) and account.isprintable()
+        return is_name and in_use(self._reader) and bool(self._reader.query(query, (account,)))
 
 
 class Booked(Struct, frozen=True, gc=False):

@@ -8,23 +8,16 @@ from typing import Any
 
 import click
 
+from interlock.cli.money.typed import SEE_BALANCES, SIGNED, read_sum, split_account, sum_arguments
 from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, print_json, print_json_array, say, visible
-from interlock.formats.money import Amount, AmountError, coarse, fine, parse_currency
-from interlock.gate.home import Home
-from interlock.gate.place import Place
+from interlock.formats.money import Amount, coarse
 from interlock.gate.rules.policies import policy_for
 from interlock.settlement import accounts, audit, books, books_deposits
 from interlock.settlement import statement as statements
 from interlock.settlement.books import AlreadyPostedError, FundsError, MoneyError
 
-_LONGEST_NAME = 1024
-_SEE_BALANCES = "`interlock money balances` lists the accounts."
 _DAY = click.DateTime(["%Y-%m-%d"])
-
-
-def _default_currency(home: Home, place: Place) -> str:
-    return policy_for(home, place).settings.money.currency
 
 
 def _label(account: str, currency: str, default: str, existing: set[str]) -> str:
@@ -40,59 +33,15 @@ def _summed(shown: dict[str, Amount]) -> dict[str, Amount]:
     return sums
 
 
-def existing_accounts(home: Home) -> set[str]:
-    return {account for account, _ in books.balances(home.store)}
-
-
-def split_account(typed: str) -> tuple[str, str | None]:
-    """`bot/EUR`, as `balances` shows it, is an account and a currency."""
-    name, slash, currency = typed.strip().partition("/")
-    if not 0 < len(name) <= _LONGEST_NAME:
-        raise MoneyError(f"an account's name has 1 to {_LONGEST_NAME} characters", hint=_SEE_BALANCES)
-    return name, currency if slash else None
-
-
-def fundable(name: str, existing: set[str]) -> str:
-    account = accounts.resolve(name, existing | {accounts.TAX})
-    is_known = account in existing and accounts.is_party(account)
-    if ":" in name and not (is_known or accounts.is_party(name) or account == accounts.TAX):
-        raise MoneyError(
-            f"{name!r} is not an agent's or a vendor's account",
-            hint=f"The books move their own accounts. For an agent, write agent:{name}.",
-        )
-    if not accounts.name_of(account):
-        raise MoneyError(f"{name!r} has no name after its colon", hint=_SEE_BALANCES)
-    return account
-
-
-def _currency(typed: str) -> str:
-    """Also the finer unit, as `balances` names it."""
-    code = parse_currency(coarse(typed := typed.lower()))
-    return code if coarse(typed) == typed else fine(code)
-
-
-def read_amount(text: str, named: list[str], default: Callable[[], str]) -> Amount:
-    try:
-        currencies = sorted({_currency(each) for each in named})
-        if len(currencies) > 1:
-            raise AmountError(f"both {' and '.join(currencies)} are named", hint="Name one currency.")
-        return Amount.parse(text, currencies[0] if currencies else default())
-    except AmountError as error:
-        raise MoneyError(str(error), hint=error.hint) from error
-
-
 def _funds_command(function: Callable[..., None]) -> click.Command:
     for decorate in (
         click.option("--note", default="", help="Why, for the statement."),
         click.option("--reference", help="Such as an invoice's number. The same one is never taken twice."),
         click.option("--currency", "flagged", metavar="CODE", help="The same as CURRENCY."),
-        click.argument("currency", required=False),
-        click.argument("amount"),
-        click.argument("account"),
+        sum_arguments,
     ):
         function = decorate(function)
-    # So that -5 is refused as a negative amount, and not as an unknown option.
-    return click.command(context_settings={"ignore_unknown_options": True})(function)
+    return click.command(context_settings=SIGNED)(function)
 
 
 def _move(
@@ -104,20 +53,15 @@ def _move(
     reference: str | None,
     note: str,
 ) -> None:
-    for word in account, amount, currency or "":
-        if word.startswith("--") or (word is account and word.startswith("-")):
-            raise click.NoSuchOption(word)
     if reference == "":
         raise MoneyError("the reference is empty", hint="Give one, or leave --reference out.")
     home, place = open_home()
-    (name, suffix), existing = split_account(account), existing_accounts(home)
-    target = fundable(name, existing)
-    named = [each for each in (suffix, currency, flagged) if each is not None]
-    moved = read_amount(amount, named, lambda: _default_currency(home, place))
+    target, moved = read_sum(home, place, account, amount, currency, flagged)
     if not moved.units:
         say("the amount is zero, so no money has moved.")
         return
-    shown = accounts.short(target, existing | {target})
+    existing = books.Existing(home.store)
+    is_new = target not in existing
     try:
         move(home, target, moved, reference=reference or "", note=note)
     except AlreadyPostedError as error:
@@ -126,12 +70,14 @@ def _move(
             hint="`interlock money statement` shows what it was used for.",
         ) from error
     except FundsError as error:
+        shown = accounts.short(target, existing)
         raise MoneyError(f"{shown} has only {error.has}", hint="No money has moved.") from error
+    shown = accounts.short(target, existing)
     done = f"Deposited {moved} for" if move is books_deposits.deposit else f"Withdrew {moved} from"
     click.echo(f"{done} {shown}, which now has {books.balance(home.store, target, moved.currency)}.")
     if (debt := -books.balance(home.store, accounts.debt_of(target), coarse(moved.currency))).units:
         say(f"{shown} owes {debt} that Stripe took back, and can spend only what it has above that.")
-    if target not in existing:
+    if is_new:
         say(f"{shown} is a new account. `interlock money withdraw {shown} {moved.typed}` takes this back.")
 
 
@@ -163,7 +109,7 @@ def withdraw(**given: Any) -> None:
 def balances(whole: bool, as_json: bool) -> None:
     """Show what each account holds."""
     home, place = open_home()
-    found, default = books.balances(home.store), _default_currency(home, place)
+    found, default = books.balances(home.store), policy_for(home, place).settings.money.currency
     existing = {account for account, _ in found}
     shown = {
         _label(account, amount.currency, default, existing): amount
@@ -198,12 +144,12 @@ def statement(
     if since and until and until < since:
         raise click.UsageError("--until is before --since.")
     home, _ = open_home()
-    existing, currency = existing_accounts(home), None
+    existing, currency = {each for each, _ in books.balances(home.store)}, None
     if account is not None:
         name, currency = split_account(account)
         account = accounts.resolve(name, existing)
         if account not in existing and (":" not in name or accounts.is_party(name)):
-            raise MoneyError(f"no account is named {name!r}", hint=_SEE_BALANCES)
+            raise MoneyError(f"no account is named {name!r}", hint=SEE_BALANCES)
         # The books' own accounts leave the balances when they are empty, and still have a history.
         account = account if account in existing else name
     end = until.replace(tzinfo=UTC) + (timedelta(days=1) - timedelta.resolution) if until else None

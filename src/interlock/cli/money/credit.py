@@ -2,17 +2,15 @@
 
 import click
 
+from interlock.cli.money.typed import SIGNED, read_sum, sum_arguments
 from interlock.cli.session import open_home
-from interlock.formats.money import Amount, AmountError, fine, parse_currency
+from interlock.formats.money import Amount, coarse, fine
 from interlock.gate.home import Home
-from interlock.gate.rules.policies import policy_for
 from interlock.settlement import accounts, books
 from interlock.settlement import credit as credits
 from interlock.settlement.books import MoneyError
 
-# So that -5 is refused as a negative amount, and not as an unknown option.
-_SIGNED = {"ignore_unknown_options": True}
-_currency = click.option("--currency", metavar="CODE", help="If it is not the policy's.")
+_currency = click.option("--currency", "flagged", metavar="CODE", help="The same as CURRENCY.")
 
 
 @click.group()
@@ -23,23 +21,20 @@ def credit() -> None:
     """
 
 
-def _read(name: str, text: str | None, currency: str | None) -> tuple[Home, str, str, Amount | None]:
+def _read(name: str, text: str | None, *codes: str | None) -> tuple[Home, str, Amount]:
+    """Without a `text`, the amount is zero."""
     home, place = open_home()
-    existing = {account for account, _ in books.balances(home.store)}
-    account = accounts.resolve(name.strip(), existing)
-    if account not in existing or not accounts.is_party(account):
+    account, amount = read_sum(home, place, name, "0" if text is None else text, *codes)
+    if account not in books.Existing(home.store) or not accounts.is_party(account):
         raise MoneyError(
             f"no agent or vendor has an account named {name[:100]!r}",
             hint="`interlock money balances` lists the accounts, and `money deposit` opens one.",
         )
-    try:
-        code = parse_currency(currency or policy_for(home, place).settings.money.currency)
-        amount = None if text is None else Amount.parse(text, code)
-    except AmountError as error:
-        raise MoneyError(str(error), hint=error.hint) from error
-    if amount is not None and not amount.units:
-        raise MoneyError("the amount is zero", hint=f"Give at least {Amount(1, code).decimal}.")
-    return home, account, code, amount
+    if credits.is_credit(amount):
+        raise MoneyError("credit is bought and returned in money", hint=f"Name {coarse(amount.currency)}.")
+    if text is not None and not amount.units:
+        raise MoneyError("the amount is zero", hint=f"Give at least {Amount(1, amount.currency).decimal}.")
+    return home, account, amount
 
 
 def _holdings(home: Home, account: str, code: str) -> str:
@@ -47,24 +42,23 @@ def _holdings(home: Home, account: str, code: str) -> str:
     return f"{accounts.short(account, books.Existing(home.store))} now has {money}, and {held} of credit."
 
 
-@credit.command(context_settings=_SIGNED)
-@click.argument("name", metavar="ACCOUNT")
-@click.argument("text", metavar="AMOUNT")
+@credit.command(context_settings=SIGNED)
+@sum_arguments
 @_currency
-def buy(name: str, text: str, currency: str | None) -> None:
+def buy(account: str, amount: str, currency: str | None, flagged: str | None) -> None:
     """Turn AMOUNT of ACCOUNT's money into credit."""
-    home, account, code, amount = _read(name, text, currency)
-    assert amount is not None
-    credits.buy(home, account, amount)
-    click.echo(f"Bought {amount} of credit. {_holdings(home, account, code)}")
+    home, account, bought = _read(account, amount, currency, flagged)
+    credits.buy(home, account, bought)
+    click.echo(f"Bought {bought} of credit. {_holdings(home, account, bought.currency)}")
 
 
-@credit.command("return", context_settings=_SIGNED)
-@click.argument("name", metavar="ACCOUNT")
-@click.argument("text", metavar="[AMOUNT]", required=False)
+@credit.command("return", context_settings=SIGNED)
+@click.argument("account")
+@click.argument("amount", required=False)
+@click.argument("currency", required=False)
 @_currency
-def give_back(name: str, text: str | None, currency: str | None) -> None:
+def give_back(account: str, amount: str | None, currency: str | None, flagged: str | None) -> None:
     """Turn ACCOUNT's credit back into money: AMOUNT, or all its whole minor units."""
-    home, account, code, amount = _read(name, text, currency)
-    returned = credits.give_back(home, account, code, amount)
-    click.echo(f"Returned {returned} of credit. {_holdings(home, account, code)}")
+    home, account, asked = _read(account, amount, currency, flagged)
+    returned = credits.give_back(home, account, asked.currency, asked if asked.units else None)
+    click.echo(f"Returned {returned} of credit. {_holdings(home, account, asked.currency)}")

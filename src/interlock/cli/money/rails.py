@@ -7,7 +7,7 @@ from typing import Any
 import click
 import msgspec
 
-from interlock.cli.money.books import existing_accounts, fundable, read_amount, split_account
+from interlock.cli.money.typed import SIGNED, read_sum, sum_arguments
 from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, print_json, say, visible
 from interlock.formats.money import Amount
@@ -31,13 +31,10 @@ def _payment_command(function: Callable[..., None]) -> click.Command:
     for decorate in (
         json_option,
         click.option("--reference", help="Such as an invoice's number. The same one is never paid twice."),
-        click.argument("currency", required=False),
-        click.argument("amount"),
-        click.argument("account"),
+        sum_arguments,
     ):
         function = decorate(function)
-    # So that -5 is refused as a negative amount, and not as an unknown option.
-    return stripe.command(context_settings={"ignore_unknown_options": True})(function)
+    return stripe.command(context_settings=SIGNED)(function)
 
 
 def _shown(payment: Payment) -> dict[str, str]:
@@ -59,12 +56,8 @@ def _pay(
     if empty := [name for name, value in options.items() if value == ""]:
         raise click.UsageError(f"The {empty[0].replace('_', ' ')} is empty.")
     home, place = open_home()
-    settings, (name, suffix) = policy_for(home, place).settings.money, split_account(account)
-    target = fundable(name, existing_accounts(home))
-    asked = read_amount(
-        amount, [each for each in (suffix, currency) if each is not None], lambda: settings.currency
-    )
-    sent = pay(Sender(home, settings.stripe_key), target, asked, **options)
+    target, asked = read_sum(home, place, account, amount, currency)
+    sent = pay(Sender(home, policy_for(home, place).settings.money.stripe_key), target, asked, **options)
     payment, name = sent.payment, visible(accounts.short(target, books.Existing(home.store)))
     what = f"{payment.kind} of {asked} for {name}"
     if as_json:
@@ -124,14 +117,11 @@ def list_(as_json: bool) -> None:
     if as_json:
         print_json([_shown(each) for each in found])
         return
+    if not found:
+        say("there are no payments. `interlock money stripe top-up` makes one.")
+    line = "{time}  {id}  {kind:10}  {state:7}  {amount:>10} {currency}  {account}"
     for each in found:
-        click.echo(
-            visible(
-                "{time}  {id}  {kind:10}  {state:7}  {amount:>10} {currency}  {account}".format(
-                    **_shown(each)
-                )
-            )
-        )
+        click.echo(visible(line.format(**_shown(each))))
     for account, currency in sorted({(each.account, each.currency) for each in found}):
         if (debt := books.balance(home.store, accounts.debt_of(account), currency)).units:
             click.echo(f"{account} owes {-debt}, which Stripe took back after it was spent.")
