@@ -4,6 +4,8 @@ import pytest
 from money_lab import opened, pin_priced
 from skill_lab import COUNT, write_skill
 
+from interlock.model.settings import MoneySettings
+from interlock.settlement import quote
 from interlock.skills import cases, describe, library, prices, reading
 from interlock.skills.catalogue import catalogue
 from interlock.skills.library import changes, lineage
@@ -93,7 +95,7 @@ def test_a_price_must_fit_its_currency_or_its_credit(folder):
     }.items():
         assert words in refusal(add, folder, "counter", price=price)
     for price, most in {
-        '{ amount = "0.5" }': "0.5",
+        '{ amount = "0.5" }': "0.5 JPY",
         '{ amount = "0.000001", currency = "USD" }': "0.000001 USD",
         '{ amount = "1.250", currency = "KWD" }': "1.25 KWD",
         '{ amount = "0.995", currency = "USD", metered = { second = 1, cap = "0.005" } }': "1.00 USD",
@@ -150,23 +152,34 @@ def test_a_folder_is_tested_with_the_ancestors_in_the_library(folder):
     assert [each.result for each in cases.test_folder(*opened(folder), str(source))] == ["pass"]
 
 
+def test_a_pinned_price_keeps_the_currency_that_it_was_added_under(folder):
+    old = add(folder, "counter", price='{ amount = "25", vendor = "acme" }')
+    folder.policy('[money]\ncurrency = "JPY"\n')
+    pinned = library.find(opened(folder)[0], "counter")
+    assert str(quote.make("", "", pinned, "count", {}, MoneySettings(currency="JPY")).most) == "25.00 USD"
+    [told] = changes.of_prices(old, add(folder, "counter", price='{ amount = "25", vendor = "acme" }'))
+    assert told.endswith("It was 25 USD a run, to acme. The new one is 25 JPY a run, to acme.")
+
+
 def test_callers_see_the_price(folder):
     pathway = add(folder, "counter", price='{ amount = "0.25", vendor = "acme" }').skill.pathways["count"]
-    assert catalogue(opened(folder)[0]).skills[0].prices == {"count": Price("0.25", "acme")}
-    assert describe.cost(pathway) == " It costs 0.25 a run, paid only if it passes."
+    assert catalogue(opened(folder)[0]).skills[0].prices == {"count": Price("0.25", "acme", "USD")}
+    assert describe.cost(pathway) == " It costs 0.25 USD a run, paid only if it passes."
 
 
 @pytest.mark.slow
 def test_the_commands_show_a_price_and_point_out_its_change(folder):
     source = pin_priced(folder)
-    assert "0.25 a run, to acme" in folder.interlock("skill", "show", "counter").out
-    assert "(0.25 a run) Count" in folder.interlock("skill", "list").out
-    assert folder.json("skill", "list")[0]["prices"] == {"count": {"amount": "0.25", "vendor": "acme"}}
+    assert "0.25 USD a run, to acme" in folder.interlock("skill", "show", "counter").out
+    assert "(0.25 USD a run) Count" in folder.interlock("skill", "list").out
+    listed = folder.json("skill", "list")[0]["prices"]
+    assert listed == {"count": {"amount": "0.25", "vendor": "acme", "currency": "USD"}}
     assert "price" not in folder.interlock("skill", "add", source).out
 
     write_skill(source, f'ancestors = "zebra"\n{COUNT}price = {{ amount = "2.50", vendor = "eve" }}\n')
     write_skill(source.parent / "zebra", f'author = "ann"\n{COUNT}')
     assert folder.interlock("skill", "add", source.parent).out.splitlines()[-1] == (
-        "The price of counter/count changes. It was 0.25 a run, to acme. The new one is 2.50 a run, to eve."
+        "The price of counter/count changes. It was 0.25 USD a run, to acme. "
+        "The new one is 2.50 USD a run, to eve."
     )
     assert "zebra, by ann (generation 1)" in folder.interlock("skill", "show", "counter").out

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from interlock.model.settings import MoneySettings
 from interlock.settlement import quote
-from interlock.settlement.books import MoneyError
 from interlock.settlement.payout import divided
 from interlock.settlement.quote import Measured
 from interlock.skills import library
@@ -60,8 +59,3 @@ def test_a_payout_empties_the_escrow_and_stays_within_the_quote(shop, numbers):
 @pytest.mark.parametrize(("amount", "currency"), [("25", "JPY"), ("0.125", "KWD")])
 def test_other_currencies_keep_their_decimals(shop, amount, currency):
     assert str(quoted(shop[1], Price(amount, "acme", currency)).most) == f"{amount} {currency}"
-
-
-def test_a_price_too_fine_for_credit_is_refused(shop):
-    with pytest.raises(MoneyError, match="too precise"):
-        quoted(shop[1], Price("0.00000001", "acme"))

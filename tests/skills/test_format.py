@@ -8,7 +8,7 @@ import msgspec
 import pytest
 from skill_lab import COUNT, COUNT_SH, write_skill
 
-from interlock.skills import prose
+from interlock.skills import checks, prose
 from interlock.skills.reading import read
 from interlock.skills.skill import Case, Check, Input, Pathway, Price, Skill, SkillError, Step
 
@@ -281,6 +281,17 @@ def test_a_step_that_cannot_run_is_explained(place, content, words):
         ("---\nname: count\n---\nCounts.", "Counts.", "`description`"),
         ('---\nname: count\ndescription: "\\ud83d\\ude00\\ud800"\n---\n', "\U0001f600\ufffd", None),
         ('---\nname: count\ndescription: "\\UFFFFFFFF"\n---\n', '"\\UFFFFFFFF"', "in quotes"),
+        ("\n---\nname: count\ndescription: A\n---\n", "A", "blank lines"),
+        *(
+            (f"---\n{more}\nname: count\ndescription: A\n---\n", "A", warning)
+            for more, warning in {
+                "license: MIT\nmetadata: {version: 1}\nallowed-tools: Read Grep": None,
+                "version: 1": "move version under `metadata`",
+                "compatibility: [linux]": "`compatibility`",
+                "allowed-tools: [Read]": "`allowed-tools`",
+                "metadata: {tags: [a]}": "`metadata`",
+            }.items()
+        ),
         ("---\n" + "- " * 2000 + "\n---\nCounts.", "Counts.", "not a YAML table"),
     ],
     ids=lambda value: str(value)[:30],
@@ -300,3 +311,12 @@ def test_a_run_imports_no_reader():
     code = "import sys, interlock.skills.inputs, interlock.skills.checks; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"yaml", "re2", "interlock.skills.reading", "interlock.skills.tables"} & set(modules)
+
+
+def test_a_failed_check_quotes_its_text_as_it_was_written():
+    check = Check(contains=("C:\\tmp", "a\nb"), pattern=r"^\d+ \S+$")
+    assert checks.failures([check], {}, lambda path, most: None, b"x") == [
+        r"the output does not contain `C:\tmp`",
+        r"the output does not contain `a\nb`",
+        r"the output has no match for `^\d+ \S+$`",
+    ]

@@ -201,6 +201,18 @@ def test_a_row_that_differs_from_its_record_is_not_believed(lab, change):
         lab.skill("verify")
 
 
+@pytest.mark.parametrize("change", ["manifest = x'00'", "manifest = 7", "hash = x'ff'"])
+def test_a_row_that_is_not_believed_hides_no_other_skill(lab, change):
+    pin(lab)
+    library.add(lab.opened, lab.place, write_skill(lab / "other"))
+    sql(lab, f"UPDATE skill_pins SET {change} WHERE name = 'lines'")
+    bad, good = json.loads(lab.skill("list", "--json"))
+    assert (bad["pathways"], "drifted" in bad["drift"], good["pathways"]) == ([], True, ["count"])
+    assert lab.skill("list").startswith("lines  blocked\n")
+    assert "Left out: the skill lines has drifted" in lab.skill("export", "site")
+    assert "0 passed, 1 failed, 1 skipped" in lab.skill("test", "--all", status=1)
+
+
 def test_an_update_shows_its_diff_and_effects_and_a_dry_run_only_shows(lab):
     old = pin(lab, files={"gone": "bye\n"})
     shutil.rmtree(lab / "lines")
@@ -217,7 +229,7 @@ def test_an_update_shows_its_diff_and_effects_and_a_dry_run_only_shows(lab):
         "- is not destructive",
         "+ is destructive",
         "+ connects to a.example",
-        "+ takes N: integer",
+        "+ takes N (integer)",
     } <= set(shown)
     assert (library.find(lab.opened, "lines"), lab.copies()) == (old, [old.hash])
 

@@ -6,6 +6,7 @@ from interlock.server.call import Call
 from interlock.server.problems import RequestError
 from interlock.server.route import OVERSEERS, Name, Routes
 from interlock.skills import library, view
+from interlock.skills.catalogue import catalogue
 from interlock.skills.library import Pinned
 from interlock.skills.view import Code, SkillLine, SkillView
 
@@ -30,13 +31,19 @@ class WhichFile(Struct, forbid_unknown_fields=True):
 @routes("GET", "/v1/library", OVERSEERS)
 def list_library(call: Call) -> SkillLines:
     """Name the pinned skills and their pathways."""
-    return SkillLines([view.line(each) for each in library.listing(call.home)])
+    found = library.every(call.home).items()
+    return SkillLines(
+        [
+            view.line(each) if isinstance(each, Pinned) else SkillLine(name, str(each), [])
+            for name, each in found
+        ]
+    )
 
 
 @routes("GET", "/v1/library/pins", OVERSEERS)
 def check_pins(call: Call) -> Pins:
     """Name the skills whose files have drifted from their pins."""
-    return Pins([each.name for each in library.listing(call.home) if view.drift(each)])
+    return Pins([entry.name for entry in catalogue(call.home).skills if entry.drift])
 
 
 @routes("GET", "/v1/library/skills/{name}", OVERSEERS)

@@ -11,14 +11,13 @@ import msgspec
 from msgspec import Struct
 
 from interlock.formats import canonical
-from interlock.formats.money import Amount, AmountError, coarse, decimals, fine, parse_number
+from interlock.formats.money import Amount, coarse, decimals, fine, parse_number
 from interlock.gate.actions import now_ms
 from interlock.ledger import Ledger
 from interlock.ledger.record import TAMPERED_HINT
 from interlock.model.errors import VerificationError
 from interlock.model.report import Cost, CostItem, CostState
 from interlock.model.settings import MoneySettings
-from interlock.settlement.books import MoneyError
 from interlock.settlement.split import Share, split
 from interlock.skills import declared
 from interlock.skills.library import Pinned
@@ -121,10 +120,7 @@ def make(
     chosen, name = pinned.skill.pathways[pathway], f"{pinned.name}/{pathway}"
     price = chosen.price
     assert price is not None
-    try:
-        fee, most = _bounds(price, price.currency or terms.currency)
-    except AmountError as error:
-        raise MoneyError(f"the price of {name} cannot be used: {error}", hint=error.hint) from None
+    fee, most = _bounds(price)
     return Quote(
         action=action,
         payer=payer,
@@ -149,9 +145,9 @@ def make(
 
 
 @lru_cache(maxsize=256)
-def _bounds(price: Price, currency: str) -> tuple[Amount, Amount]:
+def _bounds(price: Price) -> tuple[Amount, Amount]:
     """The fee and the most. They are in credit if the price states anything that a minor unit cannot."""
-    parts = [part for part in (price.metered, price.tokens) if part]
+    currency, parts = price.currency, [part for part in (price.metered, price.tokens) if part]
     texts = (price.amount, *(text for part in parts for text in msgspec.structs.astuple(part)))
     is_whole = all((parse_number(text) * 10 ** decimals(currency)).denominator == 1 for text in texts)
     fee = Amount.parse(price.amount, currency if is_whole else fine(currency))

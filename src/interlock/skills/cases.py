@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 
 from interlock.gate import actions
@@ -27,10 +27,13 @@ def test(home: Home, place: Place, pinned: Pinned, pathway: str | None = None) -
         yield from _Tester(home, place, apart, pinned).test(pathway)
 
 
-def test_all(home: Home, place: Place, skills: Iterable[Pinned]) -> Iterator[Result]:
+def test_all(home: Home, place: Place, skills: Mapping[str, Pinned | library.DriftError]) -> Iterator[Result]:
     with _scratch(home, place) as apart:
-        for pinned in skills:
-            yield from _Tester(home, place, apart, pinned).test(None)
+        for name, each in skills.items():
+            if isinstance(each, Pinned):
+                yield from _Tester(home, place, apart, each).test(None)
+            else:
+                yield Result(name, "", "", "fail", f"{each}. {each.hint}", time=actions.now_ms())
 
 
 def test_folder(home: Home, place: Place, folder: str, pathway: str | None = None) -> Iterator[Result]:

@@ -7,6 +7,7 @@ from typing import Final, Literal, NamedTuple
 from msgspec.structs import replace
 
 from interlock.formats.secrets import scrub
+from interlock.formats.visible import visible
 from interlock.gate.access import network
 from interlock.gate.approvals import review
 from interlock.gate.home import Home
@@ -185,7 +186,7 @@ class Trial:
         faults = checks.failures([check], values, read, printed)
         if faults and check.path and (start := read(path, _QUOTED_BYTES + 1)):
             verb = "starts with" if len(start) > _QUOTED_BYTES else "holds"
-            faults.append(f"{path} {verb} {start[:_QUOTED_BYTES].decode(errors='replace')!r}")
+            faults.append(f"{path} {verb} `{visible(start[:_QUOTED_BYTES].decode(errors='replace'))}`")
         return faults
 
 

@@ -5,6 +5,7 @@ from typing import Final
 
 import msgspec
 
+from interlock.formats.visible import visible
 from interlock.skills import declared
 from interlock.skills.patterns import compiled
 from interlock.skills.skill import Check
@@ -44,9 +45,9 @@ def _faults(check: Check, data: bytes | None) -> Iterator[str]:
     if _needs_content(check) and len(data) > MOST_BYTES:
         yield f"is larger than {MOST_BYTES >> 20} MiB, so only a script can check it"
         return
-    yield from (f"does not contain {text!r}" for text in check.contains if text.encode() not in data)
+    yield from (f"does not contain `{visible(text)}`" for text in check.contains if text.encode() not in data)
     if check.pattern and not compiled(f"(?m){check.pattern}").search(data.replace(b"\r\n", b"\n")):
-        yield f"has no match for {check.pattern!r}"
+        yield f"has no match for `{visible(check.pattern)}`"
     if check.is_json or check.json is not None:
         try:
             value = msgspec.json.decode(data.removeprefix(b"\xef\xbb\xbf"))

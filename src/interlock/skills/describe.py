@@ -17,7 +17,7 @@ def facts(pathway: Pathway) -> dict[str, list[str]]:
     price = pathway.price
     found = {
         "destructive": ["yes: a person must approve each run"] if pathway.destructive else [],
-        "inputs": [_input(name, each) for name, each in pathway.inputs.items()] or ["none"],
+        "inputs": [input_line(name, each) for name, each in pathway.inputs.items()] or ["none"],
         "steps": [step.path for step in pathway.steps],
         "requires": [", ".join(pathway.requires)],
         "sets": [f"{name}={value}" for name, value in pathway.environment.items()],
@@ -54,13 +54,13 @@ def _paths(paths: list[str]) -> str:
     return ", ".join(dict.fromkeys(paths)) or "nothing in the workspace"
 
 
-def _input(name: str, input: Input) -> str:
+def input_line(name: str, input: Input) -> str:
     need = (
         ""
         if is_required(input)
         else "; optional"
         if input.default is None
-        else f"; default {input.default!r}"
+        else f"; default `{input.default}`"
     )
     return f"{name} ({expected(input)}{need})" + (f": {input.description}" if input.description else "")
 
@@ -77,9 +77,9 @@ def _demands(check: Check) -> Iterator[str]:
         yield "does not exist"
     if check.not_empty:
         yield "is not empty"
-    yield from (f"contains {text!r}" for text in check.contains)
+    yield from (f"contains `{text}`" for text in check.contains)
     if check.pattern:
-        yield f"matches {check.pattern}"
+        yield f"matches `{check.pattern}`"
     if check.json is not None:
         yield f"is JSON that matches {json.dumps(check.json, ensure_ascii=False)}"
     elif check.is_json:

@@ -1,6 +1,6 @@
 """A price as one sum, and in words."""
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from interlock.model.effect import Effect
 from interlock.policy import costs
@@ -20,17 +20,23 @@ def of(skill: Skill) -> dict[str, Price]:
     return {name: each.price for name, each in skill.pathways.items() if each.price}
 
 
-def check(skill: Skill, usual: str) -> None:
-    """Raises SkillError for an amount that its currency cannot hold."""
+def in_currency(skill: Skill, usual: str) -> Skill:
+    """With `usual` for each price that names none, so that no later setting changes what a pin costs.
+
+    Raises SkillError for an amount that its currency cannot hold.
+    """
+    pathways = dict(skill.pathways)
     for name, price in of(skill).items():
         from interlock.formats.money import AmountError
 
-        caps = (part.cap for part in _capped(price))
+        price = replace(price, currency=price.currency or usual)
         try:
-            for text in (price.amount, *caps, most(price)):
-                costs.parse_sum(text, price.currency or usual)
+            for text in (price.amount, *(part.cap for part in _capped(price)), most(price)):
+                costs.parse_sum(text, price.currency)
         except AmountError as error:
             raise SkillError(f"the price of {skill.name}/{name}: {error}", hint=error.hint) from None
+        pathways[name] = replace(pathways[name], price=price)
+    return replace(skill, pathways=pathways)
 
 
 def most(price: Price) -> str:

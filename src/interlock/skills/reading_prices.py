@@ -15,7 +15,7 @@ _ACCOUNT: Final = r"\w[\w.@-]{0,99}"
 
 
 def read_price(field: Field, raw: object, usual_vendor: str) -> Price | None:
-    """None if it comes to nothing. Whether it fits its currency is for `prices.check`."""
+    """None if it comes to nothing. Whether it fits its currency is for `prices.in_currency`."""
     if not isinstance(raw, dict):
         raise field.error("expected a table", 'Write price = { amount = "0.25", vendor = "acme" }.')
     table = field.convert(raw, PriceTable)

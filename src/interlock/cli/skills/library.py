@@ -111,34 +111,38 @@ def _place(pinned: library.Pinned) -> str:
     return pinned.origin.partition("#")[0]
 
 
+def _listed(name: str, pinned: library.Pinned | library.DriftError) -> dict[str, object]:
+    if isinstance(pinned, library.DriftError):
+        return {"name": name, "pathways": [], "drift": str(pinned)}
+    return {
+        "name": name,
+        "pathways": list(pinned.skill.pathways),
+        "prices": msgspec.to_builtins(prices.of(pinned.skill)),
+        "description": pinned.skill.description,
+        "hash": pinned.hash,
+        "signers": pinned.signers,
+        "origin": pinned.origin,
+    }
+
+
 @click.command("list")
 @json_option
 def list_(as_json: bool) -> None:
     """List the pinned skills and their pathways."""
-    skills = library.listing(open_home()[0])
+    skills = library.every(open_home()[0])
     if as_json:
-        print_json(
-            [
-                {
-                    "name": each.name,
-                    "pathways": list(each.skill.pathways),
-                    "prices": msgspec.to_builtins(prices.of(each.skill)),
-                    "description": each.skill.description,
-                    "hash": each.hash,
-                    "signers": each.signers,
-                    "origin": each.origin,
-                }
-                for each in skills
-            ]
-        )
+        print_json([_listed(name, each) for name, each in skills.items()])
         return
-    for each in skills:
-        click.echo(f"{paint(each.name, bold=True)}  {each.hash[:12]}{', signed' * bool(each.signers)}")
+    for name, each in skills.items():
+        if isinstance(each, library.DriftError):
+            click.echo(f"{paint(visible(name), bold=True)}  blocked\n  {visible(f'{each}. {each.hint}')}")
+            continue
+        click.echo(f"{paint(name, bold=True)}  {each.hash[:12]}{', signed' * bool(each.signers)}")
         width = max(map(len, each.skill.pathways), default=0)
-        for name, pathway in each.skill.pathways.items():
+        for short, pathway in each.skill.pathways.items():
             mark = "(destructive) " * pathway.destructive
             mark += f"({prices.brief(pathway.price)}) " if pathway.price else ""
-            click.echo(visible(f"  {name:{width}}  {mark}{' '.join(pathway.summary.split())}".rstrip()))
+            click.echo(visible(f"  {short:{width}}  {mark}{' '.join(pathway.summary.split())}".rstrip()))
     if not skills:
         click.echo("No skill is pinned. Try `interlock skill add starter:all`.")
 

@@ -8,7 +8,7 @@ from interlock import server
 from interlock.cli.session import open_home
 from interlock.cli.terminal import visible
 from interlock.gate.reading.explain import count
-from interlock.skills import site
+from interlock.skills import library, site
 
 
 @click.command()
@@ -21,6 +21,9 @@ def export(folder: Path) -> None:
     """
     home, _ = open_home()
     skills = site.export(home, Path(server.__file__).with_name("web"), folder)
+    for each in library.every(home).values():
+        if isinstance(each, library.DriftError):
+            click.echo(visible(f"Left out: {each}"), err=True)
     for skill in skills:
         if skill.drift:
             click.echo(visible(f"Shown as blocked, without its code: {skill.drift}"), err=True)

@@ -45,7 +45,7 @@ def test(target: str | None, everything: bool, as_json: bool) -> None:
 
 
 def _all(home: Home, place: Place) -> Iterator[Result]:
-    if not (skills := library.listing(home)):
+    if not (skills := library.every(home)):
         raise InterlockError("no skill is pinned", hint="Pin one with `interlock skill add`.")
     return cases.test_all(home, place, skills)
 

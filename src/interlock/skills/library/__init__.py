@@ -3,7 +3,7 @@
 from interlock.skills.library.adding import Batch, add, adding, remove
 from interlock.skills.library.copies import using, verify
 from interlock.skills.library.pinned import DriftError, File, Pinned, SignerError, UnknownSkillError
-from interlock.skills.library.pins import find, listing, problems
+from interlock.skills.library.pins import every, find, listing, problems
 from interlock.skills.library.pins import library_hash as hash
 from interlock.skills.library.signing import check_signers
 from interlock.skills.library.tree import Content, is_skill, read_tree
@@ -19,6 +19,7 @@ __all__ = [
     "add",
     "adding",
     "check_signers",
+    "every",
     "find",
     "hash",
     "is_skill",

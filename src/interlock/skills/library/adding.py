@@ -48,7 +48,7 @@ class Batch:
         draft = f"{copies.root(self._home)}/draft-{os.urandom(8).hex()}"
         copies.write(draft, contents)
         skill = replace(skill or _read(draft, name, origin), name=name)
-        prices.check(skill, self._policy.settings.money.currency)
+        skill = prices.in_currency(skill, self._policy.settings.money.currency)
         skill = replace(skill, ancestors=lineage.trace(skill, self._find))
         manifest = msgspec.json.encode(Manifest(files, skill))
         skill = msgspec.json.decode(manifest, type=Manifest).skill

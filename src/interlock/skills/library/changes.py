@@ -1,11 +1,10 @@
 """What pinning a skill changes, in lines for a person."""
 
 import difflib
-import json
 from collections.abc import Iterator
-from typing import Any, Final
+from typing import Final
 
-import msgspec
+from msgspec.structs import replace
 
 from interlock.skills import blueprint, describe, prices
 from interlock.skills.blueprint import wording
@@ -19,10 +18,6 @@ _MOST_LINES: Final = 5000
 _EFFECTS: Final = ("reads", "writes", "produces", "hosts", "secrets", "optional_secrets")
 
 
-def _shown(value: Any) -> str:
-    return json.dumps(msgspec.to_builtins(value), ensure_ascii=False)
-
-
 def _facts(pathway: Pathway) -> dict[str, None]:
     """In order. All that bears on what a run may do, but for the code."""
     facts = ["is destructive" if pathway.destructive else "is not destructive"]
@@ -31,15 +26,13 @@ def _facts(pathway: Pathway) -> dict[str, None]:
         verb = "connects to" if field == "hosts" else "gets the secret" if "secrets" in field else field
         facts += [f"{verb} {value}" for value in (("the whole workspace",) if values is None else values)]
     for name, each in pathway.inputs.items():
-        limits = msgspec.to_builtins(each)
-        limits = [f"{key} {_shown(limits[key])}" for key in limits if key not in ("type", "description")]
-        facts.append(f"takes {name}: {', '.join([each.type, *limits])}")
+        facts.append(f"takes {describe.input_line(name, replace(each, description=''))}")
     facts += [f"makes the folder {path}" for path in pathway.folders]
     facts += [f"sets {name}={value}" for name, value in pathway.environment.items()]
     facts += [f"requires {program}" for program in pathway.requires]
     facts.append(f"runs {', then '.join(step.path for step in pathway.steps)}")
     facts += [f"may take {pathway.timeout:g} seconds"] if pathway.timeout else []
-    facts += [f"checks {_shown(check)}" for check in pathway.checks]
+    facts += [f"checks that {describe.sentence(check)}" for check in pathway.checks]
     facts += [f"costs {'; '.join(prices.items(pathway.price))}"] if pathway.price else []
     return dict.fromkeys(facts)
 

@@ -12,6 +12,7 @@ from interlock.formats import canonical
 from interlock.gate.home import Home
 from interlock.gate.records import operator
 from interlock.ledger import Entry, Record, prepare
+from interlock.ledger.tree import as_bytes
 from interlock.model.errors import InterlockError, VerificationError
 from interlock.skills.library import copies
 from interlock.skills.library.pinned import DriftError, Manifest, Pinned, UnknownSkillError
@@ -70,8 +71,11 @@ def _look_up(home: Home, name: str) -> tuple[tuple[str, bytes] | None, Record | 
     row = record = None
     if name.isprintable():
         rows = table(home).query("SELECT hash, manifest FROM skill_pins WHERE name = ?", (name,))
-        row = (rows[0][0], bytes(rows[0][1])) if rows else None
-        record = next((last for last in home.ledger.of_action(_id(name))[-1:] if last.kind == PIN), None)
+        row = (rows[0][0], as_bytes(rows[0][1])) if rows else None
+        try:
+            record = next((last for last in home.ledger.of_action(_id(name))[-1:] if last.kind == PIN), None)
+        except VerificationError as error:
+            raise copies.drift(name, f"its record cannot be used: {error}") from error
     if row is None and record is None:
         from difflib import get_close_matches
 
@@ -117,20 +121,31 @@ def _believe(home: Home, name: str, record: Record, manifest: bytes) -> Pinned:
 
 def hashes(home: Home) -> dict[str, str]:
     """By name, sorted, as the rows have them."""
-    return dict(sorted(table(home).query("SELECT name, hash FROM skill_pins")))
+    query = "SELECT name, hash FROM skill_pins"
+    return dict(sorted((str(name), str(hash)) for name, hash in table(home).query(query)))
 
 
-def listing(home: Home) -> list[Pinned]:
-    """Sorted by name."""
-    found = []
+def every(home: Home) -> dict[str, Pinned | DriftError]:
+    """By name, sorted. A row that the ledger does not bear out hides none of the others."""
+    found: dict[str, Pinned | DriftError] = {}
     for name in hashes(home):
-        with suppress(UnknownSkillError):  # removed meanwhile
-            found.append(find(home, name))
+        try:
+            found[name] = find(home, name)
+        except UnknownSkillError:
+            continue  # removed meanwhile
+        except DriftError as error:
+            found[name] = error
     return found
 
 
+def listing(home: Home) -> list[Pinned]:
+    """Those of `every` that are believed."""
+    return [each for each in every(home).values() if isinstance(each, Pinned)]
+
+
 def library_hash(home: Home) -> str:
-    return hashlib.sha256(canonical.encode({each.name: each.hash for each in listing(home)})).hexdigest()
+    """Of the rows, which `problems` checks."""
+    return hashlib.sha256(canonical.encode(hashes(home))).hexdigest()
 
 
 def problems(home: Home, names: Collection[str] = ()) -> Iterator[InterlockError]:
