@@ -83,3 +83,15 @@ def test_nor_after_a_change_around_mounts(box, change):
         write(box.home / "new/covered")
     prelude = with_mount(box.home / "disk") + AHEAD + change
     assert box.output("cd; find new", prelude=prelude) == "new\n"
+
+
+def test_nor_after_a_command_that_could_not_start(box):
+    write(box.home / ".cache/other")
+    prelude = f"""{AHEAD}
+from contextlib import suppress
+from interlock.model.errors import SandboxError
+with suppress(SandboxError):
+    run(replace(spec, environment={{"PATH": "/nowhere"}}))
+"""
+    assert box.output("echo ran", prelude=prelude) == "ran\n"
+    assert not was_used(box)

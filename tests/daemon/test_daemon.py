@@ -158,7 +158,11 @@ def test_a_daemon_that_does_not_answer_is_passed_over(warm):
 
 def test_another_installation_replaces_the_daemon(warm):
     old = daemons(warm)
-    shutil.copytree(Path(client.__file__).parent, warm.root / "upgrade/interlock")
+    shutil.copytree(
+        Path(client.__file__).parent,
+        warm.root / "upgrade/interlock",
+        ignore=shutil.ignore_patterns("__pycache__"),
+    )
     assert not is_served(warm, env={"PYTHONPATH": str(warm.root / "upgrade")})
     eventually(lambda: not set(old) & set(daemons(warm)))
 
@@ -203,3 +207,8 @@ def test_it_starts_also_for_a_client_that_has_no_home_yet(folder):
     folder.interlock("run", "--on", "web", "--", "true", status=125)
     folder.sh("flock $INTERLOCK_HOME/daemon.starting true")
     assert is_served(folder)
+
+
+def test_it_removes_an_empty_stage_after_its_answer(warm):
+    assert is_served(warm)
+    eventually(lambda: not os.listdir(warm.state / "stages"))

@@ -20,7 +20,7 @@ from interlock.cli.app import app
 from interlock.daemon.context import umask_if_alike
 from interlock.daemon.request import Request
 from interlock.gate.outbox import waking
-from interlock.sandbox import confine
+from interlock.sandbox import afterwards, confine
 
 IDLE_SECONDS = 30 * 60
 _SPARE_SECONDS = 20
@@ -39,6 +39,7 @@ def serve(home: str) -> None:
     server = _Server(home)
     os.dup2(1, 0)
     server.run()
+    afterwards.catch_up()
 
 
 class _Server:
@@ -59,11 +60,15 @@ class _Server:
         self._listener.listen(512)
         self._listener.setblocking(False)
         self._identity = os.stat(self._path)
-        # Idle processes hold this lock shared, so that one that dies is no longer counted.
-        self._idle = self._open_idle_lock()
+        self._join()
 
-    def _open_idle_lock(self) -> int:
-        return os.open(f"{self._home}/daemon.idle", os.O_RDONLY | os.O_CREAT, 0o600)
+    def _join(self) -> None:
+        """Each process does so for itself, since a fork shares its parent's open files."""
+        # Idle processes hold this lock shared, so that one that dies is no longer counted.
+        self._idle = os.open(f"{self._home}/daemon.idle", os.O_RDONLY | os.O_CREAT, 0o600)
+        # A client wakes only the oldest that is idle, which has a sandbox prepared and its caches warm.
+        self._callers = select.epoll()
+        self._callers.register(self._listener, select.EPOLLIN | select.EPOLLEXCLUSIVE)
 
     def _is_current(self) -> bool:
         with suppress(OSError):
@@ -93,7 +98,8 @@ class _Server:
             fcntl.flock(self._idle, fcntl.LOCK_SH)
             _reap()
             confine.prepare()
-            if select.select([self._listener], [], [], _LOOK_SECONDS)[0]:
+            afterwards.catch_up()
+            if self._callers.poll(_LOOK_SECONDS):
                 with suppress(OSError, ValueError), self._listener.accept()[0] as connection:
                     self._serve(connection)
                     last_used = time.monotonic()
@@ -120,11 +126,12 @@ class _Server:
                 connection.sendall(client.DECLINED)
                 return
             if self._is_alone() and name != "hook" and os.fork() == 0:
-                # A lock belongs to the open file, which a fork shares.
                 os.close(self._idle)
-                self._idle = self._open_idle_lock()
+                self._callers.close()
+                self._join()
                 return
-            request.carry_out(umask)
+            with afterwards.postponing():
+                request.carry_out(umask)
         finally:
             request.close()
 

@@ -25,6 +25,7 @@ from interlock.model.effect import Effect
 from interlock.model.errors import InterlockError, StageError
 from interlock.model.report import Report
 from interlock.policy import Policy
+from interlock.sandbox import afterwards
 from interlock.sandbox.stage.rebase import ConflictError, rebase
 from interlock.sandbox.stage.stage import Manifest, Stage, digest_changes
 from interlock.store import Transaction
@@ -174,7 +175,7 @@ class Ending:
         if not changes_something(manifest) and all(_is_idle(change) for change in manifest.changes):
             report = replace(self.report, outcome="committed")
             self._record(report, "committed", beside=self._payout(report, manifest))
-            self._stage.discard()
+            afterwards.do(self._stage.discard)
             return report
         if self.secrets:
             from interlock.gate.access.leaks import find_leaks

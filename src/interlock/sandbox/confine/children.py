@@ -11,6 +11,7 @@ from functools import partial
 from interlock.model.errors import SandboxError
 from interlock.sandbox.confine import keeper, linux
 from interlock.sandbox.confine.channel import Channel
+from interlock.sandbox.confine.spec import Spec
 from interlock.store import forks_that_use_no_store
 
 _unreaped: set[int] = set()
@@ -82,7 +83,7 @@ class Sandbox:
 
     def __init__(self, orders: keeper.Orders, forker: Forker | None = None) -> None:
         self._handles: list[int] = []
-        self.was_ready = False
+        self.was_ready = self._has_begun = False
         self._pid: int | None
         self._pid, self.channel = (
             (None, forker.start(orders)) if forker else _fork(partial(keeper.keep, orders))
@@ -102,6 +103,12 @@ class Sandbox:
                 raise SandboxError(message, hint=hint)
             case _:
                 raise killed()
+
+    def begin(self, spec: Spec) -> None:
+        """A command is coming: have the holder look at the host's files anew, and forward its ports."""
+        if not self._has_begun:
+            self._has_begun = True
+            self.channel.send("begin", () if spec.apart else (spec.ports.host_ports, spec.ports.publish))
 
     def take_listener(self) -> int:
         """One on its loopback, which the caller closes."""

@@ -7,9 +7,9 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
+from interlock.model.change import is_within
 from interlock.sandbox.confine import environment, linux
 from interlock.sandbox.confine.meter import limit_hint
-from interlock.sandbox.confine.paths import within
 from interlock.sandbox.confine.plan import Access, Plan
 from interlock.sandbox.confine.spec import Spec
 from interlock.sandbox.stage.veil import is_among
@@ -115,7 +115,7 @@ def _paths(line: str, cwd: str) -> Iterator[str]:
 
 def _is_unshown(path: str, plan: Plan) -> bool:
     access = plan.place_of(path)[1]
-    is_seen = is_among(path, plan.shown) or any(within(each, path) for each in (*plan.shown, plan.cwd))
+    is_seen = is_among(path, plan.shown) or any(is_within(each, path) for each in (*plan.shown, plan.cwd))
     is_narrowed = access is Access.UNSHOWN or not isinstance(access, Access)
     return is_narrowed and not is_seen and os.path.lexists(path)
 

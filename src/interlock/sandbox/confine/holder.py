@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
+from interlock.model.change import is_within
 from interlock.model.errors import SandboxError
 from interlock.sandbox.confine import identity, linux, paths, stdio, view
 from interlock.sandbox.confine.channel import Channel
@@ -219,7 +220,7 @@ class _Holder:
         errors, trees = [], []
         for root, upper, is_tmp, has_mounts, shows_host in wanted:
             try:
-                inner = {path: each for path, each in held_open.items() if each and paths.within(path, root)}
+                inner = {path: each for path, each in held_open.items() if each and is_within(path, root)}
                 real = shows_host and not (is_tmp and has_mounts)
                 folder = self._overlay(root, upper, inner, is_tmp=is_tmp, real=real)
                 if shows_host and not real:

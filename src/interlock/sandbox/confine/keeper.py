@@ -15,7 +15,7 @@ import socket
 import sys
 import time
 from contextlib import suppress
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from msgspec import Struct
 
@@ -39,6 +39,7 @@ _ASLEEP_SECONDS = 0.08
 """Processes that all do nothing for this long are not about to finish."""
 _SURVIVOR_SECONDS = 1.0
 _LINGERING_POLL_SECONDS = 0.1
+_PARTING_SECONDS = 0.1
 _OWN_PROCESSES = 3
 
 
@@ -66,7 +67,6 @@ class Command(NamedTuple):
     on_terminal: bool
     may_linger: bool
     most_processes: int
-    ports: tuple[tuple[int, ...], ...]
     numbers: list[int]
     """What the descriptors that come with it are to be for the command."""
 
@@ -149,6 +149,8 @@ class _Keeper:
         linux.wait_for([self._sandbox.pidfd])
         self._channel.send("ended", status, cpu, memory, len(left))
         os.waitpid(self._sandbox.process, 0)
+        # Whoever lets go last waits while the kernel takes the mounts down, and that must not be Interlock.
+        linux.wait_for([self._channel.fd], _PARTING_SECONDS)
 
     def _announce(self) -> None:
         with socket.socket() as listener:
@@ -163,15 +165,20 @@ class _Keeper:
             self._channel.send("ready", self._sandbox.first_pid, self._folder, descriptors=handed)
             os.close(root)
 
+    def _await(self, kind: str) -> tuple[Any, ...]:
+        if (message := self._channel.receive())[:1] != (kind,):
+            os._exit(0)
+        return message[1:]
+
     def _take_command(self) -> tuple[Command, int | None]:
         if self._holder.channel.fd in linux.wait_for([self._channel.fd, self._holder.channel.fd]):
             os._exit(0)
-        if self._channel.receive() != ("run",):
-            os._exit(0)
+        unpublished = self._holder.begin(*self._await("begin"))
+        self._await("run")
         file, *given = self._channel.descriptors
         command = Command(*marshal.loads(os.pread(file, os.fstat(file).st_size, 0)))
         os.close(file)
-        if unpublished := self._holder.begin(command.ports):
+        if unpublished:
             self._channel.send("unpublished", unpublished)
         side_channel = None
         for number, fd in zip(command.numbers, given, strict=True):

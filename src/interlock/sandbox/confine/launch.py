@@ -23,6 +23,11 @@ def run(spec: Spec) -> Exit:
     SIGINT, SIGQUIT, SIGTERM and SIGHUP go to the command meanwhile, provided that other threads block them.
     Raises SandboxError if the command did not start.
     """
+    with spare.woken(spec):
+        return _run(spec)
+
+
+def _run(spec: Spec) -> Exit:
     program = bubblewrap.locate(spec.environment.get("PATH", os.defpath), spec.workspace)
     plan = Plan(spec)
     hidden = plan.draw_veils(spec)
@@ -35,6 +40,7 @@ def run(spec: Spec) -> Exit:
         apart = (spec.private or f"{spec.scratch}/apart") if spec.apart else None
         sandbox = spare.sandbox_for(keeper.Orders(plan, program, sealed, apart), spec)
         on_failure.callback(sandbox.close)
+        sandbox.begin(spec)
         variables = environment.inside(spec, plan)
         listener, doorway = sandbox.take_listener(), None
         if spec.proxy is None:
@@ -64,7 +70,6 @@ def run(spec: Spec) -> Exit:
             on_terminal=on_terminal,
             may_linger=bool(spec.layers) and not spec.apart,
             most_processes=spec.limits.processes,
-            ports=() if spec.apart else (spec.ports.host_ports, spec.ports.publish),
             numbers=list(given),
         )
         try:

@@ -3,14 +3,34 @@
 import os
 from collections.abc import Iterable, Iterator
 
+from interlock.model.change import is_within
+
 _MAX_LINKS = 40
 
 Identities = dict[str, tuple[int, ...]]
 
 
-def within(path: str, folder: str) -> bool:
-    """Whether `path` is `folder` or lies beneath it. Both are absolute and normalised."""
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
+class RealPaths:
+    """`os.path.realpath` for many paths at one moment. It looks at the folders that they share only once."""
+
+    def __init__(self) -> None:
+        self._known = {"": ""}
+
+    def __call__(self, path: str) -> str:
+        return (self._resolve(path) or "/") if path.startswith("/") else os.path.realpath(path)
+
+    def _resolve(self, path: str) -> str:
+        names = []
+        while path not in self._known:
+            path, _, name = path.rpartition("/")
+            names.append(name)
+        real = self._known[path]
+        for name in reversed(names):
+            path, real = f"{path}/{name}", f"{real}/{name}"
+            if name in ("", ".", "..") or os.path.islink(real):
+                real = os.path.realpath(real).rstrip("/")
+            self._known[path] = real
+        return real
 
 
 def identities(paths: Iterable[str]) -> Identities:
@@ -41,7 +61,7 @@ def find_program(name: str, path: str, workspace: str) -> str | None:
 
 def passes_through(path: str, folder: str) -> bool:
     """Whether any step of resolving `path` is in `folder`: one link there redirects all the rest."""
-    return any(within(step, folder) for step in steps(path))
+    return any(is_within(step, folder) for step in steps(path))
 
 
 def steps(path: str) -> Iterator[str]:

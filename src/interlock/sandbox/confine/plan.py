@@ -17,9 +17,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 import interlock
+from interlock.model.change import is_within
 from interlock.model.errors import SandboxError
 from interlock.sandbox.confine import caches, hidden
-from interlock.sandbox.confine.paths import within
+from interlock.sandbox.confine.paths import RealPaths
 from interlock.sandbox.confine.spec import Layer, Loans, Spec
 from interlock.sandbox.confine.toolchain import Toolchain
 from interlock.sandbox.stage.veil import Veil, is_among
@@ -63,12 +64,13 @@ class Shared(Struct, frozen=True):
 
 class Plan:
     def __init__(self, spec: Spec) -> None:
-        self.workspace = os.path.realpath(spec.workspace)
-        self.state = os.path.realpath(spec.state)
-        self.tmp = Shared(os.path.realpath("/tmp"), spec.tmp)
+        self._real = RealPaths()
+        self.workspace = self._real(spec.workspace)
+        self.state = self._real(spec.state)
+        self.tmp = Shared(self._real("/tmp"), spec.tmp)
         self.pristine = spec.pristine
-        self.tmpdir = os.path.realpath(spec.environment.get("TMPDIR") or "/tmp")
-        self.homes = _homes(spec.environment.get("HOME", ""))
+        self.tmpdir = self._real(spec.environment.get("TMPDIR") or "/tmp")
+        self.homes = set(map(self._real, _homes(spec.environment.get("HOME", ""))))
         self.in_use = {self.workspace, *self.homes}
         self.places: dict[str, Access | Layer | Shared] = {}
         """By real path. What holds for a path is what the nearest place at or above it says."""
@@ -101,7 +103,7 @@ class Plan:
 
     def place_of(self, path: str) -> tuple[str, Access | Layer | Shared]:
         while path not in self.places and path != "/":
-            path = os.path.dirname(path)
+            path = path.rpartition("/")[0] or "/"
         return path, self.places.get(path, self.elsewhere)
 
     def is_staged(self, path: str) -> bool:
@@ -118,18 +120,18 @@ class Plan:
 
     def _add_private_folders(self, spec: Spec) -> None:
         runtime = spec.environment.get("XDG_RUNTIME_DIR", "")
-        for path in (*_SCRATCH, runtime) if within(runtime, "/run") else _SCRATCH:
+        for path in (*_SCRATCH, runtime) if is_within(runtime, "/run") else _SCRATCH:
             if os.path.isdir(path):
-                self.places[os.path.realpath(path)] = Access.SCRATCH
+                self.places[self._real(path)] = Access.SCRATCH
         self.places[self.tmp.root] = self.tmp
         for path in _NOT_ONLY_PROGRAMS:
             if os.path.isdir(path):
-                self.places[os.path.realpath(path)] = Access.READ_ONLY
+                self.places[self._real(path)] = Access.READ_ONLY
         search_path = spec.environment.get("PATH", "").split(":")
-        for path in (*_NEEDED_FROM_RUN, os.path.realpath("/etc/resolv.conf"), *search_path):
+        for path in (*_NEEDED_FROM_RUN, self._real("/etc/resolv.conf"), *search_path):
             path = os.path.normpath(path)
             if path.startswith("/run/") and os.path.exists(path):
-                real = os.path.realpath(path)
+                real = self._real(path)
                 self._keep_read_only(real)
                 if real != path:
                     self.links[path] = real
@@ -141,23 +143,23 @@ class Plan:
         if not spec.layers and self.workspace != "/":
             self.places[self.workspace] = Access.READ_ONLY
         for layer in spec.layers:
-            self.places[os.path.realpath(layer.root)] = layer
+            self.places[self._real(layer.root)] = layer
 
     def _keep_read_only(self, path: str) -> None:
         place, access = self.place_of(path)
-        uncovered = place == "/" and any(within(path, folder) for folder in SYSTEM_FOLDERS)
+        uncovered = place == "/" and any(is_within(path, folder) for folder in SYSTEM_FOLDERS)
         if place != path and (access is not Access.READ_ONLY or uncovered):
             self.places[path] = Access.READ_ONLY
 
     def _add_caches(self, spec: Spec) -> None:
         home = spec.environment.get("HOME", "")
-        home = home if os.path.realpath(home) in self.homes and os.path.isabs(home) else ""
+        home = home if self._real(home) in self.homes and os.path.isabs(home) else ""
         asked = [os.path.join(home, each.removeprefix("~/")) for each in spec.settings.caches]
         asked = [path for each in asked for path in glob.glob(each, include_hidden=True) or [each]]
         wanted = filter(os.path.isabs, (*caches.folders(home, spec.environment), *asked))
-        for path in sorted(set(map(os.path.realpath, wanted))):
+        for path in sorted(set(map(self._real, wanted))):
             # A stray variable, such as GOCACHE=$HOME, must not make a whole home seem writable.
-            too_wide = any(within(each, path) for each in self.in_use) or _within_any(
+            too_wide = any(is_within(each, path) for each in self.in_use) or _within_any(
                 [path], {self.workspace, *_NO_CACHES}
             )
             if (
@@ -169,7 +171,7 @@ class Plan:
                 self.places[path] = Shared(path, f"{spec.caches}/{name}")
         for (usual, variable), names in caches.NOT_CACHES.items():
             for folder in filter(os.path.isdir, {f"{home}/{usual}", spec.environment.get(variable, "")}):
-                for path in (os.path.realpath(f"{folder}/{name}") for name in names):
+                for path in (self._real(f"{folder}/{name}") for name in names):
                     access = self.place_of(path)[1]
                     if isinstance(access, Shared) and access is not self.tmp and os.path.exists(path):
                         self.places[path] = Access.READ_ONLY
@@ -186,19 +188,19 @@ class Plan:
             paths.append(site.getusersitepackages())
         for prefix in {sys.prefix, sys.base_prefix}:
             # After `python -m venv .` the prefix is the project itself.
-            if within(self.workspace, os.path.realpath(prefix)):
+            if is_within(self.workspace, self._real(prefix)):
                 paths += [os.path.join(prefix, name) for name in ("bin", "lib", "pyvenv.cfg")]
             else:
                 paths.append(prefix)
-        return {os.path.realpath(path) for path in paths if os.path.exists(path)}
+        return {self._real(path) for path in paths if os.path.exists(path)}
 
     def _add_hidden(self, spec: Spec) -> None:
         revealed = set(self._expand(spec.settings.reveal))
         for usual in hidden.usual_paths(self.homes, spec.environment):
             for path in hidden.targets(usual):
                 # A stray variable or link, such as GNUPGHOME=$HOME, must not blank out a whole home.
-                too_wide = any(within(home, path) for home in self.homes) or path == "/tmp"
-                if not too_wide and not _within_any((path, os.path.realpath(usual)), revealed):
+                too_wide = any(is_within(home, path) for home in self.homes) or path == "/tmp"
+                if not too_wide and not _within_any((path, self._real(usual)), revealed):
                     self.places[path] = Access.HIDDEN
         # A variable that moves a cache must not open a way into a hidden folder.
         folders = {path for path, access in self.places.items() if access is Access.HIDDEN}
@@ -216,7 +218,7 @@ class Plan:
             self.places = {
                 place: access
                 for place, access in self.places.items()
-                if not within(place, path)
+                if not is_within(place, path)
                 or place == self.workspace
                 or isinstance(access, Layer)
                 or access is self.tmp
@@ -228,7 +230,7 @@ class Plan:
         for path, content in caches.registry_settings(self.homes, spec.environment):
             usual = (f"{home}/{name}" for home in self.homes for name in caches.REGISTRY_FILES)
             unseen = self.place_of(path)[1] in (Access.HIDDEN, Access.SCRATCH)
-            if unseen and path not in map(os.path.realpath, usual):
+            if unseen and path not in map(self._real, usual):
                 continue
             if not self.is_staged(os.path.dirname(path)) and not _within_any([path], revealed):
                 self._make_up(path, content)
@@ -245,7 +247,7 @@ class Plan:
         for path in ("/etc/resolv.conf", *_SYSTEM_IN_RUN, os.path.dirname(interlock.__file__)):
             if not self.is_staged(path):
                 tools.add(path)
-        self.shown = shown = {*granted, *tools.paths, *map(os.path.realpath, spec.loans.paths)}
+        self.shown = shown = {*granted, *tools.paths, *map(self._real, spec.loans.paths)}
         beside = [] if is_among(parent := os.path.dirname(self.workspace), system) else [parent]
         self._unshow(system, {*_NO_PROGRAMS, *self.in_use, *beside} - {"/"})
         if is_among(f"{self.workspace}/.git", shown):
@@ -284,7 +286,7 @@ class Plan:
 
     def _add_git_identity(self, home: str) -> None:
         """Of git's settings, only what a commit needs."""
-        if self.place_of(path := f"{os.path.realpath(home)}/.gitconfig")[1] is Access.UNSHOWN and home:
+        if self.place_of(path := f"{self._real(home)}/.gitconfig")[1] is Access.UNSHOWN and home:
             settings = caches.text_of(f"{home}/.config/git/config") + "\n" + caches.text_of(path)
             sections = "".join(re.findall(r"(?ims)^\s*\[user\](.*?)(?=^\s*\[|\Z)", settings))
             lines = re.findall(r"(?im)^[ \t]*(?:name|email)\s*=.*\n?", sections)
@@ -295,21 +297,19 @@ class Plan:
         for name, content in loans.files.items():
             self._make_up(lent_file(name), content)
         for path in filter(os.path.exists, map(os.path.normpath, loans.paths)):
-            real, mode = os.path.realpath(path), os.stat(path).st_mode
-            if within(real, self.state):
+            real, mode = self._real(path), os.stat(path).st_mode
+            if is_within(real, self.state):
                 continue
-            in_dev = within(real, "/dev") and not within(real, "/dev/shm")
+            in_dev = is_within(real, "/dev") and not is_within(real, "/dev/shm")
             if in_dev or stat.S_ISCHR(mode) or stat.S_ISBLK(mode):
-                self.devices += {real, path} if within(path, "/dev") else {real}
+                self.devices += {real, path} if is_within(path, "/dev") else {real}
                 continue
             if stat.S_ISSOCK(mode):
                 self.places[real] = Access.SOCKET
             elif self.place_of(real)[1] in (Access.HIDDEN, Access.SCRATCH, Access.MADE_UP, Access.UNSHOWN):
                 self.places[real] = Access.READ_ONLY
             if real != path:
-                self.links[os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))] = (
-                    real
-                )
+                self.links[os.path.join(self._real(os.path.dirname(path)), os.path.basename(path))] = real
         self.links = {
             path: real for path, real in self.links.items() if path != real and self._is_emptied(path)
         }
@@ -330,7 +330,7 @@ class Plan:
                 rest = "." + pattern[1:] if in_home else os.path.expanduser(pattern)
                 for match in {rest, *glob.glob(rest, root_dir=base, include_hidden=True)}:
                     if os.path.exists(path := os.path.join(base, match)):
-                        yield os.path.realpath(path)
+                        yield self._real(path)
 
 
 def lent_file(variable: str) -> str:
@@ -339,17 +339,17 @@ def lent_file(variable: str) -> str:
 
 def _is_ours(path: str) -> bool:
     """Whether the user could write there without the sandbox."""
-    while not os.path.lexists(path):
-        path = os.path.dirname(path)
+    while not os.access(path, os.F_OK, follow_symlinks=False):
+        path = path.rpartition("/")[0] or "/"
     return os.path.isdir(path) and os.access(path, os.W_OK)
 
 
 def _within_any(paths: Iterable[str], folders: set[str]) -> bool:
-    return any(within(path, folder) for path in paths for folder in folders)
+    return any(is_within(path, folder) for path in paths for folder in folders)
 
 
 def _homes(from_environment: str) -> set[str]:
     homes = {from_environment}
     with suppress(KeyError):
         homes.add(pwd.getpwuid(os.geteuid()).pw_dir)
-    return {os.path.realpath(home) for home in homes if os.path.isabs(home) and os.path.isdir(home)}
+    return {home for home in homes if os.path.isabs(home) and os.path.isdir(home)}

@@ -6,7 +6,8 @@ went into it is still what it was. It has looked at no other file, so it remembe
 
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
@@ -28,6 +29,7 @@ class _Spare:
         mounts = Mounts()
         self._rebuilt = [path for path in mounts.folders_above() if not mounts.is_remote(path)]
         self._facts = self._gather(orders)
+        self.circle = orders.plan.workspace, orders.plan.tmp.upper
         self._made, self._mounts = time.monotonic(), linux.read(_MOUNTS)
         self.sandbox = Sandbox(replace(orders, spare=True), forker)
 
@@ -93,6 +95,20 @@ def prepare() -> None:
             with suppress(OSError, SandboxError):
                 _forker = _forker or Forker()
                 _spares[kind] = _Spare(orders, _forker)
+
+
+@contextmanager
+def woken(spec: Spec) -> Iterator[None]:
+    """It gets ready while the plan is worked out. Its holder is the command's, even if it does not fit."""
+    spare = _spares.get(kind := spec.private is not None)
+    if spare is not None and spare.circle == (spec.workspace, spec.tmp):
+        spare.sandbox.begin(spec)
+    try:
+        yield
+    finally:
+        # By the next command, what it has seen of the host would be old.
+        if spare is not None and _spares.get(kind) is spare:
+            _spares.pop(kind).discard()
 
 
 def sandbox_for(orders: Orders, spec: Spec) -> Sandbox:

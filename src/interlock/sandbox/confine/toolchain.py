@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 
-from interlock.sandbox.confine.paths import passes_through, steps, within
+from interlock.model.change import is_within
+from interlock.sandbox.confine.paths import passes_through, steps
 
 _PARTS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share", "ssl", "pyvenv.cfg")
 _WHOLE = ("conda-meta", "pkg/tool", "lib/jvm.cfg", "Cellar", "shims")
@@ -77,7 +78,7 @@ class Toolchain:
             is_python = re.search(r"/bin/(python|pypy)[\d.t]*\Z", program) and glob.glob(
                 f"{prefix}/lib/*/os.py"
             )
-            if not is_python or within(program, self._workspace):
+            if not is_python or is_within(program, self._workspace):
                 return
         self.paths.update(filter(os.path.islink, steps(link)), [program])
         if found := re.match(r".*?/node_modules(?=/)", program):
@@ -91,9 +92,9 @@ class Toolchain:
             self.add(prefix)
         elif name not in ("bin", "sbin", "shims", "condabin") or self._is_too_wide(prefix, but_local=True):
             return
-        elif not within(prefix, self._workspace) and self._is_whole(prefix):
+        elif not is_within(prefix, self._workspace) and self._is_whole(prefix):
             self.add(prefix)
-        elif not within(prefix, self._workspace) or os.path.isfile(f"{prefix}/pyvenv.cfg"):
+        elif not is_within(prefix, self._workspace) or os.path.isfile(f"{prefix}/pyvenv.cfg"):
             for part in (f"{prefix}/{part}" for part in _PARTS):
                 if os.path.islink(part):
                     self.paths.add(part)
@@ -106,7 +107,7 @@ class Toolchain:
     def _is_too_wide(self, path: str, *, but_local: bool = False) -> bool:
         """Whether it holds someone's files. ~/.local does, though not in each of its parts."""
         return not (but_local and path.endswith("/.local")) and any(
-            within(each, path) for each in self._private
+            is_within(each, path) for each in self._private
         )
 
 

@@ -12,10 +12,10 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
+from interlock.model.change import is_within
 from interlock.model.errors import SandboxError
 from interlock.sandbox.confine import linux
 from interlock.sandbox.confine.mounts import Mounts
-from interlock.sandbox.confine.paths import within
 from interlock.sandbox.confine.plan import SYSTEM_FOLDERS, Access, Plan, Shared
 from interlock.sandbox.confine.spec import Layer
 
@@ -59,7 +59,7 @@ def outline(path: str, copy: str | None, in_use: Iterable[str]) -> dict[str, boo
                     entries[entry.path] = entry.is_dir()
     # A folder that cannot be listed, or only in part, still leads to the home and the workspace.
     for used in in_use:
-        if used != path and within(used, path):
+        if used != path and is_within(used, path):
             entries[os.path.join(path, os.path.relpath(used, path).partition("/")[0])] = True
     if copy is not None:
         for old in list(os.scandir(copy)):
@@ -282,7 +282,9 @@ class _View:
         """Show a host path read-only. `outlined` says that its place in the view is a new, empty folder."""
         # A remote mount that holds the home or the workspace is known to answer. No other is looked into.
         point = self._mounts.point(path)
-        remote = self._mounts.is_remote(path) and not any(within(used, point) for used in self._plan.in_use)
+        remote = self._mounts.is_remote(path) and not any(
+            is_within(used, point) for used in self._plan.in_use
+        )
         if remote or path in SYSTEM_FOLDERS or self._mounts.is_socketless(path):
             self._bind(path, path)
         elif not is_folder:

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 
+from interlock.model.change import is_within
 from interlock.model.errors import SandboxError
 from interlock.sandbox.confine import environment, linux
-from interlock.sandbox.confine.paths import within
 from interlock.sandbox.confine.plan import Access, Plan, Shared
 from interlock.sandbox.confine.spec import Spec
 from interlock.sandbox.fallback import calls
@@ -57,7 +57,9 @@ class Rights:
         plan = Plan(spec)
         roots = [layer.root for layer in spec.layers]
         for path, access in plan.places.items():
-            if access in (Access.HIDDEN, Access.INSTALLATION) and any(within(path, root) for root in roots):
+            if access in (Access.HIDDEN, Access.INSTALLATION) and any(
+                is_within(path, root) for root in roots
+            ):
                 raise _cannot_protect(path, access)
         is_narrow = plan.elsewhere is Access.UNSHOWN
         if is_narrow and not (_LINUX and all(is_among(root, plan.shown) for root in roots)):
@@ -138,10 +140,10 @@ class Rights:
 
 def _around(top: str, closed: set[str]) -> Iterator[str]:
     """The fewest paths that cover all of `top` but what is closed. A folder on the way cannot be listed."""
-    if not any(within(path, top) for path in closed):
+    if not any(is_within(path, top) for path in closed):
         yield top
     elif top not in closed:
-        beneath = {path for path in closed if within(path, top)}
+        beneath = {path for path in closed if is_within(path, top)}
         with suppress(OSError), os.scandir(top) as entries:
             for entry in entries:
                 if not entry.is_symlink():

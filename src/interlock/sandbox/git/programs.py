@@ -21,6 +21,8 @@ _LFS_HOOK = (
 
 def changed_programs(repositories: Repositories, workspace: str) -> Iterator[tuple[str, str]]:
     """Yield each such path with a description."""
+    if all(change.keeps_folder and change.path == workspace for change in repositories.changes.values()):
+        return
     hooks, includes = _named_by_repository(repositories, workspace)
     for path, change in repositories.changes.items():
         git_dir = repositories.owners.get(path)
