@@ -141,10 +141,8 @@ class StandIn(ThreadingHTTPServer):
         for each in {field.partition("[")[0] for field in form} - {"amount", "metadata", *_PARAMETERS[name]}:
             return error(400, f"Received unknown parameter: {each}", code="parameter_unknown"), False
         amount, currency = int(form["amount"]), form.get("currency")
-        step = {"isk": 100, "ugx": 100, "kwd": 10, "bhd": 10, "jod": 10, "omr": 10, "tnd": 10}.get(
-            currency, 1
-        )
-        if amount % step or not 0 < amount < 10**8:
+        step = {"isk": 100, "kwd": 10, "bhd": 10, "jod": 10, "omr": 10, "tnd": 10}.get(currency, 1)
+        if amount % step or not 0 < amount < 10**12:
             return error(400, "Invalid amount.", code="parameter_invalid_integer"), False
         metadata = {field[9:-1]: value for field, value in form.items() if field.startswith("metadata[")}
         answer = None if fault == "500" else getattr(self, f"_{name}")(form, amount, metadata)
@@ -223,9 +221,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         if replayed:
-            self.send_header("Idempotent-Replayed", "true")
+            self.send_header("idempotent-replayed", "true")
         if status == 500:
-            self.send_header("Stripe-Should-Retry", "false")
+            self.send_header("stripe-should-retry", "false")
         with suppress(ConnectionError):
             self.end_headers()
             self.wfile.write(body)

@@ -104,7 +104,7 @@ def test_the_lab_lets_nothing_but_the_stand_in_be_called(lab):
         ("10.99", "USD", 1099),
         ("500", "JPY", 500),
         ("5", "ISK", 500),
-        ("5", "UGX", 500),
+        ("5000000", "IDR", 500_000_000),
         ("700", "MGA", 700),
         ("5.120", "KWD", 5120),
         ("10.45", "HUF", 1045),
@@ -121,7 +121,8 @@ def test_amounts_are_counted_as_stripe_counts_them(text, currency, units):
         ("5.124", "KWD", "0.010 KWD"),
         ("7.50", "MGA", "1.00 MGA"),
         ("0", "USD", "positive"),
-        ("1000000", "USD", "eight digits"),
+        ("10000000000", "USD", "twelve digits"),
+        ("5", "UGX", "both with no decimals and with two"),
         ("5", "IQD", "does not take"),
     ],
 )
@@ -282,6 +283,10 @@ def test_a_webhook_must_be_signed_fresh_and_of_this_mode_and_account(lab):
     for idle in event(intent, livemode=True), event(intent, account="acct_1"), event({"object": "customer"}):
         assert not lab.hear(idle)
     assert (lab.has(BOT), len(lab.stripe.requests)) == ("0.00", calls)
+
+
+def test_an_event_about_something_with_no_id_is_taken_and_ignored(lab):
+    assert lab.tell({"object": "invoice", "id": None}) is False
 
 
 def test_a_chargeback_of_spent_money_is_a_debt_until_it_is_won(lab):

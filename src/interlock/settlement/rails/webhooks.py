@@ -20,7 +20,8 @@ class WebhookError(InterlockError):
 
 class _About(Struct):
     object: str = ""
-    id: str = ""
+    id: str | None = None
+    """Some have none, such as an upcoming invoice."""
 
 
 class _Data(Struct):
@@ -48,5 +49,5 @@ def receive(home: Home, settings: MoneySettings, body: bytes, signature: str) ->
     about, mirror = event.data.object, Mirror(home, settings.stripe_key)
     if event.livemode != mirror.stripe.is_live or event.account or about.object not in _SHAPES:
         return False
-    mirror.look_at(_SHAPES[about.object], about.id)
+    mirror.look_at(_SHAPES[about.object], about.id or "")
     return True
