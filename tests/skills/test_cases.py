@@ -57,7 +57,7 @@ def slow(*values):
 @pytest.mark.parametrize(
     ("script", "pathway", "case", "verdict", "said"),
     [
-        ("echo 3 > n", 'produces = ["n"]', 'expect = [{ path = "n", contains = "4" }]', "fail", ["n does not contain `4`", "n holds '3\\n'"]),
+        ("echo 3 > n", 'produces = ["n"]', 'expect = [{ path = "n", contains = "4" }]', "fail", ["n does not contain `4`", "n holds `3\\n`"]),
         ("seq 5000; echo why >&2; exit 3", "", "", "fail", ["3", "5000\nwhy"]),
         ("true", "", "fails = true", "fail", ["expected to fail"]),
         ("echo why >&2; false", "", 'fails = true\nexpect = [{ contains = "why" }]', "pass", []),
