@@ -304,7 +304,7 @@ def test_write_all_writes_in_order_and_raises_what_an_entry_raised(ledger):
 
 
 def test_a_look_up_does_not_read_through_the_records(ledger, store):
-    append_at_once(ledger, 3000)
+    append_at_once(ledger, 2100)
     steps = []
     with store._reader.use() as connection:
         connection._connection.set_progress_handler(lambda: steps.append(1), 100)

@@ -4,7 +4,7 @@ from contextlib import suppress
 import pytest
 
 from interlock.formats.note import Signer
-from interlock.ledger import Ledger
+from interlock.ledger import Ledger, prepare
 from interlock.model.errors import VerificationError
 from interlock.store import Store
 
@@ -52,6 +52,18 @@ TAMPERINGS = {
         "checkpoint is missing",
     ),
 }
+
+
+@pytest.mark.parametrize(
+    "edit", ["UPDATE ledger_records_keys SET prefix = 'x'", "DELETE FROM ledger_records_keys"]
+)
+def test_hiding_a_record_from_look_ups_shows(ledger, sql, edit):
+    ledger.write_all([prepare("step", f"a{number}", {}) for number in range(1030)])
+    assert ledger.verify().size == 1030
+    sql(f"{edit} WHERE filed = 700")
+    assert ledger.of_action("a700") == []
+    with pytest.raises(VerificationError, match="index of actions"):
+        ledger.verify()
 
 
 @pytest.mark.parametrize(("script", "message"), TAMPERINGS.values(), ids=TAMPERINGS)

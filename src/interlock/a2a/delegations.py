@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from interlock.a2a.protocol import UNSPECIFIED, A2AError, Json, Listing, new_id, timestamp
-from interlock.gate.actions import now_ms
+from interlock.gate.actions import named_by, now_ms
 from interlock.gate.home import Home
 from interlock.gate.keeping.erase_seam import Holder
 from interlock.model.errors import InterlockError
@@ -162,6 +162,6 @@ def _forget_old(tx: Transaction) -> None:
     tx.execute("DELETE FROM a2a_messages WHERE created < ?", (now - _KEPT_MS,))
     tx.execute(
         "UPDATE a2a_tasks SET held = NULL WHERE held IS NOT NULL AND NOT EXISTS (SELECT 1 FROM actions "
-        "WHERE actions.id = action AND actions.state IN ('asked', 'approved') AND expires > ?)",
+        f"WHERE {named_by('a2a_tasks.action')} AND actions.state IN ('asked', 'approved') AND expires > ?)",
         (now,),
     )

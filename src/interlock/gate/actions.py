@@ -1,7 +1,7 @@
 """Where each action stands now. The ledger says how it got there, and the two change together."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -9,25 +9,29 @@ from msgspec import Struct
 from interlock.model.errors import InterlockError
 from interlock.model.proposal import State as State
 from interlock.store import Store, Transaction
+from interlock.store.lookup import Lookup
 
+_ID_LENGTH = 64
+_BY_ID = Lookup("actions", "serial", "id")
 SCHEMA = (
     """CREATE TABLE actions (
-        serial BIGINT PRIMARY KEY, id TEXT NOT NULL UNIQUE, workspace BYTEA NOT NULL, agent TEXT NOT NULL,
+        serial BIGINT PRIMARY KEY, id TEXT NOT NULL, workspace BYTEA NOT NULL, agent TEXT NOT NULL,
         state TEXT NOT NULL, created BIGINT NOT NULL, expires BIGINT NOT NULL, fingerprint TEXT,
         landing BIGINT, landed BIGINT, takes_back INTEGER NOT NULL DEFAULT 0, kept BIGINT,
-        undone_by TEXT, call TEXT)""",
+        undone_by TEXT, call TEXT, follows TEXT)""",
+    *_BY_ID.statements,
     "CREATE INDEX actions_by_state ON actions (state, serial)",
     "CREATE INDEX actions_by_fingerprint ON actions (fingerprint) WHERE fingerprint IS NOT NULL",
     "CREATE INDEX actions_by_landing ON actions (workspace, landing) WHERE landing IS NOT NULL",
     "CREATE INDEX actions_with_files ON actions (serial, kept) WHERE kept IS NOT NULL",
     "CREATE INDEX actions_by_call ON actions (call) WHERE call IS NOT NULL",
     "CREATE INDEX actions_with_copies ON actions (workspace) WHERE call IS NOT NULL AND kept IS NOT NULL",
+    "CREATE INDEX actions_that_follow ON actions (follows) WHERE follows IS NOT NULL",
+    "CREATE INDEX actions_undone ON actions (undone_by) WHERE undone_by IS NOT NULL",
     "CREATE TABLE halts (since BIGINT NOT NULL)",
     "CREATE TABLE trusted (workspace BYTEA PRIMARY KEY, digest TEXT NOT NULL)",
     """CREATE TABLE hosts (fingerprint TEXT PRIMARY KEY, workspace BYTEA NOT NULL,
         host TEXT NOT NULL, approval TEXT NOT NULL)""",
-    "ALTER TABLE actions ADD COLUMN follows TEXT",
-    "CREATE INDEX actions_that_follow ON actions (follows) WHERE follows IS NOT NULL",
 )
 
 
@@ -85,8 +89,28 @@ def select(source: Store | Transaction, condition: str, *parameters: object) -> 
     return [Row(*row) for row in source.query(f"SELECT * FROM actions WHERE {condition}", parameters)]
 
 
+def named_by(column: str) -> str:
+    """The condition that joins `actions` to another table's `TABLE.COLUMN` of ids. `id =` would scan."""
+    return f"actions.serial = {_BY_ID.newest(column)}"
+
+
+_HAS_ID = named_by("?")
+
+
 def get(source: Store | Transaction, id: str) -> Row | None:
-    return next(iter(select(source, "id = ?", id)), None)
+    return next(iter(select(source, _HAS_ID, id, id, id)), None)
+
+
+def get_all(source: Store | Transaction, ids: Collection[str]) -> dict[str, Row]:
+    return {row[1]: Row(*row) for row in _BY_ID.among(source, "actions.*", ids)}
+
+
+def starting_with(source: Store | Transaction, prefix: str, agent: str | None = None) -> list[Row]:
+    """Up to two, which is enough to tell whether the prefix names one."""
+    if len(prefix) == _ID_LENGTH:
+        return [row] if (row := get(source, prefix)) and agent in (None, row.agent) else []
+    whose = {} if agent is None else {"agent": agent}
+    return [Row(*row) for row in _BY_ID.between(source, "actions.*", prefix, f"{prefix}g", 2, **whose)]
 
 
 def open_question(source: Transaction | Store, mark: str) -> Row | None:
@@ -108,18 +132,28 @@ NewRow = tuple[str, bytes, str, State, int]
 
 
 def insert(tx: Transaction, rows: Sequence[NewRow]) -> None:
+    """For actions that were made here, whose nonce sees to it that their id is new."""
     last, now = tx.query("SELECT COALESCE(MAX(serial), 0) FROM actions")[0][0], now_ms()
     tx.insert(
         "actions (serial, created, id, workspace, agent, state, expires)",
         [(serial, now, *row) for serial, row in enumerate(rows, last + 1)],
     )
+    _BY_ID.file(tx, last + 1, last + 1 + len(rows))
+
+
+def insert_foreign(tx: Transaction, rows: Sequence[NewRow]) -> None:
+    """For ids that another machine has chosen."""
+    for row in rows:
+        if get(tx, row[0]):
+            raise MovedOnError(f"{row[0][:12]} is recorded already")
+        insert(tx, [row])
 
 
 def advance(tx: Transaction, id: str, old: State, new: State, **columns: Any) -> None:
     """Compare and swap, so that of two processes only one approves, uses or lands a thing."""
     assignments = "".join(f", {column} = ?" for column in columns)
-    statement = f"UPDATE actions SET state = ?{assignments} WHERE id = ? AND state = ?"
-    if tx.execute(statement, (new, *columns.values(), id, old)) != 1:
+    statement = f"UPDATE actions SET state = ?{assignments} WHERE {_HAS_ID} AND state = ?"
+    if tx.execute(statement, (new, *columns.values(), id, id, id, old)) != 1:
         raise MovedOnError(f"{id[:12]} is no longer {old}", hint=f"See `interlock show {id[:12]}`.")
 
 

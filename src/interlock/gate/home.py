@@ -119,11 +119,7 @@ class Home:
     def find(self, prefix: str, *, agent: str | None = None) -> Row:
         """With `agent`, only among that agent's actions."""
         prefix = prefix.strip().lower()
-        rows = []
-        if could_start_id(prefix):
-            whose = () if agent is None else (agent,)
-            condition = f"id >= ? AND id < ? {'AND agent = ?' * len(whose)} LIMIT 2"
-            rows = actions.select(self.store, condition, prefix, prefix + "g", *whose)
+        rows = actions.starting_with(self.store, prefix, agent) if could_start_id(prefix) else []
         if not rows:
             raise UnknownActionError(
                 f"no action has an id that starts with {prefix!r}", hint="`interlock log` lists them."

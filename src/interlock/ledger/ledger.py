@@ -81,7 +81,7 @@ class Ledger:
         if not is_name(action):
             return []
         self._store.ensure("ledger", tree.TABLES)
-        return list(rows.read(self._store, sorted(tree.select_by_action(self._store, "idx", action))))
+        return list(rows.read(self._store, sorted(tree.BY_ACTION.among(self._store, "idx", [action]))))
 
     def newest(self, kind: str | None = None) -> Iterator[Record]:
         """Records from the newest back, read as they are asked for."""

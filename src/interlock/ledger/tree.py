@@ -8,14 +8,14 @@ from interlock.formats.checkpoint import Checkpoint
 from interlock.ledger.record import TAMPERED_HINT
 from interlock.model.errors import VerificationError
 from interlock.store import Snapshot, Store
+from interlock.store.lookup import Lookup
 
+BY_ACTION = Lookup("ledger_records", "idx", "action")
 TABLES = (
     """CREATE TABLE ledger_records (
         idx BIGINT PRIMARY KEY, kind TEXT NOT NULL, action TEXT NOT NULL, record BYTEA NOT NULL, details BYTEA
     )""",
-    # Action ids are random, so in a plain index each record of a batch would dirty a page of its own. Here
-    # appends stay within the newest segment, and a look-up pays with one probe a segment.
-    "CREATE INDEX ledger_records_by_action ON ledger_records ((idx / 8192), substr(action, 1, 8))",
+    *BY_ACTION.statements,
     "CREATE INDEX ledger_records_by_kind ON ledger_records (kind)",
     "CREATE TABLE ledger_nodes (id BIGINT PRIMARY KEY, hash BYTEA NOT NULL)",
     """CREATE TABLE ledger_head (
@@ -23,18 +23,6 @@ TABLES = (
         vkey TEXT NOT NULL, checkpoint BYTEA NOT NULL, peaks BYTEA NOT NULL
     )""",
 )
-
-# The upper bound keeps a forged, huge index from making this count for ever. Given `=`, SQLite would put the
-# value in place of the column, and then use only the first part of the index.
-_BY_ACTION = """
-    WITH RECURSIVE segments (segment) AS (
-        SELECT (SELECT max(idx) FROM ledger_records) / 8192
-        UNION ALL SELECT segment - 1 FROM segments WHERE segment > 0 AND segment < 1048576
-    )
-    SELECT {} FROM ledger_records
-    WHERE idx / 8192 IN (SELECT segment FROM segments)
-        AND substr(action, 1, 8) BETWEEN ? AND ? AND action BETWEEN ? AND ?
-"""
 
 _LOWEST_STORED = 4
 """Lower subtrees are hashed from their records, which spares appends fifteen rows in sixteen."""
@@ -90,10 +78,6 @@ def frontier_of(head: Head, signed: Checkpoint) -> merkle.Frontier:
         if frontier.root() == signed.root:
             return frontier
     raise stored_hashes_changed()
-
-
-def select_by_action(reader: Store | Snapshot, columns: str, action: str) -> list[Any]:
-    return reader.query(_BY_ACTION.format(columns), (action[:8], action[:8], action, action))
 
 
 def _node_id(level: int, position: int) -> int:

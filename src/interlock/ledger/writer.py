@@ -148,6 +148,7 @@ class Writer:
             index += 1
         if rows:
             tx.insert("ledger_records", rows)
+            tree.BY_ACTION.file(tx, frontier.size, index)
             tx.insert("ledger_nodes", tree.node_rows(frontier.extend(hashes)))
             signed = checkpoint.Checkpoint(signer.verifier.name, index, frontier.root())
             if successor:

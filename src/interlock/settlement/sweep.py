@@ -6,7 +6,7 @@ from typing import Final, get_args
 from interlock.composition import PAYMENTS_PART
 from interlock.fleet.dispatch import paying
 from interlock.gate import actions, seams
-from interlock.gate.actions import MovedOnError, Row, now_ms
+from interlock.gate.actions import MovedOnError, Row, named_by, now_ms
 from interlock.gate.home import Home
 from interlock.gate.keeping import collect
 from interlock.gate.stages.landing import exclusive, recover
@@ -30,8 +30,8 @@ def sweep(home: Home) -> None:
 def settle(home: Home) -> None:
     """Refund the runs that have ended unpaid or too late, and release the holdbacks that are due."""
     query = (
-        "SELECT action FROM escrows JOIN actions ON actions.id = action WHERE escrows.expires IS NOT NULL "
-        "AND (state NOT IN ('running', 'held') OR escrows.expires <= ?)"
+        f"SELECT action FROM escrows JOIN actions ON {named_by('escrows.action')} "
+        "WHERE escrows.expires IS NOT NULL AND (state NOT IN ('running', 'held') OR escrows.expires <= ?)"
     )
     for (id,) in escrow.tables(home).query(query, (now_ms(),)):
         with suppress(MovedOnError, RecoveryError):

@@ -32,6 +32,7 @@ from interlock.gate.reading import listing
 from interlock.gate.reading.history import Story, story
 from interlock.gate.remote.wire import Frame
 from interlock.gate.stages import undo
+from interlock.ledger import tree
 from interlock.model.errors import InterlockError, UnknownActionError
 from interlock.model.report import Changes
 from interlock.store import Store, Transaction
@@ -41,8 +42,8 @@ BARE = "the gateway"
 _LOOK_SECONDS = 0.2
 _MOST_PATHS = 1000
 _SCHEMA = ("CREATE TABLE node_followed (id TEXT PRIMARY KEY, told TEXT NOT NULL)",)
-_MARK = """state || ' ' || COALESCE(undone_by, '') || ' '
-    || CAST((SELECT MAX(idx) FROM ledger_records WHERE action = actions.id) AS TEXT)
+_MARK = f"""state || ' ' || COALESCE(undone_by, '') || ' '
+    || CAST({tree.BY_ACTION.newest("actions.id")} AS TEXT)
     || CASE WHEN kept IS NULL THEN ' gone' ELSE '' END"""
 """It changes whenever an action's standing does."""
 
@@ -266,7 +267,8 @@ class Answering:
 
     def _untold(self) -> list[tuple[str, str]]:
         mark = f"{_MARK} || '{' word' * trust.takes_bare_word(self._home)}'"
-        query = f"SELECT actions.id, {mark} FROM node_followed JOIN actions USING (id) WHERE told <> {mark}"
+        followed = f"node_followed JOIN actions ON {actions.named_by('node_followed.id')}"
+        query = f"SELECT actions.id, {mark} FROM {followed} WHERE told <> {mark}"
         return [(id, mark) for id, mark in self._store.query(query)]
 
     async def _tell(self, link: Link, id: str, mark: str) -> None:

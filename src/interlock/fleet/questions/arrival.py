@@ -141,7 +141,19 @@ def _record(
         _insert(tx, id, id, node, question)
 
     foreseen = [effect for match in decision.matches for effect in match.effects]
-    home.ledger.write(decision_entry(id, action, foreseen, decision, state, also=also, order=order, **links))
+    home.ledger.write(
+        decision_entry(
+            id,
+            action,
+            foreseen,
+            decision,
+            state,
+            also=also,
+            insert=actions.insert_foreign,
+            order=order,
+            **links,
+        )
+    )
 
 
 def _give_back_approval(home: Home, run: Story) -> None:

@@ -141,10 +141,7 @@ class Index:
             query = "SELECT idx, action FROM ledger_records WHERE idx >= ? ORDER BY idx LIMIT ?"
             if not (stretch := ledger.query(query, (start.next, _RECORDS_AT_ONCE))):
                 return
-            ids = {id for _, id in stretch}
-            owners = {
-                row.id: row for row in actions.select(ledger, f"id IN ({','.join('?' * len(ids))})", *ids)
-            }
+            owners = actions.get_all(ledger, {id for _, id in stretch})
             added = Batch(store, [row.serial for row in owners.values()])
             end, unreadable = start.next, start.unreadable
             for index, id in stretch:

@@ -147,7 +147,7 @@ def erase_again(home: Home, ids: Collection[str], holders: Sequence[Holder], *, 
 
     def expire(tx: Transaction) -> None:
         for id in ids:
-            tx.execute("UPDATE actions SET state = 'expired' WHERE id = ? AND state = 'held'", (id,))
+            tx.execute("UPDATE actions SET state = 'expired' WHERE state = 'held' AND id = ?", (id,))
 
     home.store.write(expire)
     going = [row for id in ids if (row := actions.get(home.store, id)) and rows.have_details(home.store, id)]

@@ -117,10 +117,6 @@ def find(home: Home, prefix: str, *, agent: str | None = None) -> Row:
         start = prefix.strip().lower()
         is_id = could_start_id(start)
         found = is_id and select(tables(home), "theirs >= ? AND theirs < ? LIMIT 2", start, f"{start}g")
-        if (
-            not found
-            or len(found) > 1
-            or actions.select(home.store, "id >= ? AND id < ?", start, f"{start}g")
-        ):
+        if not found or len(found) > 1 or actions.starting_with(home.store, start):
             raise
         return home.find(found[0].id, agent=agent)

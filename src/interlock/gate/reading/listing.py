@@ -76,8 +76,9 @@ def records(
     Indexes are given out under the write lock, so no record can appear later below the one returned.
     """
     end = max(start, min(start + most, ledger_size(home)))
-    whose = () if agent is None else (agent,)
-    own = "AND EXISTS (SELECT 1 FROM actions WHERE id = action AND agent = ?)" * len(whose)
-    query = f"SELECT idx, record FROM ledger_records WHERE idx >= ? AND idx < ? {own} ORDER BY idx"
-    found = home.store.query(query, (start, end, *whose))
-    return [read_envelope(tree.as_bytes(leaf), index).record(None) for index, leaf in found], end
+    query = "SELECT idx, record, action FROM ledger_records WHERE idx >= ? AND idx < ? ORDER BY idx"
+    found = home.store.query(query, (start, end))
+    if agent is not None:
+        owners = actions.get_all(home.store, {id for _, _, id in found})
+        found = [each for each in found if each[2] in owners and owners[each[2]].agent == agent]
+    return [read_envelope(tree.as_bytes(leaf), index).record(None) for index, leaf, _ in found], end

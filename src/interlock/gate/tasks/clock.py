@@ -4,6 +4,7 @@ Actions that overlap share the same seconds, so each can be given all that is le
 brought up to date whenever an action starts, from the times in the ledger, so a crash loses none of it.
 """
 
+from interlock.gate import actions
 from interlock.gate.actions import now_ms
 from interlock.gate.home import Home
 from interlock.gate.tasks.stored import Chain
@@ -34,8 +35,8 @@ def start(home: Home, tx: Transaction, chain: Chain, action: str | None = None, 
         tx.execute("DELETE FROM task_work WHERE task = ? AND serial < ?", (link.id, oldest))
         if action is None:
             tx.execute("UPDATE tasks SET busy_until = ? WHERE id = ?", (now + lease_ms, link.id))
-        else:
-            tx.execute("INSERT INTO task_work SELECT ?, serial FROM actions WHERE id = ?", (link.id, action))
+        elif row := actions.get(tx, action):
+            tx.insert("task_work", [(link.id, row.serial)])
 
 
 def _read(home: Home, source: Store | Transaction, task: str, now: int) -> tuple[int, int]:

@@ -48,7 +48,7 @@ def undone(home: Home) -> dict[str, int]:
 
 def reputations(home: Home, panel: str, taken_back: Mapping[str, int]) -> dict[tuple[str, str], Reputation]:
     """By member and model, since a record says nothing of another model. Silence is not agreement."""
-    query = f"""SELECT DISTINCT action, sittings.created FROM sittings JOIN actions ON id = action
+    query = f"""SELECT DISTINCT action, sittings.created FROM {sittings.WITH_ACTIONS}
         WHERE panel = ? AND heard = 1 AND (actions.state = 'rejected' OR {sittings.BY_A_PERSON}
         OR action IN (''{", ?" * len(taken_back)})) ORDER BY sittings.created DESC LIMIT ?"""
     found: dict[tuple[str, str], Reputation] = defaultdict(Reputation)

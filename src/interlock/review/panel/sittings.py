@@ -43,6 +43,7 @@ _SCHEMA = (
     "CREATE INDEX sittings_by_same ON sittings (same, created)",
     "CREATE INDEX sittings_by_panel ON sittings (panel, heard, created)",
 )
+WITH_ACTIONS = f"sittings JOIN actions ON {actions.named_by('sittings.action')}"
 BY_A_PERSON = "EXISTS (SELECT 1 FROM votes WHERE votes.action = sittings.action AND voter NOT LIKE ?)"
 MEMBERS = "panel:%"
 
@@ -163,6 +164,6 @@ def since_last_yes(
     since = now_ms() - 24 * HOUR_MS
     query = f"SELECT MAX(created) FROM sittings WHERE {column} = ? AND created > ? AND {BY_A_PERSON}"
     since = source.query(query, (value, since, MEMBERS))[0][0] or since
-    query = f"""SELECT action, sittings.created FROM sittings JOIN actions ON id = action
+    query = f"""SELECT action, sittings.created FROM {WITH_ACTIONS}
         WHERE {column} = ? AND sittings.created > ? AND ({condition} OR action IN (''{", ?" * len(also)}))"""
     return [(id, created) for id, created in source.query(query, (value, since, *also))]
