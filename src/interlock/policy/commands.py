@@ -14,6 +14,7 @@ from interlock.policy.matching import EXACT, LIKE, MAYBE, NO, Patterns, Place
 # Where only an administrator installs programs. An agent can put its own `make` in /tmp or the home folder.
 _SYSTEM: Final = ("/bin/", "/sbin/", "/usr/", "/opt/", "/snap/", "/nix/store/", "/run/current-system/")
 _OPERATORS: Final = frozenset({"|", "||", "&", "&&", ";", "<", ">", ">>"})
+_QUOTING, _WORD = re.compile(r"""["'\\]"""), re.compile(r"[^ \t\r\n]+")
 
 # The part that an effect's command plays in its script.
 PROGRAM: Final = 0
@@ -22,12 +23,19 @@ RESPELT: Final = 2
 """A command as typed, whose spelling without global options is an effect of its own."""
 
 
+def split(text: str, *, posix: bool = True) -> list[str]:
+    """`shlex` reads a character at a time, which only quotes and escapes need."""
+    return shlex.split(text, posix=posix) if _QUOTING.search(text) else _WORD.findall(text)
+
+
 class CommandPattern:
+    __slots__ = ("_path", "_place", "_relative", "words")
+
     def __init__(self, text: str, place: Place) -> None:
-        words = shlex.split(text)
+        words = split(text)
         if not words:
             raise ValueError("it has no words")
-        if re.match(r"\w+=", words[0]) or _OPERATORS.intersection(shlex.split(text, posix=False)):
+        if re.match(r"\w+=", words[0]) or _OPERATORS.intersection(split(text, posix=False)):
             raise ValueError("it must be a program and its first arguments, with no operator or assignment")
         self._place = place
         escaped = Place(escape(place.workspace), escape(place.home))

@@ -3,7 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -11,6 +11,7 @@ T = TypeVar("T")
 _SPECIAL = re.compile(r"[*?[\]]")
 
 
+@lru_cache(maxsize=16)
 def escape(text: str) -> str:
     """Return the glob that fits `text` alone."""
     return re.sub(r"[*?[]", r"[\g<0>]", text)
@@ -19,20 +20,27 @@ def escape(text: str) -> str:
 class Glob:
     """A pattern with `*`, `?` and `[...]`. Whatever fits it starts with `prefix` and ends with `suffix`."""
 
+    __slots__ = ("_regex", "literal", "prefix", "suffix", "text")
+
     def __init__(self, text: str) -> None:
         pieces = _SPECIAL.split(text)
         self.text = text
         self.literal = len(pieces) == 1
         self.prefix = pieces[0]
         self.suffix = pieces[-1]
-
-    @cached_property
-    def _regex(self) -> re.Pattern[str]:
-        # fnmatch puts each `*` in an atomic group, so no pattern backtracks exponentially.
-        return re.compile(fnmatch.translate(self.text.replace("[^", "[!")))
+        self._regex: re.Pattern[str] | None = None
 
     def fits(self, word: str) -> bool:
-        return word == self.text if self.literal else self._regex.match(word) is not None
+        if self.literal:
+            return word == self.text
+        if not (word.startswith(self.prefix) and word.endswith(self.suffix, len(self.prefix))):
+            return False
+        if self._regex is None:
+            # Without its ends, the middle is mostly `*`, which is then compiled once for all globs.
+            middle = self.text[len(self.prefix) : len(self.text) - len(self.suffix)]
+            # fnmatch puts each `*` in an atomic group, so no pattern backtracks exponentially.
+            self._regex = re.compile(fnmatch.translate(middle.replace("[^", "[!")))
+        return self._regex.match(word, len(self.prefix), len(word) - len(self.suffix)) is not None
 
 
 class GlobTree(Generic[T]):

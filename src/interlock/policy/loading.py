@@ -10,36 +10,44 @@ from interlock.model.settings import Settings
 from interlock.policy.examples import Predict, run_examples
 from interlock.policy.matching import Place
 from interlock.policy.panels import check_defined
-from interlock.policy.parsing import BUILT_IN
 from interlock.policy.policy import Policy
 from interlock.policy.profile import Profile
 from interlock.policy.rule import BUILT_IN_SOURCE, Rule
 from interlock.policy.source import Source
-from interlock.policy.tables import CURRENCY, SIGNERS, PolicyFile, parse
+from interlock.policy.tables import BUILT_IN, CURRENCY, SIGNERS, PolicyFile, parse
 
+_MOST_CHECKED_AFRESH: Final = 100
 _TIGHTENING_SETTINGS: Final = {("sandbox", "hide"), ("stage", "precious")}
 
 
 def load(
-    user: Source | None, project: Source | None, *, trusted: bool, workspace: str, home: str, predict: Predict
+    user: Source | None,
+    project: Source | None,
+    *,
+    trusted: bool,
+    workspace: str,
+    home: str,
+    predict: Predict,
+    passed: set[bytes] | None = None,
 ) -> Policy:
     """Return the policy in force, or raise `PolicyError`.
 
     `trusted` says whether the user trusts this exact project file. `predict` gives the effects that an
-    example's shell text would have, unconfined in the workspace.
+    example's shell text would have, unconfined in the workspace. `passed` has the digests of a long file's
+    rules whose examples have passed before. Those are not checked again, and the others are added.
     """
     place = Place(workspace, home)
     built_in = {name: parse(_packaged(name), place) for name in BUILT_IN}
     known = {rule.id: rule for file in built_in.values() for rule in file.rules}
 
-    mine = _read(user, place, predict)
+    mine = _read(user, place, predict, passed)
     _refuse_reused_ids(mine, known)
     known |= {rule.id: rule for rule in mine.rules}
     _check_overrides(mine, known)
     _check_names(mine, mine)
 
     place = replace(place, currency=mine.settings.get(CURRENCY, place.currency))
-    theirs = _rename_reused_ids(_read(project, place, predict), known)
+    theirs = _rename_reused_ids(_read(project, place, predict, passed), known)
     if theirs.notifies:
         hint = "Move [[notify]] to policy.toml in Interlock's home."
         raise theirs.spot.at("notify").error("a project cannot set up notifications", hint)
@@ -122,9 +130,17 @@ def _rules_of(name: str | None, built_in: dict[str, PolicyFile]) -> list[Rule]:
     return [] if name is None else _rules_of(built_in[name].extends, built_in) + built_in[name].rules
 
 
-def _read(source: Source | None, place: Place, predict: Predict) -> PolicyFile:
+def _read(source: Source | None, place: Place, predict: Predict, passed: set[bytes] | None) -> PolicyFile:
     file = parse(source or Source("", b""), place)
+    if passed is None or len(file.rules) <= _MOST_CHECKED_AFRESH:
+        passed = set()
+    currency = file.settings.get(CURRENCY, place.currency)
     for number, rule in enumerate(file.rules):
+        if not rule.examples:
+            continue
+        digest = hashlib.sha256(repr((currency, rule.stated)).encode()).digest()
+        if digest in passed:
+            continue
         for result in run_examples(rule, place, predict):
             if not result.passed:
                 raise file.spot.at("rule", number, "match" if result.should_match else "not_match").error(
@@ -132,6 +148,7 @@ def _read(source: Source | None, place: Place, predict: Predict) -> PolicyFile:
                     "Correct the rule or the example.",
                     near=result.example,
                 )
+        passed.add(digest)
     return file
 
 

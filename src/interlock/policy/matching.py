@@ -1,5 +1,6 @@
 """What the matchers share: how well something fits, and lists of patterns with exclusions."""
 
+import posixpath
 from typing import Final, Generic, TypeVar
 
 from msgspec import Struct
@@ -28,6 +29,9 @@ class Place(Struct, frozen=True):
 
     def expand(self, word: str) -> str:
         return self.home + word[1:] if word == "~" or word.startswith("~/") else word
+
+    def absolute(self, path: str) -> str:
+        return posixpath.normpath(posixpath.join(self.workspace, self.expand(path)))
 
 
 class Patterns(Struct, Generic[P], frozen=True):

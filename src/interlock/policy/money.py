@@ -5,9 +5,9 @@ from typing import Any, Final
 
 from interlock.formats.money import AmountError, parse_currency
 from interlock.model.settings import WHOLE, MoneySettings, basis_points
-from interlock.policy.parsing import check_approvers
 from interlock.policy.source import Spot
 from interlock.policy.terms import SECRET_NAME
+from interlock.policy.values import check_approvers
 
 _PERCENTAGES: Final = ("tax", "royalty", "holdback", "bond")
 _LEAST_SECONDS: Final = {"dispute_seconds": 0, "arbitration_seconds": 1, "quote_seconds": 1}

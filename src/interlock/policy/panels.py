@@ -7,10 +7,10 @@ from typing import Annotated, Any, Final, TypeVar, cast, get_args
 from msgspec import Meta, Struct
 
 from interlock.model.settings import Member, ModelSettings, PanelSettings, Provider
-from interlock.policy.parsing import check_known
 from interlock.policy.receivers import is_fit_url
 from interlock.policy.source import Spot
 from interlock.policy.terms import SECRET_NAME
+from interlock.policy.values import check_known
 
 T = TypeVar("T")
 

@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from interlock.formats.hosts import is_this_machine
-from interlock.policy.parsing import Words, check_known, listed
-from interlock.policy.source import Source, Spot, read_toml
+from interlock.policy.source import Source, Spot, policy_document
 from interlock.policy.terms import SECRET_NAME
+from interlock.policy.values import Words, check_known, listed
 
 EVENTS: Final = ("pending", "answered", "quarantine", "halt")
 _KEYS_OF: Final = {
@@ -53,7 +53,7 @@ def is_fit_url(url: str) -> bool:
 
 def receivers_in(source: Source) -> list[Receiver]:
     """Without the file's rules, whose examples need a workspace."""
-    return read_receivers(Spot(source).at("notify"), read_toml(source).get("notify", []))
+    return read_receivers(Spot(source).at("notify"), policy_document(source).get("notify", []))
 
 
 def read_receivers(spot: Spot, tables: object) -> list[Receiver]:

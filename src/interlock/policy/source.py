@@ -2,7 +2,8 @@
 
 import re
 import tomllib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from functools import lru_cache
 from typing import Any, Final, TypeVar
 
 import msgspec
@@ -50,9 +51,10 @@ class Spot(Struct, frozen=True):
         """Check a table's keys and the types of its values."""
         if not isinstance(table, dict):
             raise self.error("expected a table", "Write keys and values here.")
+        fields = shape.__struct_fields__
         for key in table:
-            if key not in shape.__struct_fields__:
-                raise self.at(key).unknown("key", key, shape.__struct_fields__)
+            if key not in fields:
+                raise self.at(key).unknown("key", key, fields)
         try:
             return msgspec.convert(table, shape)
         except msgspec.ValidationError as error:
@@ -91,6 +93,12 @@ def read_toml(source: Source) -> dict[str, Any]:
         ) from None
 
 
+@lru_cache(maxsize=6)
+def policy_document(source: Source) -> Mapping[str, Any]:
+    """Every workspace's policy shares these tables, so nothing may change them."""
+    return read_toml(source)
+
+
 def _text(source: Source) -> str:
     return source.data.decode("utf-8-sig")
 
@@ -109,6 +117,9 @@ def _line_of(text: str, keys: tuple[str | int, ...], near: str) -> int:
     table: list[str | int] = []
     counts: dict[tuple[str | int, ...], int] = {}
     for offset, statement in _statements(text):
+        is_header = statement.lstrip().startswith("[")
+        if not is_header and tuple(table) != keys[: len(table)]:
+            continue
         value: Any = tomllib.loads(statement)
         if not value:
             continue
@@ -116,7 +127,7 @@ def _line_of(text: str, keys: tuple[str | int, ...], near: str) -> int:
         while isinstance(value, dict) and len(value) == 1:
             ((key, value),) = value.items()
             path.append(key)
-        if statement.lstrip().startswith("["):
+        if is_header:
             table = []
             for number, part in enumerate(path, 1):
                 table.append(part)

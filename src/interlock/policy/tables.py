@@ -2,35 +2,29 @@
 
 import re
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any, Final, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from interlock.formats.hosts import plain_host
+from interlock.model.decision import Verdict
 from interlock.model.effect import KINDS
 from interlock.model.settings import ModelSettings, PanelSettings, Settings
 from interlock.policy.globs import Glob
 from interlock.policy.matching import Patterns, Place
 from interlock.policy.panels import read_models, read_panels
-from interlock.policy.parsing import (
-    BUILT_IN,
-    Words,
-    check_id,
-    check_known,
-    host_glob,
-    kind_glob,
-    listed,
-    read_patterns,
-    read_rule,
-)
+from interlock.policy.parsing import read_rule
 from interlock.policy.profile import Profile
 from interlock.policy.receivers import read_receivers
 from interlock.policy.risk import RISKS, Risk
 from interlock.policy.rule import Rule
-from interlock.policy.source import Source, Spot, read_toml
+from interlock.policy.source import Source, Spot, policy_document
 from interlock.policy.tools import ToolTable
+from interlock.policy.values import Words, check_id, check_known, host_glob, kind_glob, listed, read_patterns
 
+BUILT_IN: Final[dict[str, Verdict]] = {"default": "ask", "strict": "deny", "none": "deny"}
+"""The built-in policies, each with its verdict on an effect that no rule matches."""
 SIGNERS = ("skills", "signers")
 CURRENCY = ("money", "currency")
 _MOST_DAYS = 3660
@@ -95,7 +89,7 @@ class PolicyFile(Struct, frozen=True):
 def parse(source: Source, place: Place) -> PolicyFile:
     """A sum that names no currency is in that of the file's `[money]`, or else of `place`."""
     spot = Spot(source)
-    document = read_toml(source)
+    document = dict(policy_document(source))
     for key in document:
         check_known(spot.at(key), "key", key, _KEYS)
     extends = document.pop("extends", None)

@@ -9,9 +9,9 @@ import msgspec
 
 from interlock.formats.hosts import plain_host
 from interlock.model.errors import PolicyError
-from interlock.policy.parsing import Words, listed
 from interlock.policy.source import S, Source, read_toml
 from interlock.policy.terms import SECRET_NAME
+from interlock.policy.values import Words, listed
 from interlock.skills import files, prose
 from interlock.skills.blueprint.data import Blueprint, Transition
 from interlock.skills.reading_checks import read_case, read_check, read_programs

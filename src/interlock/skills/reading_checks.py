@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from interlock.policy.parsing import Words, listed
+from interlock.policy.values import Words, listed
 from interlock.skills import files
 from interlock.skills.inputs import is_required
 from interlock.skills.reading_inputs import read_path, read_pattern

@@ -7,8 +7,8 @@ from typing import Any, Final
 from msgspec import Struct
 
 from interlock.model.errors import PolicyError
-from interlock.policy.parsing import Words
 from interlock.policy.source import Spot
+from interlock.policy.values import Words
 
 MOST_PATHWAYS: Final = 256
 MOST_ENTRIES: Final = 1000  # of any list or table

@@ -23,7 +23,7 @@ from interlock.store.files import private
 
 _LEFT_OUT = f"""
     interlock.db* database database.* .database* stages keeping* {REPLACED}
-    activity tmp caches scratch logs confined collected measured tests
+    activity examples.passed tmp caches scratch logs confined collected measured tests
     switches listeners journals locks background daemon.* outbox.* open.html .tls-* *.log *.lock
 """.split()
 """Packed in another way, made again by itself, or of use only to a running process. All else is packed."""

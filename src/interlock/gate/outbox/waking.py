@@ -3,12 +3,12 @@
 import os
 import sys
 import time
-import tomllib
 from contextlib import suppress
-from functools import lru_cache
 from typing import BinaryIO
 
 from interlock import client
+from interlock.model.errors import PolicyError
+from interlock.policy.source import Source, policy_document
 
 _PROGRAM = (
     "import sys; sys.path.append(sys.argv[3]); "
@@ -85,9 +85,10 @@ def touch(path: str) -> None:
     open(path, "ab", opener=_private).close()
 
 
-@lru_cache(maxsize=1)
-def _names_receivers(policy: bytes) -> bool:
-    return b"notify" in policy and "notify" in tomllib.loads(policy.decode("utf-8-sig"))
+def _names_receivers(path: str) -> bool:
+    with open(path, "rb") as file:
+        data = file.read()
+    return b"notify" in data and "notify" in policy_document(Source(path, data))
 
 
 def wake(home: str | os.PathLike[str], *, in_any_case: bool = False) -> None:
@@ -95,14 +96,11 @@ def wake(home: str | os.PathLike[str], *, in_any_case: bool = False) -> None:
     post = Post(home)
     if sys.platform == "win32" or os.path.exists(post.muted):
         return
-    with suppress(OSError, ValueError, RecursionError):
+    with suppress(OSError, ValueError, PolicyError):
         # A deliverer must also hear that the receivers are gone, or it would catch up when they return.
-        if not in_any_case and not os.path.exists(post.known):
-            with open(f"{post.home}/policy.toml", "rb") as policy:
-                if not _names_receivers(policy.read()):
-                    return
-        touch(post.due)
-        post.start()
+        if in_any_case or os.path.exists(post.known) or _names_receivers(f"{post.home}/policy.toml"):
+            touch(post.due)
+            post.start()
 
 
 def revive(home: str | os.PathLike[str]) -> bool:

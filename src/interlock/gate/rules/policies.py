@@ -6,6 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Literal
 
 import interlock
@@ -17,24 +18,27 @@ from interlock.gate import actions, seams
 from interlock.gate.home import Home
 from interlock.gate.place import Place, rooted
 from interlock.gate.records import operator_action, record_operator_action
+from interlock.gate.rules.passed import passed_examples
 from interlock.model.action import Action
 from interlock.model.effect import UNKNOWN_TEXT, Effect
 from interlock.model.errors import PolicyError
 from interlock.model.settings import StageSettings
 from interlock.policy import Policy, Source
+from interlock.policy.source import MAX_BYTES
 from interlock.sandbox.machine import RealFiles, RealRepositories
 from interlock.store import Transaction
 
 PROJECT_FILE = "interlock.toml"
-_MOST_BYTES = 16 << 20
 _INSTALLATION = (
     os.path.dirname(os.path.realpath(interlock.__file__)),
     f"{os.path.realpath(sys.prefix)}/bin/interlock",
 )
 _CLOCK_TICK_NS = 20_000_000
 _NOTHING_KNOWN = (False, False, None)
-_MOST_LOADED = 16
-_loaded: dict[object, Policy] = {}
+_MOST_LOADED, _MOST_LOADED_RULES = 16, 50_000
+_RULE_KILOBYTES = 6
+_loaded: list[tuple[object, Policy]] = []
+"""The newest first."""
 
 
 def context_at(
@@ -87,11 +91,9 @@ def _read(path: str) -> Source | None:
         if not os.path.isfile(path):
             raise PolicyError(f"{path} is not a file, or is a link to none", hint="Replace or remove it.")
         with open(path, "rb") as file:
-            data = file.read(_MOST_BYTES + 1)
+            data = file.read(MAX_BYTES + 1)  # One byte too many is refused when it is parsed.
     except OSError as error:
         raise PolicyError(f"cannot read {path}: {error.strerror}", hint="Check its permissions.") from error
-    if len(data) > _MOST_BYTES:
-        raise PolicyError(f"{path} is larger than {_MOST_BYTES >> 20} MB", hint="Merge rules by using lists.")
     return Source(path, data)
 
 
@@ -104,24 +106,34 @@ def _load(
 
     # The files are read for every action, so a change applies at once. Only their parsing is spared.
     user = user or _read(f"{home.path}/policy.toml")
-    key = (user, project, trusted, place.workspace, place.user_home)
-    if (loaded := _loaded.get(key)) is None:
-        for oldest in list(_loaded)[: 1 - _MOST_LOADED]:
-            _loaded.pop(oldest, None)
-        loaded = _loaded[key] = policy.load(
+    key = (place.workspace, place.user_home, trusted, project, user)
+    for known, loaded in _loaded:
+        if known == key:  # Comparing a long file is ten times quicker than hashing it.
+            return loaded
+    with passed_examples(home.path) as passed:
+        loaded = policy.load(
             user,
             project,
             trusted=trusted,
             workspace=rooted(place.workspace),
             home=rooted(place.user_home),
             predict=example,
+            passed=passed,
         )
+    newest = [(key, loaded), *_loaded][:_MOST_LOADED]
+    totals = accumulate(len(each.rules) for _, each in newest)
+    _loaded[:] = newest[: max(1, sum(total <= _MOST_LOADED_RULES for total in totals))]
     return loaded
+
+
+def loaded_kilobytes() -> int:
+    """About how much memory this process's policies take, which a new process would need again."""
+    return _RULE_KILOBYTES * sum(len(each.rules) for _, each in _loaded)
 
 
 def policy_for(home: Home, place: Place, candidate: str | None = None) -> Policy:
     """With the file `candidate`, the policy as it would be with that in place of the user's."""
-    loaded = read_policy(home, place, candidate)
+    loaded = read_policy(home, place, None if candidate is None else _read(candidate))
     if candidate is None:
         if home.store.is_shared:  # after loading, so that a typo stops only this home
             from interlock.gate.rules.shared_policy import keep_in_step
@@ -132,9 +144,8 @@ def policy_for(home: Home, place: Place, candidate: str | None = None) -> Policy
     return loaded
 
 
-def read_policy(home: Home, place: Place, candidate: str | None = None) -> Policy:
-    """As the files have it. Only `policy_for` puts it in force."""
-    user = None if candidate is None else _read(candidate)
+def read_policy(home: Home, place: Place, user: Source | None = None) -> Policy:
+    """As the files have it, or with `user` in place of the user's. Only `policy_for` puts it in force."""
     project = _read(os.path.join(place.workspace, PROJECT_FILE))
     query = "SELECT 1 FROM trusted WHERE workspace = ? AND digest = ?"
     trusted = project is not None and home.store.query(

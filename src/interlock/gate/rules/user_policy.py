@@ -1,15 +1,13 @@
 """Adds rules to the end of the user's policy, leaving the rest of the file as it is."""
 
-import tempfile
-
 from msgspec import Struct
 
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.rules.policies import policy_for
-from interlock.gate.rules.user_files import read, rewrite, unchanged, write_atomically
+from interlock.gate.rules.policies import read_policy
+from interlock.gate.rules.user_files import read, rewrite, unchanged
 from interlock.model.errors import PolicyError
-from interlock.policy import Policy
+from interlock.policy import Policy, Source
 
 
 class Trial(Struct, frozen=True):
@@ -30,15 +28,15 @@ def try_out(home: Home, place: Place, rules: str) -> Trial:
         rules = ("\n" if old.endswith("\n") else "\n\n") + rules
         rules = old + (rules.replace("\n", "\r\n") if "\r\n" in old else rules)
     unchanged(path, old)
-    with tempfile.TemporaryDirectory(dir=home.path) as folder:
-        write_atomically(candidate := f"{folder}/policy.toml", rules, None)
-        try:
-            return Trial(old, rules, policy_for(home, place, candidate))
-        except PolicyError as error:
-            raise PolicyError(
-                f"with these rules, your policy would not load: {str(error).replace(candidate, path)}",
-                hint="It has not been changed. Add them by hand.",
-            ) from None
+    try:
+        return Trial(
+            old, rules, read_policy(home, place, Source(path, rules.encode(errors="surrogateescape")))
+        )
+    except PolicyError as error:
+        raise PolicyError(
+            f"with these rules, your policy would not load: {error}",
+            hint="It has not been changed. Add them by hand.",
+        ) from None
 
 
 def append(home: Home, place: Place, rules: str) -> None:
