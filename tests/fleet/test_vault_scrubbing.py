@@ -3,6 +3,7 @@
 import base64
 import os
 import random
+import re
 import time
 import tracemalloc
 from itertools import pairwise
@@ -67,6 +68,9 @@ AS_PRINTED = [
     'id,password,note\r\n1,a1,x\r\n2,b2,y\r\n3,c3,"p,q"\r\n4,"a,@",KEPT\r',
     " id | api_key\n----+--------\n  1 | a1\n  2 | @\n(2 rows)\nKEPT | KEPT",
     'id,note,password\n1,"a\nb\nc\nd",@\n2,x,@\n3,KEPT,@',
+    "7,Ada Lovelace,@,KEPT",
+    '7;"a&@";KEPT\r',
+    "@\tKEPT",
     "Server=db;Uid=sa;Pwd=@;",
     "define('DB_PASSWORD', '@');",
     "requirepass @",
@@ -107,6 +111,7 @@ PASSWORD=${PASSWORD}
     token = make_token(user)
     self.password = password
     if token == other:
+7,iPhone13Pro,Windows10,cus_Nf9rF3UfNV2Hib,02-Jan-2027,Q3Report2026v2.pdf,x86_64-Linux-6.1,HTTP2Server
 -rw-r--r-- 1 root root 2147483648 2027-01-02 10:00:05.123456789 +0100 /etc/passwd
 """
 
@@ -160,13 +165,52 @@ def test_a_number_is_hidden_after_the_sign_of_a_diff(home, sign):
     assert PLACEHOLDER.sub("X", fresh(home).text(f"{sign}078-05-1120,a\n")) == f"{sign}X,a\n"
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be"])
+WIDE = {
+    "ascii": "mail to {alice@example.com}\r\nDB_PASSWORD={tr0ub4dor}\r\n",
+    "latin": "café, für {josé@example.org}: ✓\r\npassword = {Größe-42}\r\n",
+    "cyrillic": "Привет\r\nDB_PASSWORD={пароль-Ж7}\r\n{иван@пример.com} пишет\r\n",
+    # These have the bytes of a line's end, a space and a zero in them.
+    "chinese": "# 设置\nDB_PASSWORD={上上一张三😀密码}\n完\n",
+    "table": "id,name,password\r\n" + "".join(f"{n},Пётр,{{ключ{n}}}\r\n" for n in range(4)),
+}
+
+
+def wide_text(name):
+    """With its values, and with X in their places."""
+    return re.sub("[{}]", "", WIDE[name]), re.sub("{.*?}", "X", WIDE[name])
+
+
+@pytest.mark.parametrize("name", WIDE)
+@pytest.mark.parametrize("codec", ["utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("size", [1, 7, 1000])
-def test_utf16_is_scrubbed_and_stays_utf16(home, encoding, size):
-    vault, text = fresh(home), "mail to alice@example.com\r\nDB_PASSWORD=tr0ub4dor\r\n"
-    data = text.encode(encoding)
-    got = streamed(vault, *(data[at : at + size] for at in range(0, len(data), size)))
-    assert got.decode(encoding) == vault.text(text) != text
+def test_utf16_is_scrubbed_and_stays_utf16(home, name, codec, size):
+    vault, (text, hidden) = fresh(home), wide_text(name)
+    data = f"\ufeff{text}".encode(codec)
+    got = streamed(vault, *(data[at : at + size] for at in range(0, len(data), size))).decode("utf-16")
+    assert PLACEHOLDER.sub("X", got) == hidden
+    assert got == vault.text(text)
+
+
+@pytest.mark.parametrize("before", [b"", b"\0", b"==> a <==\n", b"==> ab <==\n"])
+def test_utf16_without_its_mark_and_among_other_output(home, before):
+    text, hidden = wide_text("cyrillic")
+    output = fresh(home).output("stdout")
+    got = output.feed(before + text.encode("utf-16-le")) + output.feed(f"use {TOKEN} now\n".encode())
+    wide, _, rest = got.removeprefix(before).partition(b"use ")
+    assert PLACEHOLDER.sub("X", wide.decode("utf-16-le") + rest.decode()) == f"{hidden}X now\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_rows_are_read_under_the_heading_of_their_file(home, tmp_path, encoding):
+    (table := tmp_path / "users.csv").write_text("id,password,note\r\n1,x,y\r\n", encoding)
+    os.mkfifo(pipe := tmp_path / "pipe")
+    vault = fresh(home)
+    vault.expect_rows_of(map(str, (pipe, tmp_path, tmp_path / "none", table)))
+    rows = 'id,password,note\n9:8,{},"a,b"\none, two\n10,{},c\n'
+    data = rows.format("letmein", "open sesame").encode()
+    got = streamed(vault, *(bytes([byte]) for byte in data.replace(b"one, two\n", b"")))
+    assert PLACEHOLDER.sub("X", got.decode()) == rows.format("X", "X").replace("one, two\n", "")
+    assert PLACEHOLDER.sub("X", vault.text(data.decode())) == rows.format("X", "X")
 
 
 def test_ordinary_lines_come_out_at_once_and_unchanged(home):

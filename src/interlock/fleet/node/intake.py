@@ -24,10 +24,12 @@ from interlock.formats import sshsig
 from interlock.gate.admit import preview
 from interlock.gate.home import Home
 from interlock.gate.place import Place, real_path
-from interlock.gate.rules.policies import context_at
+from interlock.gate.records import new_action
+from interlock.gate.rules.policies import context_at, predict_at
 from interlock.gate.running.request import Request
 from interlock.model.action import RELAYED
 from interlock.model.change import is_within
+from interlock.model.errors import InterlockError
 from interlock.policy import Policy
 from interlock.policy.matching import name_fits
 
@@ -115,6 +117,20 @@ def place_for(order: Order, place: Place) -> Place:
     if not os.path.isdir(cwd):
         raise EnvelopeError("outside-workspace", f"the node's workspace has no folder {order.cwd}")
     return replace(place, cwd=cwd, environment={**place.environment, "PWD": cwd})
+
+
+def files_named(order: Order, place: Place) -> list[str]:
+    """Those that its text or its inputs may name. Whether it can run at all is for its worker to say."""
+    try:
+        place = place_for(order, place)
+        if order.pathway:
+            return [os.path.join(place.cwd, each) for each in order.pathway.inputs.values()]
+        prediction = predict_at(
+            place, new_action(place, "", script=order.script, argv=order.argv), staged=True
+        )
+    except InterlockError:
+        return []
+    return sorted(prediction.mentioned.union(each.path for each in prediction.effects if each.path))
 
 
 def _inside(place: Place, path: str) -> str:

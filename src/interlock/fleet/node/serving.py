@@ -35,9 +35,11 @@ from interlock.fleet.node.refusals import Refusals, match_for
 from interlock.fleet.node.register import Taken
 from interlock.fleet.node.streams import Feed, Outflow
 from interlock.fleet.node.worker import Done, Work, failure, refusal
+from interlock.fleet.vault import Vault
 from interlock.fleet.watch_exchange import Watcher
 from interlock.gate.actions import now_ms
 from interlock.gate.home import Home
+from interlock.gate.place import Place
 from interlock.gate.remote.wire import Passage, Ruling
 from interlock.ledger import open_signed
 from interlock.model.errors import InterlockError, VerificationError
@@ -56,14 +58,21 @@ _log = logging.getLogger(__name__)
 class _Flight:
     """An order, from its arrival until its output is delivered."""
 
-    def __init__(self, envelope: Envelope, taken: Taken, home: Home, is_linked: Callable[[], bool]) -> None:
-        self.envelope, self.taken = envelope, taken
+    def __init__(
+        self, envelope: Envelope, taken: Taken, home: Home, place: Place, is_linked: Callable[[], bool]
+    ) -> None:
+        self.envelope, self.taken, self._place = envelope, taken, place
         self.vault = cache(lambda: outcomes.vault_of(home, taken))
-        self.feed, self.outflow = Feed(envelope.order), Outflow(taken.run, self.vault, is_linked)
+        self.feed = Feed(envelope.order)
+        self.outflow = Outflow(taken.run, cache(self._vault_for_output), is_linked)
         self.worker: Worker | None = None
         self.waiting: asyncio.Timeout | None = None
         """Until it has a worker."""
         self.is_cancelled = False
+
+    def _vault_for_output(self) -> Vault:
+        self.vault().expect_rows_of(intake.files_named(self.envelope.order, self._place))
+        return self.vault()
 
     def signal(self, number: int) -> None:
         if self.worker is not None:
@@ -138,7 +147,7 @@ class Node:
         except EnvelopeError as error:
             await self._refusals.record(error, id)
             return Fate(state="refused", fault=error.fault, reason=match_for(error).reason)
-        flight = _Flight(envelope, taken, self._home, lambda: self._dialler.link is not None)
+        flight = _Flight(envelope, taken, self._home, self._place, lambda: self._dialler.link is not None)
         self._flights[taken.run] = flight
         # Not among the dialler's tasks, so that it can record its outcome when those are cancelled.
         self._at_work.add(work := asyncio.ensure_future(self._carry_out(flight)))

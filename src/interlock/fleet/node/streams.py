@@ -120,7 +120,8 @@ class Outflow:
                 for stream, source in self._sources.items():
                     if data := _all_there(source):
                         if stream not in scrubbers:
-                            scrubbers[stream] = self._vault().output("stdout" if stream == 1 else "stderr")
+                            vault = await asyncio.to_thread(self._vault)
+                            scrubbers[stream] = vault.output("stdout" if stream == 1 else "stderr")
                         self._queue(stream, await asyncio.to_thread(scrubbers[stream].feed, data))
                 if is_last:
                     break

@@ -2,25 +2,22 @@
 
 import os
 import re
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import re2
 
+from interlock.fleet.vault import rows
+from interlock.fleet.vault.readings import Reading, Span, readings
 from interlock.fleet.vault.values import PLACEHOLDER
 from interlock.formats import personal, secret_files, secrets
 from interlock.formats.secret_marks import mark_for
 
-Span = tuple[int, int, str]
-"""With the kind of its value."""
+Found = tuple[int, int, str, Reading]
 _Finder = Callable[[str], Iterable[Span]]
 
 SECRET = "SECRET"
-_CODES = re.compile(rb"\x1b(?:\[[0-9;:?]{0,40}[A-Za-z]|\(B)")
-_CODES_AND_ZEROS = re.compile(_CODES.pattern + rb"|\0(?:(?<=(?:[^\0]\0){3})|(?=(?:[^\0]\0){2}[^\0]))")
-UTF16 = re.compile(rb"\0(?:[ -~]\0){3}")
 _SHORTEST_IN_BINARY = 12
 _SHORTEST_KEY = 40
 _WORD = re.compile(PLACEHOLDER.pattern.encode())
@@ -49,7 +46,7 @@ def _numbers(line: str) -> Iterator[Span]:
 
 @cache
 def _sieve() -> tuple[Any, list[tuple[Any, _Finder]]]:
-    of_secrets = (*secrets.line_finders(), *secret_files.line_finders())
+    of_secrets = (*secrets.line_finders(), *secret_files.line_finders(), (rows.PASSWORD_HINT, rows.passwords))
     finders = [(hint, _of_kind(SECRET, find)) for hint, find in of_secrets]
     finders += (personal.ADDRESS_HINT, _addresses), (personal.NUMBER_HINT, _numbers)
     hints = re2.Set.SearchSet(_options())
@@ -89,7 +86,8 @@ def _keys(text: str) -> Iterator[Span]:
     yield from _of_kind(SECRET, secrets.ends_of_keys)(text)
 
 
-def by_shape(data: bytes) -> list[Span]:
+def by_shape(data: bytes, headings: Sequence[str] = ()) -> list[Span]:
+    """In order. `headings` are those of tables whose rows the data may have."""
     hints, finders = _sieve()
     hit = hints.Match(data) or ()
     spans: list[Span] = []
@@ -108,14 +106,31 @@ def by_shape(data: bytes) -> list[Span]:
             spans += _in_bytes(data, 0, len(data), _of_kind(SECRET, across))
     if b"PRIVATE KEY" in data:
         spans += _in_bytes(data, 0, len(data), _keys)
-    return [span for span in spans if not _WORD.fullmatch(data, span[0], span[1])]
+    if headings:
+        spans += _in_bytes(data, 0, len(data), _of_kind(SECRET, partial(rows.under, headings)))
+    return merged(span for span in spans if not _WORD.fullmatch(data, span[0], span[1]))
 
 
-def open_heading(lines: bytes) -> bytes:
-    """What later rows need, if these lines end within a table that has secrets."""
-    if not _hint(secret_files.TABLE_HINT).search(lines := plain(lines)):
-        return b""
-    return os.fsencode(secret_files.open_heading(os.fsdecode(lines)))
+def in_each_reading(data: bytes, complete: int, find: Callable[[bytes, int], list[Span]]) -> list[Found]:
+    """In order. Of two that overlap, the second has what the first leaves."""
+    every = [(*span, each) for each in readings(data) for span in each.find(data, complete, find)]
+    found: list[Found] = []
+    for begin, end, kind, reading in sorted(every, key=lambda each: (each[0], -each[1])):
+        if (begin := max(begin, found[-1][1] if found else 0)) < end:
+            found.append((begin, end, kind, reading))
+    return found
+
+
+def lead_of(lines: bytes) -> bytes:
+    """What later output needs of these lines: the heading of an open table with secrets, and a byte order."""
+    lead = b""
+    for reading in readings(lines):
+        plain, heading = reading.plain(lines[reading.start :]), b""
+        if _hint(secret_files.TABLE_HINT).search(plain):
+            heading = os.fsencode(secret_files.open_heading(os.fsdecode(plain)))
+        if heading or reading.is_big_endian:
+            lead = reading.lead(heading, len(lines))
+    return lead
 
 
 @lru_cache(maxsize=8)
@@ -139,36 +154,9 @@ def without_secrets(text: str) -> str:
     """Line for line, for a file's diff. It needs the whole file, since a hunk may lack a value's name."""
     data, done = os.fsencode(text), 0
     pieces: list[bytes] = []
-    for begin, end, _ in merged(span for span in through_padding(data, by_shape) if span[2] == SECRET):
+    found = in_each_reading(data, len(data), lambda plain, _: by_shape(plain))
+    for begin, end, *_ in (each for each in found if each[2] == SECRET):
         marks = (mark_for(line.removesuffix("\r")) for line in os.fsdecode(data[begin:end]).split("\n"))
         pieces += data[done:begin], "\n".join(marks).encode()
         done = end
     return os.fsdecode(b"".join([*pieces, data[done:]]))
-
-
-def _padding(data: bytes) -> re.Pattern[bytes]:
-    return _CODES_AND_ZEROS if UTF16.search(data) else _CODES
-
-
-def plain(data: bytes) -> bytes:
-    """Without a terminal's codes, and without the zeros of UTF-16."""
-    return _padding(data).sub(b"", data)
-
-
-def through_padding(data: bytes, find: Callable[[bytes], list[Span]]) -> list[Span]:
-    """`grep --color` puts its codes in the middle of a value, and `jq` right before it."""
-    spans = find(bare := plain(data))
-    if len(bare) == len(data):
-        return spans
-    starts, shifts = [0], [0]
-    for code in _padding(data).finditer(data) if spans else ():
-        starts.append(code.start() - shifts[-1])
-        shifts.append(shifts[-1] + len(code[0]))
-    return [
-        (
-            begin + shifts[bisect_right(starts, begin) - 1],
-            end + shifts[bisect_right(starts, end - 1) - 1],
-            kind,
-        )
-        for begin, end, kind in spans
-    ]

@@ -3,10 +3,11 @@
 import base64
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from interlock.fleet.vault import finding
-from interlock.fleet.vault.finding import SECRET, UTF16, Span
+from interlock.fleet.vault.finding import SECRET, Found
+from interlock.fleet.vault.readings import Span, open_wide_line
 from interlock.fleet.vault.values import MOST_WATCHED, Values, Watch
 from interlock.formats.secret_forms import SHORTEST, forms_of, in_quotes
 
@@ -30,6 +31,8 @@ class Scrubber:
     def __init__(self, values: Values, stored: Iterable[bytes]) -> None:
         """`stored` are the node's own secrets."""
         self._values = values
+        self.headings: Sequence[str] = ()
+        """Of the tables that the command reads."""
         self._known: dict[bytes, str] = {}
         self._pattern_for: frozenset[bytes] = frozenset()
         self._spaced: list[bytes] = []
@@ -49,15 +52,15 @@ class Scrubber:
                 self._known[form] = kind
                 self._spaced += [form] * bool(re.search(rb"\s", form))
 
-    def spans(self, data: bytes, complete: int) -> list[Span]:
+    def spans(self, data: bytes, complete: int) -> list[Found]:
         """Only a value that ends before the place `complete` is certain to be whole."""
-        return finding.through_padding(data, lambda plain: self._spans(plain, len(data) - complete))
+        return finding.in_each_reading(data, complete, self._spans)
 
-    def _spans(self, data: bytes, open_bytes: int) -> list[Span]:
-        spans = finding.merged(finding.by_shape(data))
+    def _spans(self, data: bytes, complete: int) -> list[Span]:
+        spans = finding.by_shape(data, self.headings)
         for begin, end, kind in spans:
             # A password is known by its name only once. A mere word would be found in ordinary text.
-            if kind == SECRET and self._learnable and end <= len(data) - open_bytes:
+            if kind == SECRET and self._learnable and end <= complete:
                 value = data[begin:end]
                 is_word = re.fullmatch(rb"[A-Za-z]?[a-z]{,14}|[A-Z]{,15}|\d{,9}", value)
                 if SHORTEST <= len(value) <= _LONGEST_LEARNT and not is_word and value not in self._known:
@@ -70,15 +73,16 @@ class Scrubber:
         found = finding.literals(self._pattern_for).finditer(data)
         return finding.merged([*spans, *((each.start(), each.end(), self._known[each[0]]) for each in found)])
 
-    def replace(self, data: bytes, spans: Iterable[Span], start: int, stop: int) -> bytes:
+    def replace(self, data: bytes, spans: Iterable[Found], start: int, stop: int) -> bytes:
         pieces: list[bytes] = []
-        for begin, end, kind in spans:
+        for begin, end, kind, reading in spans:
             if end > start and begin < stop:
-                value = finding.plain(data[begin:end])
+                value = reading.plain(data[begin:end])
                 watch = Watch.LITERAL if kind == SECRET and value in self._known else Watch.SHAPE
                 name = self._values.name(value, kind, watch)
-                is_wide = UTF16.search(data, begin, end)
-                pieces += data[start:begin], ("\0".join(name) if is_wide else name).encode()
+                spelt = reading.spelt(name.encode())
+                # A last character that lacks its second byte keeps lacking it.
+                pieces += data[start:begin], spelt[: len(spelt) - (end - begin) % reading.unit]
                 start = end
         return b"".join([*pieces, data[start:stop]])
 
@@ -106,30 +110,29 @@ class Stream:
 
     def feed(self, chunk: bytes, *, last: bool = False) -> bytes:
         data = self._data + chunk
-        line = len(data) if last else data.rfind(b"\n") + 1
+        wide = len(data) if last else open_wide_line(data)
+        line = len(data) if last else min(wide, data.rfind(b"\n") + 1)
         key = len(data) if last else _open_key(data, line)
         spans = self._scrubber.spans(data, min(line, key))
-        stop = len(data) if last else max(self._given, self._settled(data, line, key, spans))
-        stop = max(stop, *(end for begin, end, _ in spans if begin < stop), 0)
+        stop = len(data) if last else max(self._given, self._settled(data, line, key, wide, spans))
+        stop = max(stop, *(end for begin, end, *_ in spans if begin < stop), 0)
         scrubbed = self._scrubber.replace(data, spans, self._given, stop) if stop > self._given else b""
-        self.replaced += sum(self._given < end <= stop for _, end, _ in spans)
+        self.replaced += sum(self._given < end <= stop for _, end, *_ in spans)
         # A value's name can be a line above it, or at the head of its column.
         above = data.rfind(b"\n", 0, max(0, data.rfind(b"\n", 0, stop))) + 1
         keep = min(key, max(above, stop - _CONTEXT_BYTES))
-        heading = finding.open_heading(data[:keep])
-        self._data, self._given = heading + data[keep:], len(heading) + stop - keep
+        lead = finding.lead_of(data[:keep])
+        self._data, self._given = lead + data[keep:], len(lead) + stop - keep
         return scrubbed
 
-    def _settled(self, data: bytes, line: int, key: int, spans: list[Span]) -> int:
+    def _settled(self, data: bytes, line: int, key: int, wide: int, spans: list[Found]) -> int:
         start = max(line, len(data) - _WORD_BYTES)
         word = max(start, *(data.rfind(space, start) + 1 for space in (b" ", b"\t", b"\r", b"\0")))
         stop = word if re.search(rb"[^.#=*>]", data[word:]) else len(data)  # progress dots come through
         if number := _NUMBER_SO_FAR.search(data, max(line, word - 60), word):
             stop = number.start()
-        if b"\0" in data[-2:] and UTF16.search(data, max(0, len(data) - 64)):
-            stop = line
-        stop = min(stop, self._scrubber.unfinished(data))
-        for begin, end, _ in reversed(spans):
+        stop = min(stop, wide, self._scrubber.unfinished(data))
+        for begin, end, *_ in reversed(spans):
             # More of the line can still lengthen a value, or show that it is none.
             if end > min(stop, key, max(line, len(data) - _CONTEXT_BYTES)):
                 stop = min(stop, begin)

@@ -3,14 +3,14 @@
 import os
 import re
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from interlock.fleet.vault import retention
+from interlock.fleet.vault import retention, rows
 from interlock.fleet.vault.recording import Recording
 from interlock.fleet.vault.scrubber import Scrubber, Stream, spellings
 from interlock.fleet.vault.values import MOST_PER_RUN, MOST_WATCHED, PLACEHOLDER, Values, Watch
@@ -80,6 +80,10 @@ class Vault:
         scrubbed: _T = result
         return scrubbed
 
+    def expect_rows_of(self, paths: Iterable[str]) -> None:
+        """The files that the command reads. It may print a table's rows without the heading."""
+        self._scrubber.headings = rows.headings_of(paths)
+
     def output(self, stream: Literal["stdout", "stderr"]) -> "Output":
         return Output(self, stream)
 
@@ -87,9 +91,8 @@ class Vault:
         """Erasing this action of the node's ledger then erases what the run has left here."""
         with self._lock:
             self._action = action
-            self._holds_something |= retention.holds(
-                self._home, self._run
-            )  # another process may have begun it
+            # Another process may have begun it.
+            self._holds_something |= retention.holds(self._home, self._run)
             self._save()
 
     def notes(self) -> tuple[str, ...]:
