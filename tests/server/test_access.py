@@ -112,6 +112,22 @@ def test_answers_do_not_show_the_gateways_environment(governed):
     assert "correct-horse" not in answer.text
 
 
+def test_a_verdict_does_not_show_what_exists_outside_the_gateways_workspace(gateway):
+    gateway.project.sh("git init -q ~/there; echo x > ~/there/file")
+    for command in (
+        "touch {}/file",
+        "echo > {}/file",
+        "cd {} && git reset --hard",
+        "cd {}; rm -r *",
+        "rm {}/*",
+    ):
+        there, missing = (
+            gateway.client().post("/v1/checks", json={"command": command.format(folder)}).json()
+            for folder in ("~/there", "~/missing")
+        )
+        assert there == missing and there["verdict"] == "ask", command
+
+
 def test_answers_to_an_agent_show_nothing_from_the_gateways_disk(governed):
     governed.policy('[[tool]]\nname = "tidy"\ndeletes = ["path"]\n[agents]\nquarantine_after = 0')
     governed.sh(
@@ -119,9 +135,9 @@ def test_answers_to_an_agent_show_nothing_from_the_gateways_disk(governed):
         ln -s ~/private/swordfish ~/link"""
     )
     proposals = [
-        {"command": "rm ~/private/*"},
+        {"command": "rm drafts/*"},
         {"command": "rm -r drafts"},
-        {"command": "git push -f origin ~/private/*"},
+        {"command": "git push -f origin drafts/*"},
         {"tool": "tidy", "args": {"path": "drafts"}},
         {"tool": "other", "effects": [{"kind": "file.delete", "path": "~/link"}]},
     ]

@@ -23,6 +23,7 @@ from interlock.gate.identity.sessions import Session
 from interlock.gate.on_node import copies
 from interlock.gate.place import Place
 from interlock.gate.reading import listing
+from interlock.gate.remote.fence import predict_fenced
 from interlock.gate.rules.policies import unseen_variables
 from interlock.model.decision import Answer, Decision
 from interlock.model.proposal import Proposal
@@ -78,7 +79,9 @@ class Gateway:
         return Home.of(self.place) if os.path.isdir(f"{self._home.path}/{REPLACED}") else self._home
 
     def door(self, agent: str) -> Door:
-        return self._doors.get(agent) or self._doors.setdefault(agent, Door(self.place, agent))
+        return self._doors.get(agent) or self._doors.setdefault(
+            agent, Door(self.place, agent, predict_fenced)
+        )
 
     def recent_size(self) -> int:
         """Of the ledger, which other processes write too. One look serves all who wait."""
@@ -165,7 +168,9 @@ class Call(Struct):
             return self.door
         place = self.gateway.place
         unseen = unseen_variables(proposal.command)
-        return Door(replace(place, environment={**unseen, **place.environment}), self.who.name)
+        return Door(
+            replace(place, environment={**unseen, **place.environment}), self.who.name, predict_fenced
+        )
 
     def check(self, proposal: Proposal) -> Decision:
         return self._door_for(proposal).check(proposal)

@@ -22,8 +22,8 @@ class Files(Protocol):
     def kind(self, path: str) -> Kind | None:
         """What is at `path`, without following a link in its last part."""
 
-    def listdir(self, path: str) -> list[str]:
-        """The names in a folder, or none if it cannot be read."""
+    def listdir(self, path: str) -> list[str] | None:
+        """The names in a folder: no name if it cannot be read, and None if they are not to be known."""
 
     def resolve(self, path: str) -> str:
         """The path with every link followed."""

@@ -75,7 +75,7 @@ class Disk:
         return self._kind(entry) if can_exist(entry) else None
 
     def real_names(self, folder: str) -> list[str]:
-        return sorted(self._listdir(folder))
+        return sorted(self._listdir(folder) or ())
 
     def is_folder(self, path: str) -> bool:
         return self.kind(self.resolve(path)) == "folder"
@@ -104,9 +104,9 @@ class Disk:
     def names(self, folder: str) -> list[str] | None:
         """None where the folder is unknown, or once too much has been listed."""
         real = self.resolve(folder)
-        if self._entries_left < 0 or not can_exist(real):
+        if self._entries_left < 0 or not can_exist(real) or (listed := self._listdir(real)) is None:
             return None
-        names = {*self._listdir(real), *self._added.get(real, ())}
+        names = {*listed, *self._added.get(real, ())}
         self._entries_left -= len(names) + 1
         return sorted(names) if self._entries_left >= 0 else None
 

@@ -51,7 +51,7 @@ class OtherFiles:
         source = self.source(path) or ""
         return self._local.kind(normalise(source)) if self._local and source.startswith("/") else None
 
-    def listdir(self, path: str) -> list[str]:
+    def listdir(self, path: str) -> list[str] | None:
         source = self.source(path) or ""
         return self._local.listdir(normalise(source)) if self._local and source.startswith("/") else []
 

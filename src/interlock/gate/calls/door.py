@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from interlock.effects.predict import Prediction
 from interlock.gate import actions
 from interlock.gate.actions import Row
 from interlock.gate.admit import Admission, answer_of, preview
@@ -33,7 +34,9 @@ _POLL_SECONDS = 0.05
 class Door:
     """Safe to share between threads, and to use after a fork. An agent reaches only its own actions."""
 
-    def __init__(self, place: Place, agent: str) -> None:
+    def __init__(self, place: Place, agent: str, predict: Callable[..., Prediction] = predict_at) -> None:
+        """`predict` gives a command's effects, as `predict_at` does."""
+        self._predict_command = predict
         self.place = place
         self.agent = agent
         self._current = Current(place)
@@ -206,7 +209,7 @@ class Door:
         if action.script is not None:
             if action.args:
                 raise ProposalError("a command takes no args", hint="Put them in the command's text.")
-            prediction = predict_at(self.place, action, settings=policy.settings.stage)
+            prediction = self._predict_command(self.place, action, settings=policy.settings.stage)
             effects, files = prediction.effects, prediction.mentioned
         elif effects is None:
             effects = policy.predict_call(action)
