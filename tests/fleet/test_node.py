@@ -95,6 +95,13 @@ def test_a_name_that_is_not_text_and_a_secret_in_the_output(gateway):
     (gateway.node.project / token).unlink()
 
 
+def test_rows_that_a_command_prints_without_their_heading(gateway):
+    (gateway.node.project / "data").mkdir()
+    (gateway.node.project / "data/users.csv").write_text("name,password\nada,letmein\nbob,sunshine\n")
+    for script in ("tail -n 1 data/users.csv", "cd data && grep bob *.csv"):
+        assert gateway.output(gateway.run(script).run).startswith(b"bob,__SECRET_")
+
+
 def test_an_unknown_skill_fails_once_and_spends_its_nonce(gateway):
     letter = gateway.envelope(pathway=Pathway(skill="none", pathway="x", hash="0" * 64))
     outcome = gateway.carry_out(letter)
@@ -192,7 +199,8 @@ def test_after_a_crash_the_node_says_what_became_of_each_order(gateway):
     gateway.behave()
     gateway.start_node()
     assert gateway.outcome(ended).result.outcome == "committed"
-    assert gateway.outcome(cut_short).result.outcome == "failed"
+    result = gateway.outcome(cut_short).result
+    assert (result.outcome, result.isolation) == ("failed", "staged")
     assert [gateway.send(each).fault for each in (ended, cut_short, unsent)] == ["replay", "replay", "closed"]
     assert (gateway.node.project / "once").read_text() == "1\n"
     assert not (gateway.node.project / "half").exists()
@@ -215,7 +223,8 @@ def test_a_worker_that_dies_lands_nothing(gateway):
     with open(f"/proc/{pid}/task/{pid}/children") as file:
         for worker in file.read().split():
             os.kill(int(worker), signal.SIGKILL)
-    assert gateway.outcome(letter).result.outcome == "failed"
+    result = gateway.outcome(letter).result
+    assert (result.outcome, result.isolation) == ("failed", "staged")
     assert not (gateway.node.project / "orphan").exists()
     assert gateway.run("true").result.exit_code == 0
 

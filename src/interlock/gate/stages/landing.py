@@ -1,5 +1,6 @@
 """Lands a stage together with the record of its outcome, and recovers from a crash between the two."""
 
+import os
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -124,9 +125,16 @@ def _fail(home: Home, row: Row, note: str) -> None:
     def fail(tx: Transaction) -> None:
         actions.advance(tx, row.id, row.state, "failed", fingerprint=None, kept=None)
 
+    stage = home.stage(row.id)
+    report = Report(id=row.id, outcome="failed", isolation="staged", notes=(note,))
+    if row.state == "running" and not os.path.isdir(stage.tree):
+        note = (
+            "Interlock was killed or crashed. No stage has this action's changes, so any that it made stay."
+        )
+        report = Report(id=row.id, outcome="failed", notes=(note,))
     with suppress(MovedOnError):
-        record_outcome(home, row.id, Report(id=row.id, outcome="failed", notes=(note,)), also=fail)
-        home.stage(row.id).discard()
+        record_outcome(home, row.id, report, also=fail)
+        stage.discard()
 
 
 @contextmanager
