@@ -13,6 +13,7 @@ fleet.stop_gateway(signal.SIGKILL), fleet.start_gateway()       with the same po
 """
 
 import asyncio
+import os
 import signal
 import time
 
@@ -49,6 +50,13 @@ class Node:
     def listed(self):
         """As the gateway's roster has it."""
         return roster.find(self.fleet.gateway.home, self.name)
+
+    def patched(self, code):
+        """Each of its processes runs `code` first."""
+        (self.project.root / "sitecustomize.py").write_text(code)
+        env = self.project.env
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(self.project.root), env.get("PYTHONPATH"))))
+        return self
 
     def start(self, *words, wait=True):
         """Runs `interlock node WORDS`, or else `node start`."""

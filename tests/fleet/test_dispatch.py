@@ -116,6 +116,28 @@ def test_a_gateway_without_the_link_relays(fleet, laptop):
     assert (done.status, done.out) == (0, "RELAYED\n"), done
 
 
+SILENT = """
+from interlock.fleet.watch_exchange import Watcher
+
+async def skip(self, link):
+    pass
+
+Watcher._compare = skip
+"""
+
+
+def test_a_node_that_never_shows_its_ledger_gets_no_work(fleet, laptop):
+    node = fleet.enrol("silent").patched(SILENT).start()
+    told = laptop.give("silent", "touch given")
+    assert progress(laptop.client.get(f"/v1/orders/{told.run}?wait=1")).state == "queued"
+    store = fleet.gateway.home.store
+    row = queue.get(store, told.run)
+    store.write(lambda tx: queue.change(tx, row, created=row.created - steps.QUEUED_MS))
+    report, _ = laptop.finish(told)
+    assert (report.outcome, "has not shown the gateway its ledger" in report.notes[0]) == ("failed", True)
+    assert not (node.project / "given").exists()
+
+
 def test_a_node_that_is_revoked_meanwhile_leaves_it_unknown(fleet, laptop):
     process = laptop.begin("web", "echo up; sleep 3")
     assert process.stdout.readline() == "up\n"

@@ -23,6 +23,7 @@ from interlock.ledger import attestations, tree
 from interlock.ledger.attestations import Cosignature
 from interlock.ledger.verify import open_earlier
 from interlock.model.errors import InterlockError
+from interlock.model.receipt import Receipt
 from interlock.store import Store, Transaction
 
 GATEWAY = "gateway"
@@ -36,6 +37,10 @@ Number = Annotated[int, Meta(ge=0, lt=2**53)]
 
 class DisagreementError(InterlockError):
     """A ledger was rolled back or forked, and no person has accepted that yet."""
+
+
+class RetiredKeyError(InterlockError):
+    """A receipt proves nothing any more, and disproves nothing. The peer can give a new one."""
 
 
 class Seen(Struct, frozen=True):
@@ -127,6 +132,16 @@ def known(home: Home, peer: str, enrolled: str) -> Watched:
 def pinned(home: Home, peer: str, enrolled: str) -> str:
     """The key to verify the peer's word with. No key that it has retired is believed."""
     return known(home, peer, enrolled).key
+
+
+def key_for(home: Home, peer: str, enrolled: str, receipt: Receipt | None) -> str:
+    """As `pinned`. Raises if the receipt's key has been retired, as it can be while that is on its way."""
+    key = pinned(home, peer, enrolled)
+    if receipt and key != enrolled:
+        with suppress(NoteError):
+            if key not in checkpoint.follow(receipt.checkpoint.encode(), Verifier.parse(enrolled))[1].vkeys:
+                raise RetiredKeyError(f"{peer} has changed its key since this receipt", hint="Tell it again.")
+    return key
 
 
 def check(home: Home, peer: str, enrolled: str) -> None:

@@ -67,8 +67,13 @@ def serve(hub: End) -> None:
         async with turns[link.node]:
             return await asyncio.to_thread(answer, link.node, message)
 
+    async def witness(link: Link, message: Cosign) -> Struct:
+        reply = await in_turn(cosign, link, message)
+        link.compared = time.monotonic()
+        return reply
+
     hub.handlers.on(Compare, partial(in_turn, compare))
-    hub.handlers.on(Cosign, partial(in_turn, cosign))
+    hub.handlers.on(Cosign, witness)
 
 
 class Watcher:

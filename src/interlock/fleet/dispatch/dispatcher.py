@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
@@ -49,6 +50,9 @@ WINDOW_BYTES = 4 << 20
 _ABANDONED_MS = 3600 * 1000
 """After this long without a reader, output is passed over so that the command can end."""
 _LOOK_SECONDS = 5.0
+_COMPARED_SECONDS = 300
+"""A node shows its ledger at least every two minutes. One that has not for this long gets no work."""
+_AGAIN_SECONDS = 0.25
 _REPLY_SECONDS = 30
 _WORKERS = 32
 
@@ -113,7 +117,7 @@ class Dispatcher:
             self._claimed[envelope.run] = envelope
             runs.add(envelope.run)
 
-        is_held = self._hub is not None and node in self._hub.links
+        is_held = (link := self._hub and self._hub.links.get(node)) and _has_compared(link)
         try:
             return await self.on_thread(
                 intake.submit, self.home, self._place, agent, submission, claimed if is_held else None
@@ -212,6 +216,13 @@ class Dispatcher:
             problem = "The gateway was restored from a backup in which it had not been sent yet."
             await self.on_thread(steps.doubt, self.home, row, problem)
             return ""
+        if row.state == "queued" and not _has_compared(link):
+            # A node that skipped it could hide that its ledger was rolled back.
+            if steps.is_overdue(row):
+                note = f"{row.node} has not shown the gateway its ledger, so it gets no work. See its log."
+                await self.on_thread(partial(steps.drop, self.home, row, note=note))
+            await asyncio.sleep(_AGAIN_SECONDS)
+            return ""
         envelope = self._claimed.pop(row.run, None)
         if row.state == "queued":
             if (envelope := await self.on_thread(steps.send, self.home, self._place, row)) is None:
@@ -275,6 +286,10 @@ class Dispatcher:
             lambda: self._umpire(link, message.run).permit(message.run, message.dial),
             self.on_thread,
         )
+
+
+def _has_compared(link: Link) -> bool:
+    return time.monotonic() < link.compared + _COMPARED_SECONDS
 
 
 async def pause(changed: asyncio.Event, seconds: float) -> None:

@@ -137,10 +137,11 @@ def settle(home: Home, place: Place, row: Row, fate: Fate) -> None:
 
 def conclude(home: Home, place: Place, row: Row, outcome: Outcome) -> bool:
     """Whether the outcome was sound, and is recorded."""
+    key = watch.key_for(home, row.node, row.ledger_key, outcome.receipt)
     try:
         if len(msgspec.json.encode(outcome.receipt)) > _MOST_RECEIPT_BYTES:
             raise LimitError("its receipt is too large")
-        check_receipt(outcome, row.envelope, key := watch.pinned(home, row.node, row.ledger_key))
+        check_receipt(outcome, row.envelope, key)
     except InterlockError as error:
         return _distrust(home, row, error)
     profile, result = roster.find(home, row.node).profile, outcome.result

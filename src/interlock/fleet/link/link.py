@@ -104,6 +104,8 @@ class Link(asyncio.Protocol):
         """The node's name, once the gateway has admitted it."""
         self.certificate: bytes | None = None
         """The peer's, which TLS has verified."""
+        self.compared = -math.inf
+        """On a gateway: when the node last showed its ledger over this link, by the monotonic clock."""
         self.when_made: Callable[[], None] = lambda: None
         """Called after the handshake, and before the first message."""
         self._loop = asyncio.get_running_loop()

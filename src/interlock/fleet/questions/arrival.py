@@ -176,7 +176,7 @@ def _give_back_approval(home: Home, run: Story) -> None:
 
 def update(home: Home, node: str, standing: Standing, picture: Picture | None = None) -> bool:
     """Whether the gateway follows that action. A node's word counts only for its own."""
-    ledger = watch.pinned(home, node, roster.find(home, node).ledger_key or "")
+    ledger = watch.key_for(home, node, roster.find(home, node).ledger_key or "", standing.landing)
     while found := copies.select(copies.tables(home), "theirs = ? AND node = ?", standing.id, node):
         with suppress(MovedOnError):
             _update(home, home.find(found[0].id), found[0], ledger, standing, picture)
@@ -190,7 +190,7 @@ def _update(
     home: Home, row: Row, copy: Copy, ledger: str, standing: Standing, picture: Picture | None
 ) -> None:
     if copy.standing is not None and copy.standing.serial > standing.serial:
-        standing = copy.standing
+        standing, ledger = copy.standing, copy.ledger if copy.standing.landing else ledger
     can_become = _UNDONE + _LATER * (copy.id == copy.theirs)
     state = standing.state if standing.state in can_become else row.state
     if standing.state == "asked" and row.state == "withdrawn":

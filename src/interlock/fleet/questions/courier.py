@@ -1,6 +1,7 @@
 """Takes waiting answers to the nodes whose links this gateway holds, and hears how their actions stand."""
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -9,9 +10,11 @@ from interlock.fleet.link.hub import Hub
 from interlock.fleet.link.link import Link, LinkLostError, RefusedError
 from interlock.fleet.questions import arrival
 from interlock.fleet.questions.messages import HostQuestion, Look, Sight
+from interlock.fleet.watch import RetiredKeyError
 from interlock.gate import actions, keys
 from interlock.gate.admit import stop_for
 from interlock.gate.identity import agents
+from interlock.gate.inbox.picture import Picture
 from interlock.gate.on_node import answers, copies
 from interlock.gate.on_node.answers import NodeAnswer, Reply
 from interlock.gate.on_node.copies import Standing
@@ -75,9 +78,13 @@ class Courier:
                 sight = await link.ask(Look(copy.theirs), Sight)
             except RefusedError:
                 continue  # It is asked again when the node next connects, or has other news.
-            await asyncio.to_thread(arrival.update, self._home, link.node, sight.standing, sight.picture)
+            await self._update(link, sight.standing, sight.picture)
         for id, answer in waiting:
             await self._deliver(link, id, answer)
+
+    async def _update(self, link: Link, standing: Standing, picture: Picture | None = None) -> None:
+        with suppress(RetiredKeyError):  # The node tells of each change by itself, until that is taken.
+            await asyncio.to_thread(arrival.update, self._home, link.node, standing, picture)
 
     async def _deliver(self, link: Link, id: str, answer: NodeAnswer) -> None:
         """After a lost link it goes again. The node uses a signature once, and lands a stage once."""
@@ -90,7 +97,7 @@ class Courier:
         except InterlockError as error:
             reply = Reply(problem=str(error), hint=error.hint)
         if reply.standing is not None and reply.standing.id == answer.id:
-            await asyncio.to_thread(arrival.update, self._home, link.node, reply.standing)
+            await self._update(link, reply.standing)
         done = (
             "UPDATE node_answers SET state = 'done', reply = ? WHERE id = ?",
             (msgspec.json.encode(reply), id),
