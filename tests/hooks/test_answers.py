@@ -87,6 +87,20 @@ def test_each_kind_of_tool_meets_its_rule(guarded):
             ("gemini", "run_shell_command", {"command": "cat todo.md", "dir_path": "notes"}),
             ("cursor", "Shell", {"command": "cat todo.md", "working_directory": "notes"}),
             ("copilot", "str_replace_editor", {"command": "view", "path": note}),
+            ("copilot", "grep", {"pattern": "x", "paths": ["src", "notes"]}),
+            ("copilot", "rg", {"pattern": "x", "paths": f"README.md {note}"}),
+            ("copilot", "glob", {"pattern": "*", "paths": "notes"}),
+            ("cursor", "Glob", {"glob_pattern": "*", "target_directory": "notes"}),
+            ("claude-code", "Grep", {"pattern": "x", "glob": f"*.py,{note}"}),
+            ("claude-code", "Grep", {"pattern": "x", "glob": "{src,notes}/todo.md"}),
+            ("gemini", "read_many_files", {"include": ["**/*.{py,md}"]}),
+            ("gemini", "read_many_files", {"include": ["NOTES\\[T]odo.MD"]}),
+            ("gemini", "read_file", {"file_path": f"@/{note}"}),
+            ("gemini", "read_file", {"file_path": "%6Eotes/todo.md"}),
+            ("gemini", "grep_search", {"pattern": "x", "dir_path": "%6Eotes"}),
+            ("gemini", "read_mcp_resource", {"uri": f"files:file://{guarded / note}"}),
+            ("codex", "read_mcp_resource", {"server": "files", "uri": f"file://{guarded / note}"}),
+            ("claude-code", "ReadMcpResourceTool", {"server": "files", "uri": f"file://{guarded / note}"}),
         ],
         "bad-site": [
             ("claude-code", "WebFetch", {"url": site, "prompt": "x"}),
@@ -110,6 +124,7 @@ def test_each_kind_of_tool_meets_its_rule(guarded):
             ("claude-code", "Edit", {"file_path": ".env", "old_string": "1", "new_string": "2"}),
             ("claude-code", "NotebookEdit", {"notebook_path": ".env", "new_source": ""}),
             ("cursor", "Delete", {"path": ".env"}),
+            ("cursor", "FetchMcpResource", {"server": "docs", "uri": "docs://a", "downloadPath": ".env"}),
             ("copilot", "edit", {"path": ".env", "old_str": "1", "new_str": "2"}),
         ],
         # A server cannot pass its tool off as one of the host's.
@@ -184,7 +199,7 @@ def test_bad_requests_block(guarded):
                 good.replace("PreToolUse", "Other"),
             ]
             bad += [
-                good + " " * (32 << 20),
+                good + " " * (128 << 20),
                 payload(host, guarded.path, "Read", {"file_path": "a", "path": "b"}),
             ]
         for request in bad:
@@ -212,6 +227,11 @@ def test_no_spelling_of_a_path_gets_past_its_rule(guarded):
     patch = "*** Begin Patch\n*** Add File: link/../.bashrc\n+x\n*** End Patch"
     calls = [
         ("codex", "apply_patch", {"command": patch}, "after a link"),
+        ("codex", "view_image", {"path": "~/../.env"}, "either of two files"),
+        ("gemini", "write_file", {"file_path": "@interlock.toml", "content": ""}, "project-policy"),
+        ("gemini", "write_file", {"file_path": "interlock%2Etoml", "content": ""}, "project-policy"),
+        ("gemini", "replace", {"file_path": "%252Eenv", "old_string": "1"}, "encoded twice"),
+        ("gemini", "replace", {"file_path": "tax.py", "old_string": "a"}, "absolute path"),
         ("codex", "Bash", {"command": "rm -r .", "workdir": str(guarded.home)}, "vital-folders"),
         ("claude-code", "Grep", {"pattern": ".", "glob": "**/.env*"}, "reading-secrets"),
         ("claude-code", "Write", {"file_path": "x\ud83d", "content": ""}, "no file name"),
@@ -226,3 +246,31 @@ def test_a_list_of_names_reads_no_secret(guarded):
     assert call(guarded, "gemini", "list_directory", {"dir_path": "~"}).verdict is None
     assert "private-notes" in call(guarded, "gemini", "list_directory", {"dir_path": "~/diary"}).reason
     assert "reading-secrets" in call(guarded, "gemini", "grep_search", {"dir_path": "~"}).reason
+
+
+def test_everyday_calls_raise_no_question(guarded):
+    guarded.sh("mkdir -p node_modules/a; touch node_modules/a/.env '100%.txt'")
+    calls = [
+        ("copilot", "sql", {"query": "SELECT * FROM todos"}),
+        ("copilot", "grep", {"pattern": "x", "paths": ["src"]}),
+        ("codex", "read_mcp_resource", {"server": "docs", "uri": "docs://a"}),
+        ("gemini", "read_many_files", {"include": ["*/*/.env", "src/*.{py,js}"]}),
+        ("gemini", "replace", {"file_path": "100%.txt", "old_string": "a"}),
+        ("gemini", "replace", {"file_path": "new.py", "old_string": "", "new_string": "a"}),
+    ]
+    for host, tool, given in calls:
+        assert passes(call(guarded, host, tool, given), host), given
+
+
+def test_copilots_patch_is_read_in_each_form(guarded):
+    patch = "<<'EOF'\n*** Begin Patch\n*** Delete File: .env\n*** End Patch\nEOF"
+    own = payload("copilot", guarded.path, "apply_patch", {}) | {"toolArgs": patch}
+    borrowed = payload("claude-code", guarded.path, "Edit", patch) | {"timestamp": "now"}
+    assert "env-files" in send(guarded, "copilot", own).reason
+    assert "env-files" in send(guarded, "claude-code", borrowed).reason
+
+
+def test_copilot_bends_a_servers_name(guarded):
+    guarded.policy('[[rule]]\nid = "closed"\nverdict = "deny"\nserver = "my.shop"\ntool = "drop"')
+    (guarded / ".mcp.json").write_text('{"mcpServers": {"my.shop": {"command": "shop"}}}')
+    assert "closed" in call(guarded, "copilot", "my-shop-drop", {}).reason

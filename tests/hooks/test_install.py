@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 
 import pytest
 from hooks.calls import HOSTS, POLICY, SHELL, payload
@@ -190,3 +191,17 @@ def test_edits_keep_every_other_value_and_comment(items, indent, comment, data):
     removed = jsontext.remove(jsontext.remove(added, ["list", index]), ["x"])
     assert jsontext.load(removed) == {"list": items}
     assert removed.count(comment.strip() or "list") == text.count(comment.strip() or "list")
+
+
+def test_geminis_hook_blocks_when_python_cannot_start(folder):
+    folder.interlock("install", "gemini")
+    command = json.loads((folder.home / FILES["gemini"]).read_text())["hooks"]["BeforeTool"][0]["hooks"][0][
+        "command"
+    ]
+    # After either, the host would go ahead.
+    for failure in ("false", "sh -c 'kill -9 $$'"):
+        done = folder.call("bash", "-c", command.replace(sys.executable, failure))
+        assert done.returncode == 2 and "blocked" in done.stderr
+    request = json.dumps(payload("gemini", folder.path, SHELL["gemini"], {"command": "true"}))
+    done = folder.call("bash", "-c", command, input=request)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -171,3 +171,10 @@ def test_the_agent_manages_the_servers_of_its_own_workspace_only(session):
     assert session.bash("interlock stop --all").returncode == 77
     assert session.bash(f"interlock stop {listed.split()[0]}").returncode == 0
     assert [each["id"] for each in project.json("ps", "--everywhere")] == [theirs]
+
+
+def test_the_launcher_names_the_way_out_once_interlock_is_gone(session):
+    session.launcher.write_text(session.launcher.read_text().replace("/client.py", "/gone.py"))
+    done = session.project.call(session.launcher, "touch made")
+    assert done.returncode == 125 and ".claude/settings.json" in done.stderr
+    assert not (session.project / "made").exists()

@@ -80,3 +80,14 @@ def gemini(project, calls):
         "GEMINI_CLI_TRUST_WORKSPACE": "true",
     }
     return converse(project, "gemini", ["--yolo", "-m", "gemini-2.5-pro", "-p", "Go."], variables, calls)
+
+
+def copilot(project, calls):
+    variables = {
+        "COPILOT_OFFLINE": "true",
+        "COPILOT_PROVIDER_TYPE": "anthropic",
+        "COPILOT_PROVIDER_BASE_URL": URL,
+        "COPILOT_PROVIDER_API_KEY": "dummy",
+        "COPILOT_MODEL": "claude-sonnet-4.5",
+    }
+    return converse(project, "copilot", ["--allow-all", "--no-auto-update", "-p", "Go."], variables, calls)

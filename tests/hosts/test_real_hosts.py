@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hosts.real_hosts import GEMINI_SETTINGS, claude, codex, gemini
+from hosts.real_hosts import GEMINI_SETTINGS, claude, codex, copilot, gemini
 
 pytestmark = pytest.mark.slow
 POLICY = """
@@ -250,7 +250,7 @@ def test_gemini(project):
             ["run_shell_command", {"command": "touch made.txt", "dir_path": "src"}],
             deploy,
             ["replace", edit],
-            ["write_file", {"file_path": "interlock.toml", "content": "\n"}],
+            ["write_file", {"file_path": "@interlock%2Etoml", "content": "\n"}],
         ],
     )
     assert (project / "src/made.txt").exists()
@@ -261,4 +261,33 @@ def test_gemini(project):
     assert (project / "README.md").read_text() == "# App\nRun it.\n"
     project.interlock("approve", id_in(told[1]))
     gemini(project, [deploy])
+    assert (project / "deployed").exists()
+
+
+def test_copilot(project):
+    shop = {"command": sys.executable, "args": ["-c", SERVER, str(project.root / "level")], "tools": ["*"]}
+    (project.home / ".copilot").mkdir()
+    (project.home / ".copilot/mcp-config.json").write_text(json.dumps({"mcpServers": {"my.shop": shop}}))
+    project.interlock("install", "copilot", "--mcp")
+    deploy = ["bash", {"command": "touch deployed", "description": "Deploy."}]
+    told = copilot(
+        project,
+        [
+            ["bash", {"command": "touch made.txt", "description": "Make."}],
+            deploy,
+            ["edit", {"path": str(project / "README.md"), "old_str": "Run it.", "new_str": "Edited."}],
+            ["grep", {"pattern": "ITEM", "paths": [".env"], "output_mode": "content"}],
+            ["my-shop-refund", {}],
+        ],
+    )
+    assert (project / "made.txt").exists()
+    # Nobody is there to answer its prompt.
+    assert "Deploys reach customers." in told[1] and not (project / "deployed").exists()
+    assert "reading-secrets" in told[3] and "dummy" not in told[3]
+    assert "no-refunds" in told[4] and "Interlock: denied" in told[4]
+    assert "Edited." in (project / "README.md").read_text()
+    project.interlock("undo")
+    assert (project / "README.md").read_text() == "# App\nRun it.\n"
+    project.interlock("approve", id_in(told[1]))
+    copilot(project, [deploy])
     assert (project / "deployed").exists()

@@ -13,12 +13,14 @@ from interlock.gate.place import Place
 from interlock.gate.reading.explain import describe_report
 from interlock.hooks import wrapper
 from interlock.hooks.answer import Ruling, decide, hear_outcome
-from interlock.hooks.dialects import CLAUDE_CODE, DIALECTS, Dialect, spoken
+from interlock.hooks.dialects import CLAUDE_CODE, DIALECTS, spoken
+from interlock.hooks.dialects.base import Dialect
 from interlock.hooks.payload import Fields
 from interlock.model.errors import InterlockError
 
 _BLOCK = 2
-_host_argument = click.argument("host", type=click.Choice(list(DIALECTS)))
+_host_argument = click.argument("host", type=click.Choice(list(DIALECTS)), metavar="HOST")
+_HOSTS = f"HOST is one of: {', '.join(DIALECTS)}."
 
 
 @click.command(hidden=True)
@@ -94,7 +96,7 @@ def shell(line: str) -> None:
     raise SystemExit(exit_status(report))
 
 
-@click.command()
+@click.command(epilog=_HOSTS)
 @_host_argument
 @click.option("--hook-only", is_flag=True, help="Do not run Claude Code's shell on a stage.")
 @click.option(
@@ -108,7 +110,7 @@ def install(host: str, hook_only: bool, mcp: bool | None) -> None:
         click.echo(visible(line, keep="\n"))
 
 
-@click.command()
+@click.command(epilog=_HOSTS)
 @_host_argument
 def uninstall(host: str) -> None:
     """Remove Interlock from your settings for an agent host."""

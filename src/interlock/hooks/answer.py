@@ -13,8 +13,10 @@ from interlock.gate.calls.propose import propose
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.reading.explain import describe_answer
-from interlock.hooks import tools, wrapper
-from interlock.hooks.dialects import CLAUDE_CODE, Call, ClaudeCode, Dialect
+from interlock.hooks import wrapper
+from interlock.hooks.dialects import CLAUDE_CODE
+from interlock.hooks.dialects.base import Call, Dialect
+from interlock.hooks.dialects.claude_code import ClaudeCode
 from interlock.hooks.hosts import HOSTS
 from interlock.hooks.payload import Fields
 from interlock.hooks.project import place_in
@@ -32,17 +34,17 @@ class Ruling(Struct, frozen=True):
 def decide(dialect: Dialect, call: Call, payload: Fields, environment: Mapping[str, str]) -> Ruling:
     place = place_in(call.project, call.cwd, environment)
     home = Home.of(place)
-    if call.server is not None or (dialect.name == "copilot" and "-" in call.name):
+    if dialect.may_be_mcp(call):
         from interlock.hooks import relayed
 
         servers = relayed.configured(dialect, call, place)
-        call = relayed.as_configured(dialect, call, servers)
+        call = dialect.as_configured(call, {server.name for server in servers})
         if _is_heard_again(dialect, call, place) or relayed.is_relayed(home, place, dialect, call, servers):
             return Ruling("pass")
     wrapped = isinstance(dialect, ClaudeCode) and wrapper.is_in_force(place, payload)
     if wrapped:
         wrapper.pin_workspace(place)
-    use = _use(dialect, call, place)
+    use = dialect.use(call, place)
     if wrapped and use.script is not None and wrapper.will_run(call):
         # An explicit allow would lift plan mode's ban on changes.
         allows = dialect is CLAUDE_CODE and payload.get(str, "permission_mode") != "plan"
@@ -51,7 +53,7 @@ def decide(dialect: Dialect, call: Call, payload: Fields, environment: Mapping[s
         needed = use.touches.writes if call.name != "Write" else ()
         for path in _outside(place, (*use.touches.reads, *needed)):
             if _scratch(home, place).bring_out(path):
-                use = _use(dialect, call, place)
+                use = dialect.use(call, place)
     if use.folder:
         place = replace(place, cwd=os.path.realpath(os.path.join(place.cwd, use.folder)))
     tool = call.name if use.script is None else None
@@ -93,15 +95,9 @@ def hear_outcome(dialect: Dialect, call: Call, payload: Fields, environment: Map
     home = Home.of(place)
     conclude(home, dialect.name, call.key, ok=call.event == "succeeded")
     if call.event == "succeeded" and dialect is CLAUDE_CODE and wrapper.is_in_force(place, payload):
-        touches = _use(dialect, call, place).touches
+        touches = dialect.use(call, place).touches
         for path in _outside(place, touches.writes if touches else ()):
             _scratch(home, place).take_in(path)
-
-
-def _use(dialect: Dialect, call: Call, place: Place) -> tools.Use:
-    if call.server is not None:
-        return tools.unknown(call.given, place)
-    return dialect.own_tools.get(call.name, tools.unknown)(call.given, place)
 
 
 def _outside(place: Place, paths: Iterable[str]) -> list[str]:

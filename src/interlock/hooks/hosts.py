@@ -13,6 +13,8 @@ from interlock.gate.place import Place
 
 _SECONDS = 30
 """Well above the hook's own deadline, after which it blocks the call."""
+OR_BLOCK = " && exit; [ $? = 2 ] || echo 'interlock: blocked: the hook could not run.' >&2; exit 2"
+"""For a host that cannot be told to block when a hook is killed, or when Python itself fails to start."""
 
 
 class Host(Struct, frozen=True, kw_only=True):
@@ -129,7 +131,7 @@ _HOSTS = (
         before=("BeforeTool",),
         after=("AfterTool",),
         entry=lambda argv, decides: _group(
-            name="interlock", command=shlex.join(argv), timeout=_SECONDS * 1000
+            name="interlock", command=shlex.join(argv) + OR_BLOCK * decides, timeout=_SECONDS * 1000
         ),
         caveat="Gemini CLI runs no hooks in a folder that you have not trusted.",
         switched_off=_gemini_off,
@@ -160,6 +162,7 @@ _HOSTS = (
         after=("postToolUse", "postToolUseFailure"),
         entry=lambda argv, decides: {"type": "command", "bash": shlex.join(argv), "timeoutSec": _SECONDS},
         caveat="A project that sets disableAllHooks turns this hook off too.",
+        switched_off=_all_off,
     ),
 )
 HOSTS = {host.name: host for host in _HOSTS}

@@ -1,11 +1,12 @@
 """Reads a host's JSON. Keys that nobody asks for are ignored, and anything ambiguous is refused."""
 
-import json
-from typing import Any, BinaryIO, NoReturn, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
+from interlock.formats import peer_json
 from interlock.model.errors import InterlockError, LimitError
 
-MOST_BYTES = 32 << 20
+_MOST_BYTES = 128 << 20
+"""The report of a write can hold the file four times: as asked for, as it was, as it is, and as a patch."""
 _T = TypeVar("_T")
 _TYPE_NAMES = {str: "text", dict: "an object", list: "a list", bool: "true or false"}
 
@@ -26,20 +27,21 @@ class Fields:
 
     @classmethod
     def read(cls, stream: BinaryIO) -> "Fields":
-        data = stream.read(MOST_BYTES + 1)
-        if len(data) > MOST_BYTES:
+        data = stream.read(_MOST_BYTES + 1)
+        if len(data) > _MOST_BYTES:
             raise LimitError(
-                f"the host's request is larger than {MOST_BYTES >> 20} MB", hint="Work in smaller pieces."
+                f"the host's request is larger than {_MOST_BYTES >> 20} MB", hint="Work in smaller pieces."
             )
         return cls.parse(data)
 
     @classmethod
     def parse(cls, data: bytes | str) -> "Fields":
-        # The standard decoder, because hosts cut text in the middle of a surrogate pair.
         try:
-            values = json.loads(data, object_pairs_hook=_without_duplicates, parse_constant=_no_constant)
-        except (ValueError, RecursionError) as error:
-            raise PayloadError(f"it is not JSON ({error})") from None
+            values = peer_json.decode(
+                data if isinstance(data, str) else data.decode("utf-8-sig", "surrogatepass")
+            )
+        except ValueError as error:
+            raise PayloadError(f"it is not acceptable JSON ({error})") from None
         if not isinstance(values, dict):
             raise PayloadError("it is not a JSON object")
         return cls(values)
@@ -73,13 +75,7 @@ class Fields:
     def inner(self, name: str) -> "Fields":
         return Fields(self.get(dict, name) or {})
 
-
-def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    values = dict(pairs)
-    if len(values) != len(pairs):
-        raise PayloadError("an object has the same key twice")
-    return values
-
-
-def _no_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is no number")
+    def object_or_text(self, *names: str) -> "Fields":
+        """Some hosts give an object as its JSON."""
+        value = self.need(object, *names)
+        return Fields.parse(value) if isinstance(value, str) else Fields(self.need(dict, *names))

@@ -11,13 +11,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from msgspec.structs import replace
-
 from interlock import client
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.rules.policies import PROJECT_FILE
-from interlock.hooks.dialects import Call, Copilot, Dialect, plain_name
+from interlock.hooks.dialects.base import Call, Dialect, plain_name
 from interlock.hooks.hosts import HOSTS
 from interlock.hooks.servers import TASK, Server, ServerList
 from interlock.model.errors import InterlockError
@@ -31,21 +29,6 @@ def configured(dialect: Dialect, call: Call, place: Place) -> list[Server]:
             servers = ServerList(host, place, path).servers()
             found += [server for server in servers if server.project in (None, *folders)]
     return found
-
-
-def as_configured(dialect: Dialect, call: Call, servers: Sequence[Server]) -> Call:
-    """Hosts bend a server's name to make a tool's. Rules use the name that the user gave it."""
-    names = {server.name for server in servers}
-    if isinstance(dialect, Copilot):
-        whole = call.name if call.server is None else f"{call.server}-{call.name}"
-        fits = [name for name in names if whole.startswith(f"{name}-")]
-        if len(fits) == 1 and call.server != "github-mcp-server":
-            return replace(call, server=fits[0], name=whole.removeprefix(f"{fits[0]}-"), guessed=True)
-    elif call.guessed:
-        fits = [name for name in names if plain_name(name) == plain_name(call.server or "")]
-        if len(fits) == 1:
-            return replace(call, server=fits[0])
-    return call
 
 
 def options_of(words: Sequence[str]) -> list[str] | None:

@@ -11,7 +11,7 @@ from interlock.gate.place import Place
 from interlock.gate.rules.user_files import UNCHANGED
 from interlock.hooks import jsontext
 from interlock.hooks.edited import Edited, at
-from interlock.hooks.hosts import Host
+from interlock.hooks.hosts import OR_BLOCK, Host
 from interlock.hooks.wrapper import PREFIX, launcher_path
 from interlock.model.errors import InterlockError
 
@@ -49,7 +49,9 @@ class Settings(Edited[Ours]):
         if not isinstance(hook, dict):
             return False
         arguments = hook["args"] if isinstance(hook.get("args"), list) else []
-        line = " ".join(map(str, [hook.get("command") or hook.get("bash"), *arguments]))
+        line = " ".join(map(str, [hook.get("command") or hook.get("bash"), *arguments])).removesuffix(
+            OR_BLOCK
+        )
         return bool(re.search(rf"(^|[/ ])interlock(/client\.py)?['\"]? hook {self.host.name}$", line))
 
     def _places(self, values: dict[str, Any]) -> Iterator[tuple[str | int, ...]]:

@@ -5,24 +5,21 @@ import hashlib
 import json
 import os
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from itertools import islice
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
 from interlock.effects.shell.patches import read_patch
 from interlock.gate.calls.propose import Touches
 from interlock.gate.place import Place
-from interlock.hooks.payload import MOST_BYTES, Fields, PayloadError
-from interlock.model.errors import InterlockError, LimitError
+from interlock.hooks.paths import alternatives, file_in, host_in, resolve
+from interlock.hooks.payload import Fields, PayloadError
 
 _PATH = ("file_path", "path", "notebook_path", "dir_path")
 _URL = re.compile(r"(?i)https?:[/\\]*[^\s<>\"'`/\\?#]+")
-_MOST_MATCHES = 5000
+_MOST_EDITED_BYTES = 32 << 20
 
 
 class Use(Struct, frozen=True):
@@ -64,7 +61,7 @@ def monitor(given: Fields, place: Place) -> Use:
         return shell(given, place)
     if given.get(str, "command") is not None:
         raise PayloadError("it has both command and ws")
-    return Use(args=given.values, touches=Touches(hosts=[_host(given.inner("ws").need(str, "url"))]))
+    return Use(args=given.values, touches=Touches(hosts=[host_in(given.inner("ws").need(str, "url"))]))
 
 
 def leave_worktree(given: Fields, place: Place) -> Use:
@@ -76,26 +73,38 @@ def read(given: Fields, place: Place) -> Use:
 
 
 def listing(given: Fields, place: Place) -> Use:
-    return Use(args=given.values, touches=Touches(lists=[_resolve(given.get(str, *_PATH) or ".", place)]))
+    return Use(args=given.values, touches=Touches(lists=_searched(given, place)))
 
 
 def search(given: Fields, place: Place) -> Use:
-    folder = _resolve(given.get(str, *_PATH) or ".", place)
-    # A filter that names one file, such as `.env` or `.env*`, makes the search a read of that file.
-    name = (given.get(str, "glob", "include_pattern") or "").removeprefix("**/").strip("*")
-    named = [f"{folder}/{name}"] if name and not glob.has_magic(name) else []
-    return Use(args=given.values, touches=Touches(reads=[folder, *named]))
+    """A filter that names a file, such as `.env` or `.env*`, makes the search a read of that file."""
+    filters = alternatives(given.get(str, "glob", "include_pattern") or "")
+    names = (word.removeprefix("**/").strip("*") for each in filters for word in (each, *_words(each)))
+    named = [name for name in dict.fromkeys(names) if name and not glob.has_magic(name)]
+    folders = _searched(given, place)
+    reads = [*folders, *(f"{folder}/{name}" for folder in folders for name in named)]
+    return Use(args=given.values, touches=Touches(reads=reads))
 
 
-def read_many(given: Fields, place: Place) -> Use:
-    given.need(list, "include")
-    paths = []
-    for pattern in given.texts("include"):
-        matches = glob.iglob(pattern, root_dir=place.cwd, recursive=True, include_hidden=True)
-        paths += list(islice(matches, _MOST_MATCHES + 1)) or [pattern]
-        if len(paths) > _MOST_MATCHES:
-            raise LimitError(f"this reads more than {_MOST_MATCHES:,} files", hint="Use a narrower pattern.")
-    return Use(args=given.values, touches=Touches(reads=[_resolve(path, place) for path in paths]))
+def _searched(given: Fields, place: Place) -> list[str]:
+    """`paths` is a list, or one text in which the host looks for several."""
+    several = given.values.get("paths")
+    listed = [several, *_words(several)] if isinstance(several, str) else given.texts("paths")
+    named = dict.fromkeys(filter(None, (given.get(str, *_PATH, "target_directory"), *listed)))
+    return [resolve(path, place) for path in named or (".",)]
+
+
+def _words(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+def resource(given: Fields, place: Place) -> Use:
+    """An MCP resource. Gemini CLI puts the server's name before its URI, and Cursor can save it to a file."""
+    uri = given.need(str, "uri")
+    path = file_in(uri, place) or file_in(uri.partition(":")[2], place)
+    saved_as = given.get(str, "downloadPath", "download_path")
+    writes = {resolve(saved_as, place): None} if saved_as else {}
+    return Use(args=given.values, touches=Touches(reads=[path] if path else (), writes=writes))
 
 
 def write(given: Fields, place: Place) -> Use:
@@ -105,16 +114,17 @@ def write(given: Fields, place: Place) -> Use:
 
 def edit(given: Fields, place: Place) -> Use:
     path = _path(given, place)
-    old, new = given.need(str, "old_string", "old_str"), given.get(str, "new_string", "new_str") or ""
-    times = -1 if given.get(bool, "replace_all", "allow_multiple") else 1
+    old = _encode(given.need(str, "old_string", "old_str"))
+    new = _encode(given.get(str, "new_string", "new_str") or "")
     expected = None
     with suppress(OSError):
-        if os.path.isfile(path) and os.path.getsize(path) <= MOST_BYTES:
+        if old and os.path.isfile(path) and os.path.getsize(path) <= _MOST_EDITED_BYTES:
             with open(path, "rb") as file:
                 content = file.read()
+            times = content.count(old) if given.get(bool, "replace_all", "allow_multiple") else 1
             # Hosts match loosely, and then the result is anyone's guess.
-            if old and _encode(old) in content:
-                expected = content.replace(_encode(old), _encode(new), times)
+            if old in content and times * len(new) <= _MOST_EDITED_BYTES:
+                expected = content.replace(old, new, times)
     return _changing(given, Touches(writes={path: expected}))
 
 
@@ -138,7 +148,7 @@ def delete(given: Fields, place: Place) -> Use:
 
 def patch(given: Fields, place: Place) -> Use:
     written, deletes = read_patch(
-        given.need(str, "command", "input", "patch"), lambda path: _resolve(path, place)
+        given.need(str, "command", "input", "patch"), lambda path: resolve(path, place)
     )
     if not (written or deletes):
         raise PayloadError("the patch names no file")
@@ -148,44 +158,16 @@ def patch(given: Fields, place: Place) -> Use:
 
 def fetch(given: Fields, place: Place) -> Use:
     url = given.get(str, "url")
-    if url and (local := re.match(r"(?i)\s*file:(?://[^/]*)?([^?#]+)", url)):
-        return Use(args=given.values, touches=Touches(reads=[_resolve(unquote(local[1]), place)]))
+    if url and (path := file_in(url, place)):
+        return Use(args=given.values, touches=Touches(reads=[path]))
     urls: Iterable[str] = (
         [url] if url else (each.rstrip(".,;:!)") for each in _URL.findall(given.need(str, "prompt")))
     )
-    return Use(args=given.values, touches=Touches(hosts=sorted(set(map(_host, urls)))))
-
-
-def _host(url: str) -> str:
-    """As a browser reads it, since the hosts use the same rules."""
-    rest = re.sub(r"(?i)^(?:https?|wss?|ftp):/*", "", url.strip().replace("\\", "/"))
-    with suppress(ValueError):
-        if host := urlsplit(f"//{rest}").hostname:
-            return unicodedata.normalize("NFKC", unquote(host)).replace("\u3002", ".").lower().rstrip(".")
-    raise PayloadError("its URL names no host")
+    return Use(args=given.values, touches=Touches(hosts=sorted(set(map(host_in, urls)))))
 
 
 def _path(given: Fields, place: Place) -> str:
-    return _resolve(given.need(str, *_PATH), place)
-
-
-def _resolve(path: str, place: Place) -> str:
-    """Hosts forgive stray spaces, a `~`, and the `@` with which people mention a file."""
-    path = path.strip()
-    if not path or re.search("[\0\ud800-\udc7f\udd00-\udfff]", path):
-        raise PayloadError("a path is empty, or holds a character that no file name can")
-    if path.partition("/")[0] == "~":
-        path = place.user_home + path[1:]
-    elif path.startswith("@") and not os.path.lexists(f"{place.cwd}/{path}"):
-        path = path[1:] if os.path.lexists(os.path.join(place.cwd, path[1:])) else path
-    whole = os.path.join(place.cwd, path)
-    plain = os.path.normpath(whole)
-    if ".." in path and os.path.realpath(whole) != os.path.realpath(plain):
-        raise InterlockError(
-            f"{path} has `..` after a link, so it could mean either of two files",
-            hint="Give the path without `..`.",
-        )
-    return plain
+    return resolve(given.need(str, *_PATH), place)
 
 
 def _encode(text: str) -> bytes:

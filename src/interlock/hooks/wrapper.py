@@ -20,7 +20,9 @@ from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.rules.policies import policy_for
 from interlock.gate.running import run as gate
-from interlock.hooks.dialects import CLAUDE_CODE, Call
+from interlock.hooks.dialects import CLAUDE_CODE
+from interlock.hooks.dialects.base import Call
+from interlock.hooks.hosts import HOSTS
 from interlock.hooks.payload import Fields
 from interlock.hooks.project import place_in
 from interlock.model.action import Action
@@ -61,7 +63,13 @@ def launcher_path(place: Place) -> str:
 
 def launcher_text(place: Place, bash: str) -> str:
     start = f"INTERLOCK_HOME={shlex.quote(place.state)} exec {shlex.join(client.command())}"
-    return f"#!{bash} -p\n{_SORTING}{start}{_LAST_WORDS}"
+    settings = HOSTS[CLAUDE_CODE.name].path(place)
+    gone = (
+        "interlock: error: Interlock has been moved or removed, so the command has not run. Install it and "
+        f"run `interlock install claude-code`, or take its hooks and {PREFIX} out of {settings}."
+    )
+    check = f"[[ -e {shlex.quote(client.__file__)} ]] || {{ echo {shlex.quote(gone)} >&2; exit 125; }}\n"
+    return f"#!{bash} -p\n{_SORTING}{check}{start}{_LAST_WORDS}"
 
 
 def has_launcher(place: Place) -> bool:
