@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import tree_sitter
 import tree_sitter_bash
@@ -24,15 +25,31 @@ def tokens(page):
     return MarkdownIt("commonmark").enable("table").parse(page.read_text())
 
 
+class Block(NamedTuple):
+    language: str
+    text: str
+    before: str
+    """The paragraph before it."""
+
+
 def blocks(page):
-    """Each code block's language and text, and the paragraph before it."""
     before = ""
     for token in tokens(page):
         if token.type == "inline":
             before = token.content
         elif token.type == "fence":
-            yield token.info, token.content, before
+            yield Block(token.info, token.content, before)
             before = ""
+
+
+def spans(page):
+    """The code within its sentences and tables."""
+    return [
+        child.content
+        for token in tokens(page)
+        for child in token.children or ()
+        if child.type == "code_inline"
+    ]
 
 
 def links(page):
@@ -57,8 +74,8 @@ def typed(script):
     """What a reader types before each Enter, and the comment beside it."""
     for line in script.replace("\\\n", "").splitlines():
         command, _, comment = line.partition("  # ")
-        if command.strip():
-            yield command.strip(), comment
+        if command.strip() and not command.startswith("#"):
+            yield command.strip(), comment.strip()
 
 
 def simple_commands(script):

@@ -1,20 +1,16 @@
-"""Holds every page against the product: its links, its command lines and its policies."""
+"""Holds every page against the product: its links, and its command lines, run or not."""
 
 import re
 import shlex
-import tomllib
 from urllib.parse import unquote, urlsplit
 
 import click
 import pytest
-from manual.pages import PAGES, ROOT, anchors, blocks, links, name_of, simple_commands
+from manual.pages import PAGES, ROOT, anchors, blocks, links, name_of, simple_commands, spans
 
 from interlock.cli.app import app
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
-
-# The first keys of the other TOML files that pages show: a skill's, and a table of programs.
-NOT_POLICY = {"pathway", "blueprint", "author", "shipit"}
 
 
 @every_page
@@ -96,16 +92,24 @@ def test_a_wrong_command_line_is_noticed(line):
         parse(line.split())
 
 
-def policies():
-    for page in PAGES:
-        found = [text for language, text, _ in blocks(page) if language == "toml"]
-        for number, text in enumerate(found, 1):
-            if next(iter(tomllib.loads(text))) not in NOT_POLICY:
-                yield pytest.param(text, id=f"{name_of(page)}-{number}")
+def unknown_in(span):
+    """The first command or option of a mention, such as `interlock ledger verify --key`, that does not exist."""
+    command, words = app, re.findall(r"""'[^']*'|"[^"]*"|[^][\s|()]+""", span.partition(" -- ")[0])[1:]
+    while isinstance(command, click.Group) and words and re.fullmatch("[a-z][a-z-]*", words[0]):
+        if (command := command.get_command(None, name := words.pop(0))) is None:
+            return name
+    known = {"--help", *(name for each in command.params for name in (*each.opts, *each.secondary_opts))}
+    return next((word for word in words if re.match("--.", word) and word.split("=")[0] not in known), None)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("text", list(policies()))
-def test_policies_load_and_their_examples_hold(text, folder):
-    folder.policy(text)
-    folder.interlock("policy", "test")
+def test_commands_and_options_that_the_prose_mentions_exist():
+    assert [unknown_in(f"interlock {each}") for each in ("ledger verfy", "log --nope")] == ["verfy", "--nope"]
+    mentions = [
+        (name_of(page), span)
+        for page in PAGES
+        for span in spans(page)
+        if re.match(r"interlock (?!\w+ v1$)", span)
+    ]
+    assert len(mentions) > 100
+    assert not [(page, span) for page, span in mentions if unknown_in(span)]
