@@ -5,6 +5,7 @@ import os
 import socket
 import threading
 from collections import defaultdict
+from functools import partial
 
 from fleet_lab import Node, until
 from harness import Project, make_removable
@@ -38,6 +39,8 @@ class Liar:
 
     def behave(self):
         self.ruling, self.passage, self.takes_outcomes = ALLOW, Passage(), True
+        self.cuts = []
+        """The kinds of message, in turn, on whose arrival it ends the link."""
 
     def __enter__(self):
         listener = socket.create_server(("127.0.0.1", 0))
@@ -66,15 +69,24 @@ class Liar:
     async def _serve(self, listener, address, ready):
         self._loop, self._done = asyncio.get_running_loop(), asyncio.Event()
         self.hub = hub = Hub(self.place, [listener], [address], lambda *words, **fields: None)
-        hub.handlers.on(messages.Output, self._output)
-        hub.handlers.on(messages.Outcome, self._outcome)
-        hub.handlers.on(messages.ReferChanges, lambda _, asked: self.referred.append(asked) or self.ruling)
-        hub.handlers.on(messages.ReferDial, lambda _, asked: self.referred.append(asked) or self.passage)
+        for kind, handler in (
+            (messages.Output, self._output),
+            (messages.Outcome, self._outcome),
+            (messages.ReferChanges, lambda _, asked: self.referred.append(asked) or self.ruling),
+            (messages.ReferDial, lambda _, asked: self.referred.append(asked) or self.passage),
+        ):
+            hub.handlers.on(kind, partial(self._unless_cut, handler))
         watch_exchange.serve(hub)
         async with hub.serving():
             ready.set()
             await self._done.wait()
         listener.close()
+
+    def _unless_cut(self, handler, link, message):
+        if self.cuts[:1] != [type(message)]:
+            return handler(link, message)
+        del self.cuts[0]
+        return link.close()
 
     def _output(self, link, output):
         self.chunks[output.run][output.number] = output

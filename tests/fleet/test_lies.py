@@ -289,12 +289,24 @@ def test_a_carried_approval_covers_no_streamed_input(liar):
 def test_input_too_large_to_ask_about_is_refused(liar):
     liar.send(letter := liar.envelope("tee lie", streams=True))
     for offset in range(0, envelope.MOST_SIGNED_INPUT + 1, CHUNK_BYTES):
-        liar.ask(Input(run=letter.run, offset=offset, data=bytes(CHUNK_BYTES)), Received)
+        is_last = offset == envelope.MOST_SIGNED_INPUT
+        liar.ask(Input(run=letter.run, offset=offset, data=bytes(CHUNK_BYTES), end=is_last), Received)
     assert rules(liar.outcome(letter)) == ["envelope-input"]
 
 
+@pytest.mark.slow
+def test_input_too_large_to_vouch_for_is_refused(liar):
+    data = bytes(envelope.MOST_SIGNED_INPUT + 1)
+    liar.send(letter := liar.envelope(TOUCH, stdin=hashlib.sha256(data).hexdigest()))
+    for offset in range(0, len(data), CHUNK_BYTES):
+        piece = data[offset : offset + CHUNK_BYTES]
+        liar.ask(Input(run=letter.run, offset=offset, data=piece, end=len(piece) < CHUNK_BYTES), Received)
+    assert rules(liar.outcome(letter)) == ["envelope-changed"]
+
+
 def test_a_task_of_the_node_cannot_be_claimed(liar):
-    outcome = liar.run("true", task="f" * 64)
+    task = liar.node.project.interlock("task", "create", "--agent", "bot").out.strip()
+    outcome = liar.run("true", task=task)
     assert next(stories(liar.node.home)).action.task is None
     assert outcome.result.outcome == "committed"
 

@@ -14,7 +14,7 @@ from skill_lab import write_skill
 
 from interlock.fleet import roster
 from interlock.fleet.envelope import EnvelopeError, Pathway
-from interlock.fleet.messages import Cancel, Input, Noted, Received, check_receipt
+from interlock.fleet.messages import Cancel, Input, Noted, Output, Received, ReferChanges, check_receipt
 from interlock.fleet.node import register, serving, streams
 from interlock.fleet.vault import Vault
 from interlock.gate.remote.wire import Reason, Ruling
@@ -157,12 +157,23 @@ def test_never_is_a_promise(gateway):
 
 
 def test_a_link_lost_mid_run_loses_nothing(gateway):
-    letter = paused(gateway, "sleep 0.05; echo after; echo 1 >> cut")
+    letter = paused(gateway, "echo after; echo 1 >> cut")
+    gateway.cuts = [Output, ReferChanges]
     let_go(gateway, letter)
-    gateway.cut_link()
     assert gateway.outcome(letter).result.outcome == "committed"
     assert gateway.output(letter.run) == b"begun\nafter\n"
-    assert (gateway.node.project / "cut").read_text() == "1\n"
+    assert ((gateway.node.project / "cut").read_text(), gateway.cuts) == ("1\n", [])
+
+
+@pytest.mark.slow
+def test_changes_are_held_while_the_link_stays_lost(tmp_path):
+    liar = Liar(tmp_path)
+    liar.node.patched("from interlock.fleet.node import serving; serving.RELINK_SECONDS = 0.5")
+    with liar:
+        liar.cuts = [ReferChanges] * 1000
+        outcome = liar.run("touch unjudged")
+        assert (outcome.result.outcome, rules(outcome)) == ("held", ["no-decision"])
+        assert not (liar.node.project / "unjudged").exists()
 
 
 @pytest.mark.slow

@@ -52,7 +52,8 @@ class Feed:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._is_whole.wait(), _COLLECTING_SECONDS)
             self._is_whole.set()
-            if hashlib.sha256(self._collected).hexdigest() != self._digest:
+            is_too_long = len(self._collected) > MOST_SIGNED_INPUT
+            if is_too_long or hashlib.sha256(self._collected).hexdigest() != self._digest:
                 raise EnvelopeError(
                     "changed",
                     "the input is not the one that the order names",
