@@ -292,6 +292,32 @@ def test_an_action_is_found_across_a_long_ledger(ledger):
     assert [record.index for record in ledger.of_action(ids[2])] == [2, 9005]
 
 
+@pytest.mark.parametrize("refused", ["first", "second"])
+@pytest.mark.parametrize("company", [0, 1])
+def test_a_pair_is_written_whole_or_not_at_all(ledger, store, refused, company):
+    store.ensure("notes", ["CREATE TABLE notes (name TEXT)"])
+
+    def note(name):
+        def also(tx):
+            tx.insert("notes", [(name,)])
+            if name == refused:
+                raise KeyError
+
+        return prepare("note", name, {}, also=also)
+
+    async def write():
+        others = [ledger.write_async(prepare("note", "other", {})) for _ in range(company)]
+        pair = ledger.write_async(note("first"), note("second"))
+        return await asyncio.gather(pair, *others, return_exceptions=True)
+
+    failure, *others = asyncio.run(write())
+    assert (type(failure), others) == (KeyError, [0] * company)
+    assert ledger.write(note("third"), note("fourth")) == company
+    assert [record.action for record in ledger.newest()] == ["fourth", "third", *["other"] * company]
+    assert store.query("SELECT name FROM notes ORDER BY name") == [("fourth",), ("third",)]
+    assert ledger.verify().size == company + 2
+
+
 def test_write_all_writes_in_order_and_raises_what_an_entry_raised(ledger):
     def refuse(tx):
         raise KeyError

@@ -7,7 +7,7 @@ from network_lab import rule
 
 from interlock.gate.access import network
 from interlock.gate.access.connect import Connections
-from interlock.gate.admit import admit
+from interlock.gate.admit import Admission
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.records import digest, new_action
@@ -25,7 +25,7 @@ class Command:
         place = Place.of(str(cwd or project.path), project.env)
         self.home, action = Home.of(place), new_action(place, agent, script="true")
         policy, self.id = policy_for(self.home, place), digest(action)
-        admit(self.home, policy, self.id, action, (), files=(), state="allowed")
+        Admission(self.home, policy, self.id, action, (), files=(), state="allowed").admit()
         self.request = Request(self.home, place, policy, self.id, action, predict_at(place, action), (), None)
         self.connections, self.resolved = Connections(self.request, only), []
 

@@ -7,7 +7,6 @@ from money_lab import fund, held, opened, pin_priced
 from msgspec.structs import replace
 
 from interlock.formats.money import Amount
-from interlock.gate.records import write_both
 from interlock.ledger import prepare
 from interlock.model.errors import InterlockError, VerificationError
 from interlock.model.report import StepResult
@@ -75,11 +74,11 @@ def test_an_escrow_ends_once_also_across_a_new_key(home, pinned):
     home.ledger.rotate("operator:test")
     affidavit = affidavit_of(pinned)
     first, second = paying(home, affidavit), paying(home, affidavit)
-    refund = escrow.refunding(home, escrow.find(home.store, ID).quote, "expired")
-    write_both(home, receipt(affidavit), first)
+    refund = escrow.refunding(home, escrow.find(home, ID).quote, "expired")
+    home.ledger.write(receipt(affidavit), first)
     for late in (second, refund):
         with pytest.raises(books.AlreadyPostedError):
-            write_both(home, receipt(affidavit), late)
+            home.ledger.write(receipt(affidavit), late)
     assert [each.kind for each in home.ledger.of_action(ID)] == ["escrow", "outcome", "payout"]
     assert held(home)["agent:bot"] == "0.75"
     audit.verify(home)
@@ -126,6 +125,6 @@ def test_verify_finds_work_without_money(home, pinned):
 def test_verify_finds_a_payout_to_someone_else(home, pinned, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(accounts, "vendor", lambda name: "vendor:other")
-        write_both(home, receipt(affidavit_of(pinned)), paying(home, affidavit_of(pinned)))
+        home.ledger.write(receipt(affidavit_of(pinned)), paying(home, affidavit_of(pinned)))
     with pytest.raises(VerificationError, match=r"0\.25 USD that is not divided"):
         audit.verify(home)

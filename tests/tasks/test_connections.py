@@ -8,7 +8,7 @@ from tasks.desk import POLICY, READ, SEND
 
 from interlock.gate import tasks
 from interlock.gate.access.connect import Connections
-from interlock.gate.admit import admit
+from interlock.gate.admit import Admission
 from interlock.gate.records import digest, new_action
 from interlock.gate.rules.policies import policy_for, predict_at
 from interlock.gate.running.request import Request
@@ -22,7 +22,7 @@ def command(desk, task=None, only=None):
     home, place = desk.home, desk.place
     action = new_action(place, "bot", script="true", task=task)
     policy, id = policy_for(home, place), digest(action)
-    assert admit(home, policy, id, action, (), files=(), state="allowed").verdict == "allow"
+    assert Admission(home, policy, id, action, (), files=(), state="allowed").admit().verdict == "allow"
     connections = Connections(
         Request(home, place, policy, id, action, predict_at(place, action), (), None), only
     )

@@ -32,6 +32,7 @@ from interlock.gate.place import Place
 from interlock.gate.reading.diff import diff
 from interlock.gate.reading.explain import describe_changes, describe_cost, describe_matches, list_changes
 from interlock.gate.reading.history import Story, stories, story
+from interlock.gate.receipts import receipt_of
 from interlock.gate.records import pack_effects
 from interlock.ledger import Record
 from interlock.model.approval import OPERATOR
@@ -132,12 +133,7 @@ def show(id: str, everything: bool, reveal: bool, as_json: bool) -> None:
             }
             for match in each.matches
         ]
-        last = next(
-            record
-            for record in reversed(each.records)
-            if "cost" not in record.fields and record.kind != "affidavit"
-        )
-        receipt = msgspec.to_builtins(home.ledger.receipt(last.index))
+        receipt = msgspec.to_builtins(receipt_of(home, each.row.id))
         more = {"reasons": reasons, "diff": "".join(f"{line}\n" for line in lines), "receipt": receipt}
         print_json(
             report_as_json(each.report) | summary(home, each) | more | ballot_as_json(home, place, each.row)

@@ -1,10 +1,6 @@
 """Decides on an action before it runs, asks a person where needed, and records the intent."""
 
-import hashlib
-import os
-import stat
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 
 from msgspec import Struct
@@ -12,6 +8,7 @@ from msgspec.structs import replace
 
 from interlock.gate import actions, seams, standing, tasks
 from interlock.gate.actions import MovedOnError, NewRow, State, open_question
+from interlock.gate.fingerprint import fingerprint
 from interlock.gate.home import Home
 from interlock.gate.identity import agents, quarantine
 from interlock.gate.on_node import placement
@@ -19,14 +16,11 @@ from interlock.gate.place import Place
 from interlock.gate.records import (
     Also,
     decision_entry,
-    digest,
     operator_action,
-    pack_effects,
     record_operator_action,
-    write_both,
 )
 from interlock.gate.running.job import Purchase
-from interlock.gate.running.versions import version_of_file, versions
+from interlock.gate.running.versions import versions
 from interlock.ledger import Entry
 from interlock.model.action import Action
 from interlock.model.decision import Answer, Decision, Match
@@ -47,37 +41,6 @@ def set_halted(home: Home, place: Place, *, halted: bool, by: str | None = None)
             tx.execute("INSERT INTO halts VALUES (?)", (actions.now_ms(),))
 
     record_operator_action(home, operator_action(place, "halt" if halted else "resume", by=by), also=switch)
-
-
-def fingerprint(action: Action, effects: Sequence[Effect], decision: Decision, files: Collection[str]) -> str:
-    """What a retry has in common with the first try.
-
-    The effects bring in the values of variables and globs. The rules are there because a person
-    who answered one question has not answered another that the policy has gained since.
-    One of the `files` that ends in `/` stands for all in that folder.
-    """
-    contents = {}
-    for path in files:
-        with suppress(OSError, ValueError):
-            if path.endswith("/") and os.path.isdir(path):
-                contents[path] = _version_of_folder(path)
-            elif os.path.isfile(path):
-                contents[path] = version_of_file(path)
-    same = replace(action, nonce="", expires=0)
-    return digest([same, pack_effects(effects), decision.rules, sorted(contents.items())])
-
-
-def _version_of_folder(top: str) -> str:
-    """Of all beneath it, but git's own files, which a mere `git status` changes."""
-    version = hashlib.sha256()
-    for folder, folders, files in os.walk(top):
-        folders[:] = sorted(set(folders) - {".git"})
-        for name in sorted(folders + files):
-            with suppress(OSError):
-                status = os.lstat(path := os.path.join(folder, name))
-                changed = 0 if stat.S_ISDIR(status.st_mode) else status.st_ctime_ns
-                version.update(os.fsencode(f"{path}\0{status.st_ino} {changed}\0"))
-    return version.hexdigest()
 
 
 def preview(home: Home, policy: Policy, action: Action, effects: Sequence[Effect]) -> Decision:
@@ -144,7 +107,7 @@ class Admission(Struct, gc=False):
             entry, result = self._attempt()
             # Each record checks, in its own transaction, the state that led to it.
             try:
-                write_both(self.home, entry, self._beside)
+                self.home.ledger.write(entry, self._beside)
                 return result
             except MovedOnError:
                 self.home.switches.forget()
@@ -152,11 +115,20 @@ class Admission(Struct, gc=False):
                 if self._quarantines:
                     self.home.switches.renew()
 
+    def admit(self) -> Decision | Report:
+        """For a command: the decision that lets it run, or the report of why not."""
+        id, decision = self.record()
+        if decision.verdict == "allow":
+            return decision
+        return Report(
+            id=id, outcome="denied" if decision.verdict == "deny" else "asked", matches=decision.matches
+        )
+
     async def record_async(self) -> tuple[str, Decision]:
         while True:
             entry, result = self._attempt()
             try:
-                await self.home.ledger.write_async(entry)
+                await self.home.ledger.write_async(entry, self._beside)
                 return result
             except MovedOnError:
                 self.home.switches.forget()
@@ -260,42 +232,3 @@ class Admission(Struct, gc=False):
 def _take(steps: list[Also], tx: Transaction) -> None:
     for step in steps:
         step(tx)
-
-
-def admit(
-    home: Home,
-    policy: Policy,
-    id: str,
-    action: Action,
-    effects: Sequence[Effect],
-    *,
-    files: Collection[str],
-    state: State,
-    granted: Sequence[str] = (),
-    question: Match | None = None,
-    bound_by: Sequence[Match] = (),
-    also: Callable[[Transaction, Answer], None] | None = None,
-    before_asking: Callable[[], None] | None = None,
-    purchase: Purchase | None = None,
-) -> Decision | Report:
-    """For a command: the decision that lets it run, or the report of why not."""
-    id, decision = Admission(
-        home,
-        policy,
-        id,
-        action,
-        effects,
-        files,
-        state,
-        granted,
-        question,
-        also,
-        bound_by=bound_by,
-        before_asking=before_asking,
-        purchase=purchase,
-    ).record()
-    if decision.verdict == "allow":
-        return decision
-    return Report(
-        id=id, outcome="denied" if decision.verdict == "deny" else "asked", matches=decision.matches
-    )

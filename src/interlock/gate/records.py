@@ -46,9 +46,10 @@ def new_action(place: Place, agent: str, **what: Any) -> Action:
 
 def digest(value: object) -> str:
     """Of the canonical form. Bytes in a name that are not UTF-8 count as their `\\udcXX` escapes."""
-    with suppress(ValueError):
+    try:
         return canonical.digest(value)
-    builtins = msgspec.to_builtins(value, order="deterministic")
+    except ValueError:
+        builtins = msgspec.to_builtins(value, order="deterministic")
     try:
         return canonical.digest(builtins)
     except ValueError:
@@ -75,10 +76,12 @@ def pack_effects(effects: Iterable[Effect]) -> list[dict[str, Any]]:
         _, paths = groups.setdefault(key, (effect, []))
         if effect.path is not None:
             paths.append(effect.path)
-    return [
-        msgspec.to_builtins(replace(effect, path=None), order="deterministic") | {"paths": paths}
-        for effect, paths in groups.values()
-    ]
+    packed = []
+    for effect, paths in groups.values():
+        packed.append(item := msgspec.to_builtins(effect, order="deterministic"))
+        item.pop("path", None)
+        item["paths"] = paths
+    return packed
 
 
 def unpack_effects(packed: Iterable[Mapping[str, Any]]) -> list[Effect]:
@@ -182,37 +185,7 @@ def decision_entry(
     row = (id, actions.key(action.workspace), action.agent, state, action.expires)
     is_news = state == "asked" or "quarantined" in fields["rules"] or links.get("tool") in _SWITCHES
     then = wake if is_news else None
-    if also is None:
-        return prepare("decision", id, fields, details, together=insert, item=row, then=then)
-
-    def both(tx: Transaction) -> None:
-        insert(tx, [row])
-        also(tx)
-
-    return prepare("decision", id, fields, details, also=both, then=then)
-
-
-def write_both(home: Home, first: Entry, second: Entry | None) -> None:
-    """Both records are written, or neither."""
-    if second is None:
-        home.ledger.write(first)
-        return
-    is_done = False
-
-    def work(tx: Transaction) -> None:
-        nonlocal is_done
-        is_done = False
-        if first.together:
-            first.together(tx, [first.item])
-        for step in filter(None, (first.also, second.also)):
-            step(tx)
-        is_done = True
-
-    def follow(tx: Transaction) -> None:
-        if not is_done:
-            raise actions.MovedOnError("the record before it was refused")
-
-    home.ledger.write_all([replace(first, also=work, together=None), replace(second, also=follow)])
+    return prepare("decision", id, fields, details, together=insert, item=row, also=also, then=then)
 
 
 def record_outcome(
@@ -225,7 +198,7 @@ def record_outcome(
     details: Mapping[str, Any] | None = None,
     beside: Entry | None = None,
 ) -> None:
-    write_both(home, outcome_entry(id, report, also=also, effects=effects, details=details), beside)
+    home.ledger.write(outcome_entry(id, report, also=also, effects=effects, details=details), beside)
 
 
 def outcome_entry(

@@ -6,6 +6,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from interlock.formats import merkle, succession
 from interlock.formats.note import COSIGNATURE_HEADER, to_base64
 from interlock.ledger import attestations, rows, tree
@@ -50,14 +52,18 @@ class Ledger:
 
     def _write(self, entries: list[Entry]) -> list[int | BaseException]:
         outcomes = self._writer.write(entries)
-        for then in {entry.then for entry in entries if entry.then}:
+        besides = [entry.beside for entry in entries if entry.beside]
+        for then in {entry.then for entry in entries + besides if entry.then}:
             then(self._store.home)
         return outcomes
 
-    def write(self, entry: Entry) -> int:
-        """Return the record's index once it and a signed checkpoint over it are durable."""
+    def write(self, entry: Entry, beside: Entry | None = None) -> int:
+        """Return the record's index once it and a signed checkpoint over it are durable.
+
+        `beside` is the next record: both are written, or neither.
+        """
         self._store.check_not_writing()
-        return self._appends.submit(entry)
+        return self._appends.submit(replace(entry, beside=beside) if beside else entry)
 
     def write_all(self, entries: Sequence[Entry]) -> None:
         """Write in one transaction. An entry whose `also` raises is left out, and that is then raised."""
@@ -66,14 +72,14 @@ class Ledger:
             if isinstance(outcome, BaseException):
                 raise outcome
 
-    def write_async(self, entry: Entry) -> Awaitable[int]:
+    def write_async(self, entry: Entry, beside: Entry | None = None) -> Awaitable[int]:
         """`write` for coroutines. If the caller is cancelled, the record may still be written."""
         appends = getattr(self._this_thread, "appends", None)
         if appends is None or not appends.is_current():
             from interlock.store.awaited import AwaitedGroup
 
             appends = self._this_thread.appends = AwaitedGroup(self._appends)
-        index: Awaitable[int] = appends.submit(entry)
+        index: Awaitable[int] = appends.submit(replace(entry, beside=beside) if beside else entry)
         return index
 
     def of_action(self, action: str) -> list[Record]:
@@ -122,14 +128,6 @@ class Ledger:
     def receipt(self, index: int) -> Receipt:
         """Prove a record against the latest checkpoint."""
         return self._prove(index)[0]
-
-    def latest_receipt(self, action: str) -> Receipt:
-        """Of an action's latest record."""
-        if not (records := self.of_action(action)):
-            raise LedgerError(
-                f"the ledger has no record of {action[:12]}", hint="Run `interlock ledger verify`."
-            )
-        return self.receipt(records[-1].index)
 
     def signed(self, index: int) -> Record:
         """A record as the latest checkpoint's signature covers it, so without its details."""

@@ -109,6 +109,8 @@ class Entry(Struct, gc=False):
     together: Together | None
     item: Any
     then: Then | None = None
+    beside: "Entry | None" = None
+    """The next record. Both are written, or neither."""
 
 
 def is_name(text: str) -> bool:
@@ -128,8 +130,8 @@ def prepare(
 ) -> Entry:
     """Do all that can fail for one record alone, before it joins a batch.
 
-    `also`, or else `together`, runs in the record's transaction, perhaps on another thread. If it raises,
-    neither its writes nor the record are kept.
+    `together` and `also` run in the record's transaction, perhaps on another thread. If one raises,
+    neither their writes nor the record are kept.
     """
     if not (kind and is_name(kind) and is_name(action)):
         raise LedgerError(

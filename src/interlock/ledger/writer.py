@@ -35,6 +35,8 @@ class Writer:
         self._signer: Signer | None = None
         # This writer's last checkpoint and its meaning. While that is the head, its signature needs no check.
         self._signed: tuple[bytes, checkpoint.Checkpoint, Succession] | None = None
+        # Its peaks as stored and as a list. They are known to give that root.
+        self._tree: tuple[checkpoint.Checkpoint, bytes, list[bytes]] | None = None
         self._acknowledged = 0
 
     def start(self) -> None:
@@ -116,7 +118,7 @@ class Writer:
         self.current()
 
     def write(self, entries: list[Entry]) -> list[int | BaseException]:
-        """Return each entry's index, or what its `also` raised. One thread at a time may call this."""
+        """Return each entry's index, or what its step raised. One thread at a time may call this."""
         if not self._started:
             self.start()
         outcomes, self._acknowledged = self._store.write(lambda tx: self._append(tx, entries))
@@ -132,20 +134,19 @@ class Writer:
         index = frontier.size
         outcomes: list[int | BaseException] = []
         rows, hashes = [], []
-        failures = _do_together(tx, entries)
-        for entry in entries:
-            failure = tx.attempt(entry.also) if entry.also else failures.get(entry.together)
-            if isinstance(failure, BaseException):
-                outcomes.append(failure)
-                continue
-            leaf = encode_envelope(
-                Envelope(entry.action, entry.digest, entry.fields, index, entry.kind, previous, now, VERSION)
-            )
-            hashes.append(merkle.leaf_hash(leaf))
-            previous = link(hashes[-1])
-            rows.append((index, entry.kind, entry.action, leaf, entry.sealed))
-            outcomes.append(index)
-            index += 1
+        for first, failure in zip(entries, _take_part(tx, entries), strict=True):
+            outcomes.append(index if failure is None else failure)
+            entry = first if failure is None else None
+            while entry:
+                leaf = encode_envelope(
+                    Envelope(
+                        entry.action, entry.digest, entry.fields, index, entry.kind, previous, now, VERSION
+                    )
+                )
+                hashes.append(merkle.leaf_hash(leaf))
+                previous = link(hashes[-1])
+                rows.append((index, entry.kind, entry.action, leaf, entry.sealed))
+                entry, index = entry.beside, index + 1
         if rows:
             tx.insert("ledger_records", rows)
             tree.BY_ACTION.file(tx, frontier.size, index)
@@ -155,8 +156,9 @@ class Writer:
                 succession = succession.then(signed.size, signed.root, signer, successor.verifier)
                 tx.execute("UPDATE ledger_head SET vkey = ?", (successor.verifier.vkey,))
             note = checkpoint.sign(signed.size, signed.root, successor or signer, succession.lines)
-            self._signed = note, signed, succession
-            tx.execute("UPDATE ledger_head SET checkpoint = ?, peaks = ?", (note, b"".join(frontier.peaks)))
+            peaks = b"".join(frontier.peaks)
+            self._signed, self._tree = (note, signed, succession), (signed, peaks, frontier.peaks)
+            tx.execute("UPDATE ledger_head SET checkpoint = ?, peaks = ?", (note, peaks))
         return outcomes, index
 
     def _resume(
@@ -167,7 +169,10 @@ class Writer:
         The next root is built from that tree, never from the records. A changed record therefore goes on
         failing verification, however many are appended after it.
         """
-        frontier = tree.frontier_of(head, signed)
+        if self._tree and self._tree[:2] == (signed, head.peaks):
+            frontier = merkle.Frontier(signed.size, self._tree[2])
+        else:
+            frontier = tree.frontier_of(head, signed)
         if signed.size < self._acknowledged:
             raise VerificationError(
                 f"the ledger went back from {self._acknowledged} records to {signed.size}", hint=TAMPERED_HINT
@@ -177,14 +182,37 @@ class Writer:
         return frontier, link(merkle.leaf_hash(tree.as_bytes(last[0][1]))) if last else ""
 
 
-def _do_together(tx: Transaction, entries: list[Entry]) -> dict[Together | None, BaseException | None]:
-    """Before any `also`, so such records are as good as the first of their batch."""
-    items: dict[Together, list[Any]] = {}
-    for entry in entries:
-        if entry.together:
-            items.setdefault(entry.together, []).append(entry.item)
-    return {work: tx.attempt(partial(_call, work, its)) for work, its in items.items()}
+def _take_part(tx: Transaction, entries: list[Entry]) -> list[BaseException | None]:
+    """Do what changes with each entry, and say what that raised.
+
+    What is done together comes first, so such records are as good as the first of their batch.
+    """
+    shared: dict[Together, list[Any]] = {}
+    own: dict[Together | int, Callable[[Transaction], None]] = {}
+    turns: list[Together | int | None] = []
+    for position, entry in enumerate(entries):
+        if entry.also or entry.beside:
+            own[position] = partial(_do_alone, entry)
+            turns.append(position)
+        else:
+            if entry.together:
+                shared.setdefault(entry.together, []).append(entry.item)
+            turns.append(entry.together)
+    works = {work: partial(_do_together, work, items) for work, items in shared.items()} | own
+    if len(works) == 1 and None not in turns:  # all stand or fall with it, so it needs no savepoint
+        works.popitem()[1](tx)
+    failures: dict[object, BaseException | None] = {turn: tx.attempt(work) for turn, work in works.items()}
+    return list(map(failures.get, turns))
 
 
-def _call(work: Together, items: list[Any], tx: Transaction) -> None:
+def _do_together(work: Together, items: list[Any], tx: Transaction) -> None:
     work(tx, items)
+
+
+def _do_alone(entry: Entry, tx: Transaction) -> None:
+    if entry.together:
+        entry.together(tx, [entry.item])
+    if entry.also:
+        entry.also(tx)
+    if entry.beside:
+        _do_alone(entry.beside, tx)

@@ -7,6 +7,7 @@ from interlock.gate.calls import compensate
 from interlock.gate.calls.compensate import Compensation, Step
 from interlock.gate.calls.door import Door
 from interlock.gate.identity.agents import Principal
+from interlock.gate.receipts import receipt_of
 from interlock.model.receipt import Receipt
 
 
@@ -14,7 +15,7 @@ class Local(Door):
     """Adds what a gateway offers besides its door, under the names that `Remote` has for it."""
 
     def receipt(self, id: str) -> Receipt:
-        return self.home.ledger.latest_receipt(self.own(id).id)
+        return receipt_of(self.home, self.own(id).id)
 
     def compensate(self, id: str, step: Step) -> Compensation:
         return compensate.take(self, id, step)

@@ -7,6 +7,7 @@ from msgspec import Struct
 from interlock.formats import merkle
 from interlock.formats.note import to_base64
 from interlock.gate.reading import listing
+from interlock.gate.receipts import receipt_of
 from interlock.ledger import tree
 from interlock.ledger.verify import open_checkpoint, open_key
 from interlock.model.receipt import Receipt
@@ -49,7 +50,7 @@ class Consistency(Struct, forbid_unknown_fields=True):
 @routes("GET", "/v1/actions/{id}/receipt", EVERYONE)
 def action_receipt(call: Call, id: str) -> Receipt:
     """An action's latest record, with its inclusion proof and a signed checkpoint."""
-    return call.home.ledger.latest_receipt(call.find(id).id)
+    return receipt_of(call.home, call.find(id).id)
 
 
 @routes("GET", "/v1/ledger/records/{index}", EVERYONE)

@@ -10,9 +10,9 @@ from interlock.server.problems import RequestError
 DEFAULT_RATE = 1000
 _BURST_SECONDS = 2
 _MOST_CALLERS = 100_000
+_is_local = lru_cache(1024)(is_this_machine)
 
 
-@lru_cache(1024)
 class Limiter:
     """`rate` is requests a second, 0 for no limit, or None for the default, which spares loopback."""
 
@@ -24,7 +24,7 @@ class Limiter:
 
     def admit(self, name: str | None, address: str) -> None:
         """Callers without a name count by address, so that they cannot use up anyone's allowance."""
-        if not self._rate or (self._spares_loopback and address and is_this_machine(address)):
+        if not self._rate or (self._spares_loopback and address and _is_local(address)):
             return
         caller = ("address", address) if name is None else ("name", name)
         now = time.monotonic()

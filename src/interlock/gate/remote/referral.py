@@ -12,9 +12,10 @@ from msgspec.structs import astuple, replace
 from interlock.formats.secrets import is_secret_variable, learn
 from interlock.gate import actions, standing
 from interlock.gate.actions import State
-from interlock.gate.admit import admit, fingerprint, preview
+from interlock.gate.admit import Admission, preview
 from interlock.gate.approvals import review
 from interlock.gate.approvals.answers import question_for
+from interlock.gate.fingerprint import fingerprint
 from interlock.gate.home import Home
 from interlock.gate.reading.history import story
 from interlock.gate.records import decision_entry, digest
@@ -170,7 +171,7 @@ class Referral:
 
         def here(ruling: Ruling | None) -> Decision | Report:
             policy = _Deferring(request.policy, _asked(ruling) if ruling else (), asking)
-            return admit(
+            return Admission(
                 home,
                 policy,
                 request.id,
@@ -180,7 +181,7 @@ class Referral:
                 state=state,
                 granted=granted,
                 before_asking=request.before_asking,
-            )
+            ).admit()
 
         own = _objecting(preview(home, request.policy, action, effects), asking)
         if own.verdict == "deny":

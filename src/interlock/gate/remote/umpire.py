@@ -29,7 +29,6 @@ from interlock.gate.records import (
     pack_effects,
     remarks,
     unpack_effects,
-    write_both,
 )
 from interlock.gate.remote.blind import UNSEEN_VALUE, Blind, built_in_guards, is_unseen
 from interlock.gate.remote.outline import Outline
@@ -295,7 +294,7 @@ class Umpire:
                 from_node.also(tx)
 
         entry = outcome_entry(row.id, report, also=conclude, effects=effects, fields=fields, details=details)
-        write_both(home, entry, from_node.beside if from_node else None)
+        home.ledger.write(entry, from_node.beside if from_node else None)
 
     def _predict(self, action: Action, theirs: Frame, cwd: str, *, staged: bool) -> list[Effect]:
         """In the client's paths, which the text may spell out. The effects are moved to the gateway's."""

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from interlock.effects.predict import Prediction
 from interlock.gate.actions import State
-from interlock.gate.admit import admit
+from interlock.gate.admit import Admission
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.running.bounds import Bounds
@@ -97,7 +97,7 @@ class Request(Struct, frozen=True):
         also: Callable[[Transaction, Answer], None] | None = None,
     ) -> Decision | Report:
         """By this machine's policy alone."""
-        return admit(
+        return Admission(
             self.home,
             self.policy,
             self.id,
@@ -111,7 +111,7 @@ class Request(Struct, frozen=True):
             also=also,
             before_asking=self.before_asking,
             purchase=self.purchase,
-        )
+        ).admit()
 
     def bounds(self) -> Bounds:
         """Once it is admitted."""

@@ -13,7 +13,7 @@ from interlock.gate.home import Home
 from interlock.gate.keeping import collect
 from interlock.gate.reading.explain import rejection
 from interlock.gate.reading.history import story
-from interlock.gate.records import Also, digest, outcome_entry, remarks, rule_hashes, write_both
+from interlock.gate.records import Also, digest, outcome_entry, remarks, rule_hashes
 from interlock.gate.running.job import UNDECLARED, Job, Purchase
 from interlock.gate.stages.judge import Start, judge, summarise
 from interlock.gate.stages.landing import bytes_replaced, changes_something, exclusive, land
@@ -304,7 +304,7 @@ class Ending:
         entry = outcome_entry(
             self._stage.id, report, also=also, effects=self._effects, fields=fields, details=details
         )
-        write_both(self._home, entry, beside)
+        self._home.ledger.write(entry, beside)
 
 
 def _is_idle(change: Change) -> bool:
