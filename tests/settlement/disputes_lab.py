@@ -30,7 +30,7 @@ class Court(Desk):
         """As if bot had paid 10.00, of which 2.00 is held back for a day. Returns the run's id."""
         id, amount, cost = os.urandom(32).hex(), amount or usd("2"), cost or usd("10")
         terms = {"payer": "bot", "vendor": "acme", "ends": now_ms() + DAY} | changes
-        hold = holdback.Hold(quote=id, action=id, amount=amount, cost=cost, **terms)
+        hold = holdback.Hold(action=id, amount=amount, cost=cost, **terms)
         holdback.tables(self.home)
         transfer = Transfer.between(id, "deposit", accounts.DEPOSITS, hold.account, amount)
         books.post(self.home, "funds", id, transfer, hold.fields(), also=hold.keep)
@@ -52,6 +52,9 @@ class Court(Desk):
 
     def vote(self, id, name, outcome="upheld", kind="signature"):
         return disputes.vote(self.home, id, outcome, self.evidence(id, name, outcome, kind))
+
+    def next_due(self):
+        return min((each.due for each in holdback.select(self.home.store, "due IS NOT NULL")), default=None)
 
     def money(self):
         """Verified. What bot and acme have, and how many holdbacks and bonds are locked."""

@@ -96,7 +96,7 @@ def test_a_crash_after_the_last_vote_loses_nothing(court, monkeypatch, is_revoke
         keys.revoke(court.home, court.device("ben").enrolled.id)
     holdback.sweep(court.home)
     assert court.money() == (OPEN if is_revoked else ("7.00", "0.00", 0))
-    assert holdback.next_due(court.home) == (opened.lapses if is_revoked else None)
+    assert court.next_due() == (opened.lapses if is_revoked else None)
 
 
 def test_opposite_votes_at_once_give_one_ruling(court):

@@ -18,17 +18,17 @@ def court(folder, monkeypatch):
 
 
 def test_a_home_without_prices_gets_no_tables(court):
-    assert (holdback.sweep(court.home), holdback.next_due(court.home)) == (0, None)
+    assert (holdback.sweep(court.home), court.next_due()) == (0, None)
     assert not holdback.in_use(court.home.store) and not books.in_use(court.home.store)
 
 
 def test_it_is_released_when_the_window_ends_and_not_before(court):
     court.paid(ends=(ends := now_ms() + DAY))
-    assert holdback.next_due(court.home) == ends
+    assert court.next_due() == ends
     holdback.sweep(court.home, ends - 1)
     assert court.money() == ("5.00", "0.00", 1)
     assert [holdback.sweep(court.home, ends), holdback.sweep(court.home, ends)] == [1, 0]
-    assert (court.money(), holdback.next_due(court.home)) == (("5.00", "2.00", 0), None)
+    assert (court.money(), court.next_due()) == (("5.00", "2.00", 0), None)
 
 
 def test_sweeps_at_once_release_each_once(court, monkeypatch):
@@ -73,9 +73,9 @@ def test_verify_finds_a_changed_row(court, change):
 )
 def test_verify_finds_a_wrong_release(court, kind, to, after, problem):
     run = court.paid()
-    hold = holdback.select(court.home.store, "quote = ?", run)[0].hold
+    hold = holdback.select(court.home.store, "action = ?", run)[0].hold
     transfer = Transfer.between(hold.key, "release", hold.account, accounts.vendor(to), usd("2"))
-    fields = {"quote": run, "at": now_ms() + after * DAY}
+    fields = {"at": now_ms() + after * DAY}
     books.post(court.home, kind, run, transfer, fields, also=lambda tx: holdback.end(tx, hold))
     with pytest.raises(VerificationError, match=problem):
         audit.verify(court.home)

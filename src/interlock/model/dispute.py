@@ -16,7 +16,6 @@ class Dispute(Struct, frozen=True, kw_only=True):
     """Amounts are decimal strings. `action` is the run, and `lapses` the end of the arbiters' time."""
 
     id: str
-    quote: str
     action: str
     payer: str
     vendor: str
@@ -37,7 +36,6 @@ class Dispute(Struct, frozen=True, kw_only=True):
 class Disputable(Struct, frozen=True, kw_only=True):
     """A run whose payer can open a dispute until `ends`. `amount` is its holdback."""
 
-    quote: str
     action: str
     payer: str
     vendor: str

@@ -19,7 +19,7 @@ routes = Routes()
 
 
 class Complaint(Struct, forbid_unknown_fields=True):
-    """`run` is the start of the id of a paid run, or of its quote."""
+    """`run` is the start of the id of a paid run."""
 
     run: Name
     reason: str
@@ -42,7 +42,7 @@ class ArbitersVote(Struct, forbid_unknown_fields=True):
 
 
 class Paging(Struct, forbid_unknown_fields=True):
-    before: Annotated[str, Meta(pattern="^[0-9]{1,16}-[0-9a-f]{64}$")] | None = None
+    before: Annotated[str, Meta(pattern=r"^[0-9]{1,16}-[0-9a-f]{64}(?![\s\S])")] | None = None
     limit: Annotated[int, Meta(ge=1, le=1000)] = PAGE
 
 

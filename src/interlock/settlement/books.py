@@ -109,11 +109,11 @@ class Transfer(Struct, frozen=True, gc=False, forbid_unknown_fields=True):
         """Call `tables` first. Use `also`, never `together`, which does not run in the records' order."""
         if not tx.execute("INSERT INTO money_keys VALUES (?) ON CONFLICT DO NOTHING", (self.key,)):
             raise AlreadyPostedError(f"{self.key!r} is in the books already", hint="No money has moved.")
-        if not despite_debt:
-            for account, amount in self._spending():
-                require_above_debt(tx, account, amount)
-        for posting in self.postings:
-            _move(tx, posting)
+        spending, named = [] if despite_debt else self._spending(), {each.account for each in self.postings}
+        held = Holdings(tx, *named, *(accounts.debt_of(account) for account, _ in spending))
+        for account, amount in spending:
+            held.require_above_debt(account, amount)
+        _keep(tx, {(each.account, each.currency): held.move(each) for each in self.postings})
 
     def _spending(self) -> list[tuple[str, Amount]]:
         """What each agent or vendor loses, with money and credit taken together."""
@@ -121,43 +121,68 @@ class Transfer(Struct, frozen=True, gc=False, forbid_unknown_fields=True):
         for each in self.postings:
             if accounts.is_party(each.account):
                 where = each.account, fine(each.currency)
-                spent[where] = spent.get(where, 0) - _as_credit(each.amount)
+                spent[where] = spent.get(where, 0) - in_credit(each)
         return [(account, Amount(units, unit)) for (account, unit), units in spent.items() if units > 0]
 
 
-def _as_credit(amount: Amount) -> int:
+def in_credit(amount: Amount | Posting) -> int:
+    """Its units in the finer unit, in which money and credit add up."""
     return amount.units * (1 if amount.currency == fine(amount.currency) else FINE_PER_MINOR)
 
 
-def require_above_debt(reader: Reader, account: str, amount: Amount) -> None:
-    """An account can spend only what its money and credit come to above its debt."""
-    code = coarse(amount.currency)
-    if (debt := -balance(reader, accounts.debt_of(account), code)).units:
-        free = _as_credit(balance(reader, account, code) - debt) + balance(reader, account, fine(code)).units
-        if (lacks := _as_credit(amount) - free) > 0:
-            has = Amount(free // FINE_PER_MINOR, code)
-            needs = has + Amount(-(-lacks // FINE_PER_MINOR), code)
-            raise FundsError(account, accounts.short(account, Existing(reader)), has, needs, debt)
+class Holdings:
+    """Some accounts' balances, read at one instant."""
 
-
-def _move(tx: Transaction, posting: Posting) -> None:
-    account, currency = where = posting.account, posting.currency
-    before = balance(tx, account, currency)
-    after = before.units + posting.units
-    if after < 0 and not accounts.may_be_negative(account):
-        raise FundsError(account, accounts.short(account, Existing(tx)), before, -posting.amount)
-    if abs(after) > _MOST_BALANCE:
-        raise LimitError(
-            f"{account} cannot hold more than {Amount(_MOST_BALANCE, currency)}", hint="No money has moved."
+    def __init__(self, reader: Reader, *names: str) -> None:
+        query = (
+            f"SELECT account, currency, units FROM money_balances WHERE account IN (''{', ?' * len(names)})"
         )
-    if after or accounts.is_party(account):
+        self._units = {(account, currency): units for account, currency, units in reader.query(query, names)}
+        self._reader = reader
+
+    def of(self, account: str, currency: str) -> Amount:
+        return Amount(self._units.get((account, currency), 0), currency)
+
+    def lacking(self, account: str, has: Amount, needs: Amount, debt: Amount | None = None) -> FundsError:
+        return FundsError(account, accounts.short(account, Existing(self._reader)), has, needs, debt)
+
+    def require_above_debt(self, account: str, amount: Amount) -> None:
+        """An account can spend only what its money and credit come to above its debt."""
+        code = coarse(amount.currency)
+        if (debt := -self.of(accounts.debt_of(account), code)).units:
+            free = in_credit(self.of(account, code) - debt) + self.of(account, fine(code)).units
+            if (lacks := in_credit(amount) - free) > 0:
+                has = Amount(free // FINE_PER_MINOR, code)
+                raise self.lacking(account, has, has + Amount(-(-lacks // FINE_PER_MINOR), code), debt)
+
+    def move(self, posting: Posting) -> int:
+        """In memory only. Returns the new balance."""
+        account, currency = where = posting.account, posting.currency
+        after = self.of(*where).units + posting.units
+        if after < 0 and not accounts.may_be_negative(account):
+            raise self.lacking(account, self.of(*where), -posting.amount)
+        if abs(after) > _MOST_BALANCE:
+            raise LimitError(
+                f"{account} cannot hold more than {Amount(_MOST_BALANCE, currency)}",
+                hint="No money has moved.",
+            )
+        self._units[where] = after
+        return after
+
+
+def _keep(tx: Transaction, balances: Mapping[tuple[str, str], int]) -> None:
+    kept: list[object] = []
+    for where, units in balances.items():
+        if units or accounts.is_party(where[0]):
+            kept += *where, units
+        else:  # each run has accounts of its own, which would pile up
+            tx.execute("DELETE FROM money_balances WHERE account = ? AND currency = ?", where)
+    if kept:
         tx.execute(
-            "INSERT INTO money_balances VALUES (?, ?, ?) "
+            f"INSERT INTO money_balances VALUES {', '.join(['(?, ?, ?)'] * (len(kept) // 3))} "
             "ON CONFLICT (account, currency) DO UPDATE SET units = excluded.units",
-            (*where, after),
+            kept,
         )
-    else:  # each run has accounts of its own, which would pile up
-        tx.execute("DELETE FROM money_balances WHERE account = ? AND currency = ?", where)
 
 
 def tables(home: Home) -> Store:

@@ -35,24 +35,22 @@ def covering(reader: Reader, account: str, amount: Amount) -> Lines:
 
     If money and credit together are too little, the `FundsError` is in minor units, as a deposit is.
     """
-    books.require_above_debt(reader, account, amount)
-    code = coarse(amount.currency)
-    # In one query, or another run's exchange could hide the money from both halves.
-    rows = reader.query("SELECT currency, units FROM money_balances WHERE account = ?", (account,))
-    units: dict[str, int] = {row[0]: row[1] for row in rows}
-    if (lacks := amount.units - units.get(amount.currency, 0)) <= 0:
+    # At one instant, or another run's exchange could hide the money from both halves.
+    held, code = books.Holdings(reader, account, accounts.debt_of(account)), coarse(amount.currency)
+    held.require_above_debt(account, amount)
+    if (lacks := amount.units - held.of(account, amount.currency).units) <= 0:
         return []
-    money = Amount(units.get(code, 0), code)
+    money = held.of(account, code)
     if is_credit(amount):
         if (bought := Amount(-(-lacks // FINE_PER_MINOR), code)) <= money:
             return _exchange(account, bought)
         has, needs = money, bought
     else:
-        returnable = Amount(units.get(fine(code), 0) // FINE_PER_MINOR, code)
+        returnable = Amount(held.of(account, fine(code)).units // FINE_PER_MINOR, code)
         if lacks <= returnable.units:
             return _exchange(account, Amount(-lacks, code))
         has, needs = money + returnable, amount
-    raise FundsError(account, accounts.short(account, books.Existing(reader)), has, needs)
+    raise held.lacking(account, has, needs)
 
 
 def cover(home: Home, account: str, amount: Amount) -> None:
@@ -108,8 +106,8 @@ class _AtPar:
         worth: dict[str, int] = {}
         for posting in record.transfer.postings if record.transfer else ():
             if accounts.kind_of(posting.account) == accounts.kind_of(EXCHANGE):
-                code, scale = coarse(posting.currency), 1 if is_credit(posting.amount) else FINE_PER_MINOR
-                worth[code] = worth.get(code, 0) + posting.units * scale
+                code = coarse(posting.currency)
+                worth[code] = worth.get(code, 0) + books.in_credit(posting)
         for code, units in worth.items():
             if units:
                 off = Amount(abs(units), fine(code))

@@ -48,13 +48,13 @@ class _Case(Struct, frozen=True):
 
 
 def _find(home: Home, text: str, payer: str | None = None) -> Held:
-    """By the start of the id of a run, its quote or its dispute. With `payer`, only among theirs."""
+    """By the start of the id of a run or its dispute. With `payer`, only among theirs."""
     start, found = text.strip().lower(), []
     if could_start_id(start):
         whose = () if payer is None else (payer,)
-        ranges = " OR ".join(f"({name} >= ? AND {name} < ?)" for name in ("action", "quote", "dispute"))
+        ranges = " OR ".join(f"({name} >= ? AND {name} < ?)" for name in ("action", "dispute"))
         condition = f"({ranges}) {'AND payer = ?' * len(whose)} LIMIT 2"
-        found = holdback.select(home.store, condition, *(start, start + "g") * 3, *whose)
+        found = holdback.select(home.store, condition, *(start, start + "g") * 2, *whose)
     if len(found) > 1:
         raise UnknownActionError(f"more than one id starts with {start!r}", hint="Give more of it.")
     if not found:
@@ -91,7 +91,6 @@ def _shown(home: Home, case: _Case) -> Dispute:
     voted = {person(name) for names in voters.values() for name in names}
     return Dispute(
         id=case.id,
-        quote=hold.quote,
         action=hold.action,
         payer=hold.payer,
         vendor=hold.vendor,
@@ -121,14 +120,14 @@ def _page(
     if payer is not None:
         condition, values = f"{condition} AND payer = ?", (*values, payer)
     if before is not None:
-        moment, _, quote = before.partition("-")
-        condition, values = f"{condition} AND ({time}, quote) < (?, ?)", (*values, int(moment), quote)
-    order = f"ORDER BY {time} DESC, quote DESC LIMIT ?"
+        moment, _, run = before.partition("-")
+        condition, values = f"{condition} AND ({time}, action) < (?, ?)", (*values, int(moment), run)
+    order = f"ORDER BY {time} DESC, action DESC LIMIT ?"
     found = holdback.select(home.store, f"{condition} {order}", *values, limit + 1)
     if len(found) <= limit:
         return found, None
     last = found[limit - 1]
-    return found[:limit], f"{getattr(last, time)}-{last.hold.quote}"
+    return found[:limit], f"{getattr(last, time)}-{last.hold.action}"
 
 
 def listed(
@@ -154,7 +153,6 @@ def disputable(
     found, next = _page(home, "due", condition, now_ms(), payer=payer, before=before, limit=limit)
     runs = [
         Disputable(
-            quote=hold.quote,
             action=hold.action,
             payer=hold.payer,
             vendor=hold.vendor,
@@ -214,10 +212,10 @@ def open(home: Home, place: Place, run: str, reason: str, *, by: str | None = No
     credit.cover(home, hold.payers_account, terms.bond)
 
     def begin(tx: Transaction) -> None:
-        _check_disputable(holdback.select(tx, "quote = ?", hold.quote)[0])
+        _check_disputable(holdback.select(tx, "action = ?", hold.action)[0])
         stake.apply(tx)
-        query = "UPDATE holdbacks SET state = 'disputed', dispute = ?, opened = ?, due = ? WHERE quote = ?"
-        tx.execute(query, (id, terms.opened, terms.lapses, hold.quote))
+        query = "UPDATE holdbacks SET state = 'disputed', dispute = ?, opened = ?, due = ? WHERE action = ?"
+        tx.execute(query, (id, terms.opened, terms.lapses, hold.action))
 
     fields = {"dispute": id, "by": by or operator(), "terms": msgspec.to_builtins(terms), **stake.fields}
     home.ledger.write(prepare(DISPUTE, hold.action, fields, {"reason": reason}, also=begin, then=wake))
@@ -305,7 +303,6 @@ def _rule(home: Home, case: _Case, now: int) -> None:
         return
     fields = {
         "dispute": case.id,
-        "quote": hold.quote,
         "payer": hold.payer,
         "vendor": hold.vendor,
         "ruling": ruling,

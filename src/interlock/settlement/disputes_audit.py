@@ -25,7 +25,6 @@ class _Fields(Struct):
     holdback: Hold | None = None
     terms: Terms | None = None
     dispute: str = ""
-    quote: str = ""
     ruling: Ruling | None = None
     at: int = 0
 
@@ -75,13 +74,13 @@ class _Checker:
         if step is None or step(record, fields) != record.transfer:
             raise ValueError("moves a holdback or a bond as no release, dispute or ruling does")
 
-    def _stored(self, quote: str) -> Held:
-        for held in holdback.select(self._snapshot, "quote = ?", quote):
+    def _stored(self, action: str) -> Held:
+        for held in holdback.select(self._snapshot, "action = ?", action):
             return held
         raise ValueError("is about a holdback that is not stored")
 
     def _held(self, hold: Hold) -> None:
-        held, is_over = self._stored(hold.quote), books.is_posted(self._snapshot, hold.key)
+        held, is_over = self._stored(hold.action), books.is_posted(self._snapshot, hold.key)
         is_disputed = books.is_posted(self._snapshot, hold.dispute_key)
         state = "ended" if is_over else "disputed" if is_disputed else "held"
         if (held.hold, held.state, held.dispute is not None) != (hold, state, is_disputed):
@@ -89,7 +88,7 @@ class _Checker:
         self._holds += 1
 
     def _released(self, record: Booked, fields: _Fields) -> books.Transfer:
-        held = self._stored(fields.quote)
+        held = self._stored(record.action)
         if held.dispute is not None or fields.at < held.hold.ends:
             raise ValueError("releases a holdback that is disputed, or could still be")
         return held.hold.release()
@@ -97,7 +96,7 @@ class _Checker:
     def _opened(self, record: Booked, fields: _Fields) -> books.Transfer:
         if (terms := fields.terms) is None or terms.id != fields.dispute:
             raise ValueError("has other terms than its id covers")
-        held = self._stored(terms.hold.quote)
+        held = self._stored(terms.hold.action)
         if (held.hold, held.dispute, held.opened) != (terms.hold, fields.dispute, terms.opened):
             raise ValueError("is not about the holdback as it is stored")
         if terms.opened >= terms.hold.ends:

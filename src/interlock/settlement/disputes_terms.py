@@ -38,7 +38,7 @@ class Terms(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def _bonds(self) -> str:
-        return accounts.account("bond", self.hold.quote)
+        return accounts.account("bond", self.hold.action)
 
     def transfer(self, ruling: Ruling) -> Transfer:
         """Without a decision, each side ends where it would have without the dispute."""

@@ -44,14 +44,17 @@ def tables(home: Home) -> Store:
 
 
 def opened(reader: Reader, condition: str = "1 = 1", *parameters: object) -> list[Escrow]:
-    if not has_part(reader, PAYMENTS_PART):
-        return []
+    return _select(reader, condition, *parameters) if has_part(reader, PAYMENTS_PART) else []
+
+
+def _select(reader: Reader, condition: str, *parameters: object) -> list[Escrow]:
     rows = reader.query(f"SELECT quote, signer FROM escrows WHERE {condition} ORDER BY action", parameters)
     return [Escrow(quotes.read(note), note, key) for note, key in rows]
 
 
-def find(reader: Reader, action: str) -> Escrow | None:
-    return next(iter(opened(reader, "action = ?", action)), None)
+def find(home: Home, action: str) -> Escrow | None:
+    is_possible = seams.has_part(home, PAYMENTS_PART)
+    return next(iter(_select(home.store, "action = ?", action)), None) if is_possible else None
 
 
 def account_of(quote: Quote) -> str:
@@ -118,7 +121,7 @@ def refunding(home: Home, quote: Quote, why: Why, also: Also | None = None) -> E
 
 def refund(home: Home, action: str, why: Why, also: Also | None = None) -> bool:
     """False if the action has no open escrow."""
-    if (escrow := find(home.store, action)) is not None:
+    if (escrow := find(home, action)) is not None:
         with suppress(AlreadyPostedError):
             home.ledger.write(refunding(home, escrow.quote, why, also))
             return True

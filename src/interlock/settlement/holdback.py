@@ -20,16 +20,15 @@ RELEASE = "release"
 State = Literal["held", "disputed", "ended"]
 _PAGE = 200
 _SCHEMA = (
-    """CREATE TABLE holdbacks (quote TEXT PRIMARY KEY, action TEXT NOT NULL, payer TEXT NOT NULL,
-        state TEXT NOT NULL, due BIGINT, dispute TEXT UNIQUE, terms TEXT NOT NULL, opened BIGINT)""",
+    """CREATE TABLE holdbacks (action TEXT PRIMARY KEY, payer TEXT NOT NULL, state TEXT NOT NULL,
+        due BIGINT, terms TEXT NOT NULL, dispute TEXT, opened BIGINT)""",
     "CREATE INDEX holdbacks_by_due ON holdbacks (due)",
-    "CREATE INDEX holdbacks_by_action ON holdbacks (action)",
-    "CREATE INDEX holdbacks_by_opening ON holdbacks (opened, quote) WHERE opened IS NOT NULL",
+    "CREATE UNIQUE INDEX holdbacks_by_dispute ON holdbacks (dispute) WHERE dispute IS NOT NULL",
+    "CREATE INDEX holdbacks_by_opening ON holdbacks (opened, action) WHERE opened IS NOT NULL",
 )
 
 
 class Hold(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    quote: str
     action: str
     payer: str
     vendor: str
@@ -43,7 +42,7 @@ class Hold(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def account(self) -> str:
-        return accounts.account("holdback", self.quote)
+        return accounts.account("holdback", self.action)
 
     @property
     def payers_account(self) -> str:
@@ -52,11 +51,11 @@ class Hold(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     @property
     def key(self) -> str:
         """A release and a ruling share it, so the books take only one of them."""
-        return f"holdback:{self.quote}"
+        return f"holdback:{self.action}"
 
     @property
     def dispute_key(self) -> str:
-        return f"dispute:{self.quote}"
+        return f"dispute:{self.action}"
 
     def fields(self) -> dict[str, Any]:
         return {FIELD: msgspec.to_builtins(self)}
@@ -65,8 +64,8 @@ class Hold(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         """In the transaction of the payout, whose record has `fields`. Call `tables` first."""
         terms = msgspec.json.encode(self).decode()
         tx.execute(
-            "INSERT INTO holdbacks VALUES (?, ?, ?, 'held', ?, NULL, ?, NULL)",
-            (self.quote, self.action, self.payer, self.ends, terms),
+            "INSERT INTO holdbacks VALUES (?, ?, 'held', ?, ?, NULL, NULL)",
+            (self.action, self.payer, self.ends, terms),
         )
 
     def release(self) -> Transfer:
@@ -101,13 +100,7 @@ def select(reader: Reader, condition: str, *parameters: object) -> list[Held]:
 
 
 def end(tx: Transaction, hold: Hold) -> None:
-    tx.execute("UPDATE holdbacks SET state = 'ended', due = NULL WHERE quote = ?", (hold.quote,))
-
-
-def next_due(home: Home) -> int | None:
-    """When `sweep` next has something to do."""
-    due: int | None = home.store.query("SELECT MIN(due) FROM holdbacks")[0][0] if in_use(home.store) else None
-    return due
+    tx.execute("UPDATE holdbacks SET state = 'ended', due = NULL WHERE action = ?", (hold.action,))
 
 
 def sweep(home: Home, now: int | None = None) -> int:
@@ -128,9 +121,9 @@ def sweep(home: Home, now: int | None = None) -> int:
 
 def _release(home: Home, hold: Hold, now: int) -> Entry:
     def let_go(tx: Transaction) -> None:
-        if not select(tx, "quote = ? AND state = 'held'", hold.quote):
+        if not select(tx, "action = ? AND state = 'held'", hold.action):
             raise MovedOnError("it has been disputed meanwhile")
         end(tx, hold)
 
-    fields = {"quote": hold.quote, "vendor": hold.vendor, "at": now}
+    fields = {"vendor": hold.vendor, "at": now}
     return books.entry(home, RELEASE, hold.action, hold.release(), fields, also=let_go)

@@ -52,10 +52,6 @@ def amount_of(units: int, currency: str) -> Amount:
     return Amount(units, fine(currency)) if rest else Amount(minor, currency)
 
 
-def _finer(units: int, currency: str) -> int:
-    return units * FINE_PER_MINOR if currency == coarse(currency) else units
-
-
 class Market:
     """Memory grows with the pairs of buyer and skill and with the tasks, not with the paid runs."""
 
@@ -110,7 +106,7 @@ class Market:
             return
         price = 0
         for posting in record.transfer.postings if record.transfer else ():
-            kind, units = accounts.kind_of(posting.account), _finer(posting.units, posting.currency)
+            kind, units = accounts.kind_of(posting.account), books.in_credit(posting)
             if kind in (accounts.VENDOR, "holdback"):
                 payee = accounts.name_of(posting.account) if kind == accounts.VENDOR else sale.vendor
                 self._paid[sale.currency][sale.buyer, payee] += units
@@ -125,7 +121,7 @@ class Market:
         if any(accounts.kind_of(each.account) == "outside" for each in transfer.postings):
             for each in transfer.postings:
                 if each.units > 0 and accounts.is_party(each.account):
-                    name, units = accounts.name_of(each.account), _finer(each.units, each.currency)
+                    name, units = accounts.name_of(each.account), books.in_credit(each)
                     self._deposited[coarse(each.currency)][name] += units
 
     def _voices(self) -> Iterator[tuple[_Sale, str | None, Dealings]]:

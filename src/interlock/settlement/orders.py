@@ -15,7 +15,7 @@ from interlock.gate.actions import now_ms
 from interlock.gate.home import Home
 from interlock.gate.on_node import copies
 from interlock.gate.reading.history import Story, story
-from interlock.gate.records import outcome_entry, write_both
+from interlock.gate.records import outcome_entry
 from interlock.ledger import Entry, open_signed, prepare, verify_receipt
 from interlock.model.action import Action
 from interlock.model.errors import InterlockError, VerificationError
@@ -44,7 +44,7 @@ def purchase(
 def ending(
     home: Home, row: queue.Row, outcome: Outcome, key: str, report: Report
 ) -> tuple[Report, Entry | None]:
-    if (open := escrow.find(home.store, row.run)) is None:
+    if (open := escrow.find(home, row.run)) is None:
         return report, None
     quote = open.quote
 
@@ -133,6 +133,6 @@ def _pay_landed(home: Home, run: Story, sworn: Mapping[str, Any]) -> bool:
     report = Report(id=id, outcome="committed", exit_code=0, isolation="staged", notes=(note,))
     fields = {"node": found[0].node, "receipt": msgspec.to_builtins(receipt), "passed": True}
     entry = outcome_entry(id, report, also=land, fields=fields | {"skill": landed.fields["skill"]})
-    write_both(home, entry, paid.entry)
+    home.ledger.write(entry, paid.entry)
     gather(home)
     return True

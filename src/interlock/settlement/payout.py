@@ -29,7 +29,6 @@ def divided(quote: Quote, charge: Amount, ends: int) -> tuple[Transfer, Hold | N
     shares, hold = quote.shares(charge), None
     if quote.dispute_seconds and charge.units:
         hold = Hold(
-            quote=quote.action,
             action=quote.action,
             payer=quote.payer,
             vendor=quote.vendor,
@@ -48,7 +47,7 @@ def divided(quote: Quote, charge: Amount, ends: int) -> tuple[Transfer, Hold | N
 
 def payout(home: Home, action: str, sworn: Mapping[str, str], seen: Ran | None = None) -> Payout:
     """`sworn` is from `validator.swear`. The caller has checked that its key is the executor's."""
-    if (open := escrow.find(home.store, action)) is None:
+    if (open := escrow.find(home, action)) is None:
         raise _lapsed(action)
     evidence = Evidence(open.note, open.key, sworn["affidavit"], sworn["executor"])
     quote, affidavit, validated = validator.validate(home, evidence, seen)

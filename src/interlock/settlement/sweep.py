@@ -29,15 +29,17 @@ def sweep(home: Home) -> None:
 
 def settle(home: Home) -> None:
     """Refund the runs that have ended unpaid or too late, and release the holdbacks that are due."""
-    query = (
-        f"SELECT action FROM escrows JOIN actions ON {named_by('escrows.action')} "
-        "WHERE escrows.expires IS NOT NULL AND (state NOT IN ('running', 'held') OR escrows.expires <= ?)"
-    )
-    for (id,) in escrow.tables(home).query(query, (now_ms(),)):
-        with suppress(MovedOnError, RecoveryError):
-            _end(home, home.find(id))
-    if (due := holdback.next_due(home)) is not None and due <= now_ms():
-        holdback.sweep(home)
+    # One look for both, since every priced run comes here and mostly finds neither.
+    query = f"""SELECT action FROM escrows JOIN actions ON {named_by("escrows.action")}
+        WHERE escrows.expires IS NOT NULL AND (state NOT IN ('running', 'held') OR escrows.expires <= ?)
+        UNION ALL SELECT NULL WHERE EXISTS (SELECT 1 FROM holdbacks WHERE due <= ?)"""
+    escrow.tables(home)
+    for (id,) in holdback.tables(home).query(query, (now := now_ms(), now)):
+        if id is None:
+            holdback.sweep(home)
+        else:
+            with suppress(MovedOnError, RecoveryError):
+                _end(home, home.find(id))
 
 
 def _end(home: Home, row: Row) -> None:

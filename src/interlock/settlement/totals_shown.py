@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import groupby, islice
 
-from interlock.formats.money import FINE_DIGITS, FINE_PER_MINOR, Amount, coarse, fine
+from interlock.formats.money import FINE_DIGITS, Amount, coarse, fine
 from interlock.gate.home import Home
 from interlock.model.spending import AgentSpend, Earning, Escrowed, Line, Spend, Spending, Top, Total
-from interlock.settlement import accounts, escrow, totals
+from interlock.settlement import accounts, books, escrow, totals
 from interlock.settlement.sweep import sweep
 from interlock.store import Snapshot
 
@@ -18,8 +18,7 @@ class _Sums(Counter[tuple[str, str]]):
     """By name and ISO 4217 code, in the finer unit."""
 
     def add(self, name: str, units: int, currency: str) -> None:
-        code = coarse(currency)
-        self[name, code] += units * (FINE_PER_MINOR if code == currency else 1)
+        self[name, coarse(currency)] += books.in_credit(Amount(units, currency))
 
     def total_in(self, code: str) -> int:
         return sum(units for (_, each), units in self.items() if each == code)

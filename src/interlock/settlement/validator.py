@@ -137,17 +137,22 @@ def _refusal(why: str) -> ValidationError:
     return ValidationError(f"the run cannot be paid for: {why}", hint=TAMPERED_HINT)
 
 
-_parse = lru_cache(maxsize=1)(Signer.parse)
-
-
 def _signer(home: Home) -> Signer:
     """Each payout names its validator, so a key that is lost is simply made anew."""
     path = f"{home.path}/{_KEY}"
-    if not os.path.exists(path):
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
         write_once(path, Signer.generate(f"validator/{os.urandom(8).hex()}").private_text().encode())
+        status = os.stat(path)
+    return _read_key(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=1)
+def _read_key(path: str, version: object) -> Signer:
     try:
         with open(path, encoding="utf-8-sig") as file:
-            return _parse(file.read().strip())
+            return Signer.parse(file.read().strip())
     except ValueError:
         raise MoneyError(
             f"the validator's key {path} is damaged", hint="Delete it. Earlier payouts verify without it."

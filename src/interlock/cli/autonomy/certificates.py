@@ -61,7 +61,7 @@ def _print(issued: Issued) -> None:
 @click.option("--rule", required=True, help="The id of an ask rule.")
 @json_option
 def promote(agent: str, rule: str, as_json: bool) -> None:
-    """Let an agent pass an ask rule without a person, in the scope that it has earned.
+    """Let an agent pass an ask rule in the scope it has earned.
 
     Fails unless `autonomy assess` is authorizing. An undo, a rejection or a failed check in that scope,
     or a change to the rule, revokes the certificate.

@@ -58,7 +58,10 @@ def buy(account: str, amount: str, currency: str | None, flagged: str | None) ->
 @click.argument("currency", required=False)
 @_currency
 def give_back(account: str, amount: str | None, currency: str | None, flagged: str | None) -> None:
-    """Turn ACCOUNT's credit back into money: AMOUNT, or all its whole minor units."""
+    """Turn ACCOUNT's credit back into money.
+
+    Without AMOUNT, that is all its whole minor units.
+    """
     home, account, asked = _read(account, amount, currency, flagged)
     returned = credits.give_back(home, account, asked.currency, asked if asked.units else None)
     click.echo(f"Returned {returned} of credit. {_holdings(home, account, asked.currency)}")

@@ -54,9 +54,7 @@ def _fetch(request: Callable[..., Any], id: str) -> Dispute:
     found: Dispute = request(
         "GET", f"/v1/disputes/{quote(start, '', errors='replace') or '-'}", None, Dispute
     )
-    if not (
-        found.id.isalnum() and any(each.startswith(start) for each in (found.id, found.action, found.quote))
-    ):
+    if not (found.id.isalnum() and any(each.startswith(start) for each in (found.id, found.action))):
         raise InterlockError("the gateway has answered with another dispute", hint="Check the --url.")
     return found
 
@@ -145,7 +143,10 @@ def dispute(run: str, reason: str, agent: str | None, as_json: bool, **where: st
 @json_option
 @_gateway_options
 def disputes(id: str | None, as_json: bool, **where: str | None) -> None:
-    """List the disputes and the runs that can still have one, or show one dispute."""
+    """List the disputes, or show one.
+
+    The list ends with the newest runs that can still be disputed.
+    """
     with _gateway(**where) as request:
         if id is not None:
             _print(_fetch(request, id) if request else cases.get(open_home()[0], id), as_json)
@@ -189,7 +190,9 @@ def _vote_at(request: Callable[..., Any], id: str, outcome: Outcome, key_file: s
 @json_option
 @_gateway_options
 def vote(id: str, side: str, key_file: str, name: str | None, as_json: bool, **where: str | None) -> None:
-    """Vote as an arbiter: `uphold` for the payer, `reject` for the vendor. A vote is final.
+    """Vote as an arbiter.
+
+    `uphold` is for the payer, and `reject` for the vendor. A vote is final.
 
     \b
       interlock money vote 41d7 uphold --key ~/.ssh/id_ed25519

@@ -15,7 +15,7 @@ from interlock.skills import library, prices
 @click.argument("target", metavar="SKILL/PATHWAY")
 @json_option
 def quote(target: str, as_json: bool) -> None:
-    """Show what a run of a pathway would cost, and who would get it.
+    """Show what a run would cost, and who would get it.
 
     It runs and reserves nothing. Each run gets a signed quote of its own, on these terms.
     """

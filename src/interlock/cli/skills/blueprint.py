@@ -54,7 +54,7 @@ def check(target: str, tla: Path | None, as_json: bool) -> None:
 @click.argument("target", metavar="SKILL[/PATHWAY]")
 @click.option("--format", type=click.Choice(["svg", "drawio", "mermaid"]), default="svg", show_default=True)
 def draw(target: str, format: str) -> None:
-    """Print a diagram of a skill's blueprint, or else of its pathways.
+    """Draw a skill's blueprint, or else its pathways.
 
     SKILL is a pinned skill's name, or else a folder. With PATHWAY, its steps are marked.
 

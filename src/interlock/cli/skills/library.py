@@ -161,7 +161,7 @@ def remove(names: tuple[str, ...]) -> None:
 @json_option
 @click.pass_context
 def verify(ctx: click.Context, names: tuple[str, ...], as_json: bool) -> None:
-    """Hash every file of every pinned skill, and compare it with the ledger."""
+    """Check every byte of the pinned skills against the ledger."""
     home, _ = open_home()
     problems = list(library.problems(home, names))
     number = len(set(names) or pins.hashes(home))

@@ -23,6 +23,12 @@ def _inputs(ctx: click.Context, parameter: click.Parameter, words: tuple[str, ..
     return inputs
 
 
+def _refuse_strays(ctx: click.Context, parameter: click.Parameter, words: tuple[str, ...]) -> None:
+    if words:
+        name = words[0].partition("=")[0][:100] if "=" in words[0] else "KEY"
+        raise click.UsageError(f"A pathway takes its inputs as --set {name}=VALUE.", ctx)
+
+
 def own_hash(name: str) -> str | None:
     """Of the skill that is pinned here. An agent that works only on nodes need not have it."""
     try:
@@ -33,6 +39,7 @@ def own_hash(name: str) -> str | None:
 
 @click.command(cls=RunCommand)
 @click.argument("target", metavar="SKILL/PATHWAY")
+@click.argument("strays", nargs=-1, metavar="", callback=_refuse_strays, expose_value=False)
 @click.option("--set", "inputs", multiple=True, callback=_inputs, metavar="KEY=VALUE", help="Give an input.")
 @run_options
 def run(target: str, inputs: dict[str, str], **options: Any) -> None:
