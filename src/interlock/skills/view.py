@@ -127,13 +127,14 @@ def whole(home: Home, pinned: Pinned) -> SkillView:
 def code(pinned: Pinned, path: str) -> Code:
     """One of the pinned files, whose bytes are checked against the pin as they are read."""
     try:
-        data = copies.read(pinned, path)
+        data = copies.read(pinned, path, MOST_CODE_BYTES)
     except OSError as error:
         raise copies.drift(pinned.name, f"{path} cannot be read: {error.strerror}") from None
+    size = pinned.files[path].size
     if b"\0" in data:
-        return Code("", f"This is not text. It has {len(data):,} bytes.")
-    note = f"Only the first {MOST_CODE_BYTES:,} of {len(data):,} bytes are shown."
-    return Code(data[:MOST_CODE_BYTES].decode(errors="replace"), note if len(data) > MOST_CODE_BYTES else "")
+        return Code("", f"This is not text. It has {size:,} bytes.")
+    note = f"Only the first {MOST_CODE_BYTES:,} of {size:,} bytes are shown."
+    return Code(data.decode(errors="replace"), note if size > MOST_CODE_BYTES else "")
 
 
 def _pathway(pinned: Pinned, name: str, tested: list[Result]) -> PathwayView:

@@ -93,12 +93,20 @@ def of_files(old: Pinned, new: Pinned) -> Iterator[str]:
         yield f"+++ {f'b/{path}' if now else '/dev/null'}"
         if now and now.executable != bool(was and was.executable):
             yield f"@@ {'now' if now.executable else 'no longer'} executable @@"
+        sizes = [each.size if each else 0 for each in (was, now)]
+        if max(sizes) > _LARGEST_DIFFED:
+            yield from [_unshown(*sizes)] * (not (was and now and was.sha256 == now.sha256))
+            continue
         try:
             before = copies.read(old, path) if was else b""
         except (DriftError, OSError):
             yield "@@ the pinned file has drifted, so all of the new one follows @@"
             before = b""
         yield from _hunks(before, copies.read(new, path) if now else b"")
+
+
+def _unshown(before: int, after: int) -> str:
+    return f"@@ binary or large, so not shown: {before:,} bytes, now {after:,} @@"
 
 
 def _lines(data: bytes) -> list[str]:
@@ -111,8 +119,8 @@ def _hunks(before: bytes, after: bytes) -> Iterator[str]:
     was, now = _lines(before), _lines(after)
     # A script with a NUL in it still runs, so that alone does not hide a change.
     is_binary = any(b"\0" in data.partition(b"\n")[0] or data.count(b"\0") > 64 for data in (before, after))
-    if is_binary or max(len(before), len(after)) > _LARGEST_DIFFED:
-        yield f"@@ binary or large, so not shown: {len(before):,} bytes, now {len(after):,} @@"
+    if is_binary:
+        yield _unshown(len(before), len(after))
     elif was == now:
         yield "@@ only the last line's end differs @@"
     elif max(len(was), len(now)) > _MOST_LINES:

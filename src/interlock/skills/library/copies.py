@@ -14,11 +14,12 @@ from interlock.gate import actions
 from interlock.gate.home import Home
 from interlock.sandbox.stage.disk import remove_tree
 from interlock.skills.library.pinned import DriftError, File, Pinned
-from interlock.skills.library.tree import Content
+from interlock.skills.library.tree import MOST_BYTES, Content
 
 CLOCK_TICK_NS: Final = 20_000_000
 """Two writes that are closer than this can leave a file with the same times."""
 _FOLDER_MODE: Final = 0o555
+_CHUNK_BYTES: Final = 1 << 20
 _MOST_STAMPS: Final = 4096
 _stamps: dict[str, str] = {}
 """By folder, for copies that have been hashed since their pin's stamp went stale, as after a restore."""
@@ -74,7 +75,7 @@ def stamp_of(pinned: Pinned, known: Collection[str] = ()) -> str:
         if stamp in known:
             return stamp
         for path in pinned.files:
-            read(pinned, path)
+            read(pinned, path, 0)
     except OSError as error:
         where = os.path.relpath(error.filename or pinned.folder, pinned.folder)
         raise drift(
@@ -89,13 +90,18 @@ def stamp_of(pinned: Pinned, known: Collection[str] = ()) -> str:
     return stamp
 
 
-def read(pinned: Pinned, path: str) -> bytes:
+def read(pinned: Pinned, path: str, most: int = MOST_BYTES) -> bytes:
+    """Its first bytes, once all of them have been compared with the pin."""
     file = pinned.files[path]
     with open(
         os.open(f"{pinned.folder}/{path}", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb"
     ) as opened:
-        data = opened.read(file.size + 1) or b""
-    if hashlib.sha256(data).hexdigest() != file.sha256:
+        data = opened.read(min(most, file.size)) or b""
+        digest, left = hashlib.sha256(data), file.size + 1 - len(data)
+        while left and (chunk := opened.read(min(left, _CHUNK_BYTES))):
+            digest.update(chunk)
+            left -= len(chunk)
+    if digest.hexdigest() != file.sha256:
         raise drift(pinned.name, f"{path} was changed")
     return data
 

@@ -123,6 +123,17 @@ def _within(blobs: dict[str, git.Blob], folder: str) -> dict[str, git.Blob]:
     return {path.removeprefix(prefix): blob for path, blob in blobs.items() if path.startswith(prefix)}
 
 
+def _by_folder(blobs: dict[str, git.Blob], folders: list[str]) -> dict[str, dict[str, git.Blob]]:
+    """`_within` for each, in one pass."""
+    found: dict[str, dict[str, git.Blob]] = {folder: {} for folder in folders}
+    for path, blob in blobs.items():
+        names = path.split("/", len(_DEPTHS))
+        for depth in range(len(names)):
+            if (folder := "/".join(names[:depth])) in found:
+                found[folder]["/".join(names[depth:])] = blob
+    return found
+
+
 def _in_commit(commit: git.Commit, url: str, inside: str, scratch: str) -> list[Found]:
     blobs = _within(commit.blobs(), inside)
     folders = _outermost(
@@ -134,11 +145,11 @@ def _in_commit(commit: git.Commit, url: str, inside: str, scratch: str) -> list[
         raise _none_in(
             f"{url} at {commit.id[:12]}" + f", folder {inside}" * bool(inside), "index.json" in blobs
         )
-    skills = []
+    skills, own = [], _by_folder(blobs, folders)
     for number, folder in enumerate(folders):
         path = "/".join(filter(None, (inside, folder)))
         origin = f"{url}#{commit.id}" + f":{path}" * bool(path)
         name = (path or url.rstrip("/").removesuffix(".git")).rstrip("/").replace(":", "/").rpartition("/")[2]
-        commit.write(_within(blobs, folder), f"{scratch}/{number}", origin)
+        commit.write(own[folder], f"{scratch}/{number}", origin)
         skills.append(Found(f"{scratch}/{number}", name, origin))
     return skills
