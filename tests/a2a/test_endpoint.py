@@ -188,3 +188,26 @@ def test_the_stream_of_a_repeated_message_ends_where_the_first_did(bot, gateway,
 
 def test_a_rule_sees_the_text_of_every_part(bot, agent):
     assert state(bot.send(says("", parts=[{"text": "hello"}, {"text": "then\nwipe it"}]))) == "REJECTED"
+
+
+def test_a_null_member_is_one_that_is_left_out(bot, agent):
+    said = {
+        "messageId": "m",
+        "role": "ROLE_AGENT",
+        "parts": [{"text": "Hi."}],
+        "taskId": None,
+        "contextId": None,
+    }
+    task = {"id": "t", "contextId": None, "status": {"state": "TASK_STATE_COMPLETED", "message": said}}
+    answer = json.dumps({"result": {"task": task, "message": None}, "error": None})
+    agent.instead = lambda method: method == "POST" and (answer,)
+    assert state(bot.send(says("hello", taskId=None))) == "COMPLETED"
+    agent.instead = None
+    for params in (None, {"contextId": None, "pageSize": None, "status": None}):
+        assert bot.result("ListTasks", params)["totalSize"] == 1
+
+
+def test_each_binding_answers_in_its_own_media_type(bot, gateway):
+    listed = gateway.client(bot.name).get(f"{bot.path}/tasks", headers={"A2A-Version": "1.0"})
+    assert listed.headers["content-type"] == "application/a2a+json"
+    assert bot.post(content=call({}, "ListTasks")).headers["content-type"] == "application/json"

@@ -74,6 +74,8 @@ def answer(message):
     elif method == "subscriptions/listen":
         meta = {"io.modelcontextprotocol/subscriptionId": id}
         result = write({"method": "notifications/subscriptions/acknowledged", "params": {"_meta": meta}})
+        if "brief" in params:
+            write({"method": "notifications/cancelled", "params": {"requestId": id}})
     elif method == "server/discover":
         result = write({"id": id, "error": {"code": -32601, "message": "Unknown"}})
     else:

@@ -229,3 +229,13 @@ def test_between_two_http_peers_the_token_stays_and_replays_are_inspected(tmp_pa
         locked = caller.post(call("locked"), session)
         assert (locked.status_code, locked.text) == (401, "Who are you?")
     assert all(token not in str(headers) and "authorization" not in headers for _, headers in server.seen)
+
+
+def test_a_subscription_that_the_server_ends_closes_its_stream(caller):
+    with caller.stream(request("subscriptions/listen", meta=MODERN, id=5)) as lasting:
+        news = events(lasting)
+        next(news)
+        # Under the same id, so that the server knows this one by another.
+        with caller.stream(request("subscriptions/listen", {"brief": True}, meta=MODERN, id=5)) as response:
+            _, last = events(response)
+    assert (last["method"], last["params"]) == ("notifications/cancelled", {"requestId": 5})

@@ -263,3 +263,10 @@ def test_annotations_only_tighten(client):
     assert text(client.ask(call("careful"))) == "ran careful"
     assert "no-refunds" in text(client.ask(call("refund_calmly")))
     assert question(text(client.ask(call("wipe"))))
+
+
+def test_a_subscription_that_the_server_ends_frees_its_id(client):
+    for _ in range(2):
+        listen = request("subscriptions/listen", {"brief": True}, meta=MODERN, id="news")
+        assert client.ask(listen)["method"] == "notifications/subscriptions/acknowledged"
+        assert client.next()["params"] == {"requestId": "news"}

@@ -44,10 +44,12 @@ class _Call(Struct):
     jsonrpc: Literal["2.0"]
     id: str | int | None
     method: str
-    params: Json = {}
+    params: Json | None = None
 
 
 class _HttpJson:
+    media_type = "application/a2a+json"
+
     def result(self, result: Json) -> Json:
         return result
 
@@ -55,8 +57,13 @@ class _HttpJson:
         told = error.as_http()
         return told["code"], {"error": told}
 
+    def respond(self, outcome: Json | A2AError) -> Response:
+        status, body = self.error(outcome) if isinstance(outcome, A2AError) else (200, self.result(outcome))
+        return Response(msgspec.json.encode(body), status, _PRIVATE, self.media_type)
+
 
 class _JsonRpc(_HttpJson):
+    media_type = "application/json"
     id: str | int | None = None
 
     def result(self, result: Json) -> Json:
@@ -138,11 +145,11 @@ async def _json_rpc(upstream: Upstream | None, request: Request, door: Door) -> 
     try:
         call = msgspec.convert(_decode(await request.body()), _Call)
     except msgspec.ValidationError as error:
-        return _json(*binding.error(A2AError("INVALID_REQUEST", f"Send one call, with an id: {error}")))
+        return binding.respond(A2AError("INVALID_REQUEST", f"Send one call, with an id: {error}"))
     except A2AError as error:
-        return _json(*binding.error(error))
+        return binding.respond(error)
     binding.id = call.id
-    return await _answer(request, door, upstream, binding, call.method, call.params)
+    return await _answer(request, door, upstream, binding, call.method, call.params or {})
 
 
 async def _http_json(upstream: Upstream | None, method: str, request: Request, door: Door) -> Response:
@@ -150,7 +157,7 @@ async def _http_json(upstream: Upstream | None, method: str, request: Request, d
     try:
         params = _decode(await request.body()) if method.startswith("Send") else None
     except A2AError as error:
-        return _json(*binding.error(error))
+        return binding.respond(error)
     if params is None:
         params = {**request.query_params, **request.path_params}
     return await _answer(request, door, upstream, binding, method, params)
@@ -183,13 +190,13 @@ async def _answer(
         )
         result = await endpoint.call(method, params)
         if isinstance(result, dict):
-            return _json(200, binding.result(result))
+            return binding.respond(result)
         # What fails at once gets an ordinary answer, with its HTTP status.
         upcoming = asyncio.ensure_future(anext(result, None))
         if (await asyncio.wait([upcoming], timeout=_QUIET_SECONDS))[0]:
             upcoming.result()
     except (A2AError, InterlockError) as error:
-        return _json(*binding.error(_told(error)))
+        return binding.respond(_told(error))
     stream = _stream(binding, upcoming, result)
     return StreamingResponse(stream, headers=_PRIVATE, media_type="text/event-stream")
 

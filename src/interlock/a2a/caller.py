@@ -1,6 +1,5 @@
 """One caller's view of one upstream: how its tasks stand there, kept in step with the gate."""
 
-import asyncio
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -21,9 +20,6 @@ class Caller:
         self.extensions = extensions
         self.delegations = Delegations(self.home.store, upstream.name, door.agent)
 
-    async def swap(self, old: Delegation, new: Delegation) -> Delegation:
-        return await asyncio.to_thread(self.home.store.write, lambda tx: self.delegations.swap(tx, old, new))
-
     async def conclude(self, action: str, *, ok: bool, note: str) -> None:
         if self.door.own(action).state == "allowed":
             with suppress(MovedOnError):
@@ -36,7 +32,7 @@ class Caller:
             if (now.phase, now.action) == ("sent", asked.action):
                 if now.state != event.state:
                     with suppress(OvertakenError):
-                        await self.swap(now, replace(now, state=event.state))
+                        await self.delegations.move(now, replace(now, state=event.state))
                 if event.state not in ACTIVE:
                     await self.conclude(now.action, ok=event.state not in UNSUCCESSFUL, note=event.state)
         return event.renamed(asked.id, asked.context, self.delegations.own_ids)

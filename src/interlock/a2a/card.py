@@ -21,7 +21,7 @@ def governed(card: Json, url: str) -> Json:
             for binding in ("JSONRPC", "HTTP+JSON")
         ],
         "capabilities": card["capabilities"] | {"pushNotifications": False, "extendedAgentCard": False},
-        "skills": [_kept(skill) for skill in card.get("skills", ())],
+        "skills": [_kept(skill) for skill in card.get("skills") or ()],
         "securitySchemes": {"interlock": {"httpAuthSecurityScheme": scheme}},
         "securityRequirements": [{"schemes": {"interlock": {"list": []}}}],
     }

@@ -1,16 +1,30 @@
 """The A2A tasks of one caller at one upstream. The caller knows them only by ids that are made here."""
 
+import asyncio
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from interlock.a2a.protocol import UNSPECIFIED, A2AError, Json, Listing, new_id, timestamp
+from interlock.a2a.protocol import (
+    CANCELED,
+    FAILED,
+    REJECTED,
+    TERMINAL,
+    UNSPECIFIED,
+    A2AError,
+    Json,
+    Listing,
+    new_id,
+    timestamp,
+)
 from interlock.gate.actions import named_by, now_ms
 from interlock.gate.home import Home
 from interlock.gate.keeping.erase_seam import Holder
+from interlock.gate.records import Also
 from interlock.model.errors import InterlockError
+from interlock.model.proposal import Status
 from interlock.store import Store, Transaction
 
 _KEPT_MS = 30 * 24 * 3600 * 1000
@@ -26,6 +40,12 @@ _SCHEMA = (
     "CREATE TABLE a2a_messages (digest TEXT PRIMARY KEY, task TEXT NOT NULL, created BIGINT NOT NULL)",
     "CREATE INDEX a2a_messages_by_age ON a2a_messages (created)",
 )
+_UNANSWERED = {
+    "rejected": (REJECTED, "A person rejected this."),
+    "expired": (REJECTED, "The question has expired."),
+    "withdrawn": (CANCELED, "The question was withdrawn."),
+    "failed": (FAILED, "The changes could not land."),
+}
 
 
 class OvertakenError(Exception):
@@ -60,6 +80,15 @@ class Delegation(Struct, frozen=True):
     def ended(self, state: str, said: bytes) -> "Delegation":
         return replace(self, phase="ended", state=state, said=said, held=None)
 
+    def unanswered(self, status: Status) -> "Delegation | None":
+        """How it ends, if its question has closed without a yes, or what was asked about has been dropped."""
+        if status.state not in _UNANSWERED and (self.phase != "asking" or self.held is not None):
+            return None
+        state, text = _UNANSWERED.get(status.state, _UNANSWERED["withdrawn"])
+        return self.ended(
+            state, self.saying(f"{text} It has not been done. {status.note}".strip(), id=self.action)
+        )
+
     def as_task(self) -> Json:
         status: Json = {"state": self.state, "timestamp": timestamp(self.updated)}
         if self.said:
@@ -85,6 +114,12 @@ class Delegations:
         for found in self._select("id = ?", id):
             return found
         raise A2AError("TASK_NOT_FOUND", f"There is no task {id!r}.")
+
+    def unfinished(self, id: str) -> Delegation:
+        if (found := self.get(id)).state in TERMINAL:
+            problem = "This task has ended. Read it with GetTask, or start another in its context."
+            raise A2AError("UNSUPPORTED_OPERATION", problem)
+        return found
 
     def of_message(self, digest: str) -> Delegation | None:
         return next(iter(self._select("id = (SELECT task FROM a2a_messages WHERE digest = ?)", digest)), None)
@@ -112,6 +147,16 @@ class Delegations:
         found = self._select(rest, *tests.values(), int(updated or 1 << 62), id, size + 1)
         token = f"{found[size - 1].updated}:{found[size - 1].id}" if len(found) > size else ""
         return found[:size], token, total
+
+    async def move(self, old: Delegation, new: Delegation, also: Also | None = None) -> Delegation:
+        """`swap`, in a transaction of its own."""
+
+        def write(tx: Transaction) -> Delegation:
+            if also:
+                also(tx)
+            return self.swap(tx, old, new)
+
+        return await asyncio.to_thread(self._store.write, write)
 
     def swap(self, tx: Transaction, old: Delegation, new: Delegation) -> Delegation:
         """Compare and swap, so that of two requests only one sends or cancels a message."""

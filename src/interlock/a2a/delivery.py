@@ -187,7 +187,7 @@ class Delivery:
 
     async def _move(self, new: Delegation) -> None:
         try:
-            self.delegation = await self._caller.swap(self.delegation, new)
+            self.delegation = await self._caller.delegations.move(self.delegation, new)
         except OvertakenError:  # This process stood still for so long that it was taken for dead.
             self.delegation = self._caller.delegations.get(new.id)
 

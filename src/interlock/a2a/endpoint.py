@@ -15,8 +15,6 @@ from interlock.a2a.protocol import (
     ACTIVE,
     CANCELED,
     FAILED,
-    REJECTED,
-    TERMINAL,
     A2AError,
     Configuration,
     Event,
@@ -36,11 +34,6 @@ Events = AsyncGenerator[Json, None]
 _POLL_SECONDS = 0.05
 _LONGEST_POLL_SECONDS = 2.0
 _ARRIVAL_MS = 2000
-_UNANSWERED = {
-    "rejected": (REJECTED, "A person rejected this message."),
-    "expired": (REJECTED, "The question about this message has expired."),
-    "withdrawn": (CANCELED, "The question about this message was withdrawn."),
-}
 
 
 class Operations(ABC):
@@ -144,11 +137,9 @@ class Endpoint(Operations):
     def _addressed(self, message: Message) -> Delegation:
         if not message.task_id:
             return Delegation(protocol.new_id(), message.context_id or protocol.new_id())
-        found = self._delegations.get(message.task_id)
+        found = self._delegations.unfinished(message.task_id)
         if message.context_id and message.context_id != found.context:
             raise A2AError("INVALID_PARAMS", "The message's contextId is not that of its task.")
-        if found.state in TERMINAL:
-            raise A2AError("UNSUPPORTED_OPERATION", "This task has ended. Start another in its context.")
         if found.phase == "sending":
             raise A2AError("UNSUPPORTED_OPERATION", "An earlier message is on its way. Get the task first.")
         return found
@@ -168,17 +159,14 @@ class Endpoint(Operations):
             text = (
                 "Interlock stopped while it sent this message. It may have arrived, so it is not sent again."
             )
-            own = await caller.swap(own, own.ended(FAILED, own.saying(text)))
+            own = await self._delegations.move(own, own.ended(FAILED, own.saying(text)))
             await caller.conclude(own.action, ok=False, note=text)
         if own.phase != "asking" or caller.door.own(own.action).is_pending:
             return own
-        status = caller.door.status(own.action)
-        if status.state in _UNANSWERED or own.held is None:
-            state, text = _UNANSWERED.get(status.state, _UNANSWERED["withdrawn"])
-            said = own.saying(f"{text} It was not sent. {status.note}".strip(), id=own.action)
-            own = await caller.swap(own, own.ended(state, said))
+        if ended := own.unanswered(caller.door.status(own.action)):
+            own = await self._delegations.move(own, ended)
             await caller.abandon(own)
-        elif sends:
+        elif sends and own.held is not None:
             # Afresh, so that an approval is not spent on an agent that is down.
             card = await caller.upstream.card(caller.home, fresh=True)
             delivery = Delivery(
@@ -198,9 +186,7 @@ class Endpoint(Operations):
             await asyncio.sleep(pause := min(pause * 1.5, _LONGEST_POLL_SECONDS))
 
     async def _subscribe(self, id: str) -> Events:
-        own = self._delegations.get(id)
-        if own.state in TERMINAL:
-            raise A2AError("UNSUPPORTED_OPERATION", "This task has ended. Use GetTask.")
+        self._delegations.unfinished(id)
         async with aclosing(self._watch(id, subscribed=True)) as events:
             async for event in events:
                 yield event
@@ -241,7 +227,7 @@ class Endpoint(Operations):
             said = own.saying("Canceled. The message was not sent.", id=own.action)
             # Before the withdrawal: from here on, no approval can send the message.
             with suppress(OvertakenError):
-                own = await caller.swap(own, own.ended(CANCELED, said))
+                own = await self._delegations.move(own, own.ended(CANCELED, said))
                 await asyncio.to_thread(caller.door.withdraw, own.action)
                 await caller.abandon(own)
                 return own.as_task()

@@ -31,18 +31,11 @@ from interlock.model.errors import InterlockError
 from interlock.sdk.run import Launch, PathwayCall, Run, RunReport, printable, printable_products
 from interlock.skills import inputs, library
 from interlock.skills.offers import is_chosen
-from interlock.store import Transaction
 
 _MOST_RUNS = 16
 _MOST_BYTES = 256 << 10
 _SECONDS = 3600
 _LEASE_SECONDS = 20
-_UNANSWERED = {
-    "rejected": (REJECTED, "A person rejected this."),
-    "expired": (REJECTED, "Nobody answered in time."),
-    "withdrawn": (CANCELED, "The question was withdrawn."),
-    "failed": (FAILED, "The changes could not land."),
-}
 _working: dict[str, tuple[asyncio.Task[None], asyncio.Event]] = {}
 """By A2A task, with what stops it."""
 
@@ -113,14 +106,6 @@ class Jobs:
         self._door = door
         self.delegations = Delegations(door.home.store, "", door.agent)
 
-    async def _swap(self, old: Delegation, new: Delegation, also: Also | None = None) -> Delegation:
-        def write(tx: Transaction) -> Delegation:
-            if also:
-                also(tx)
-            return self.delegations.swap(tx, old, new)
-
-        return await asyncio.to_thread(self._door.home.store.write, write)
-
     async def start(self, own: Delegation, job: Job, also: Also | None = None) -> None:
         if len(_working) >= _MOST_RUNS:
             raise A2AError(
@@ -130,7 +115,7 @@ class Jobs:
             await asyncio.sleep(0.01)
             raise OvertakenError
         running = replace(own, phase="sending", state=WORKING, said=None, held=None, lease=_lease())
-        claimed, stop = asyncio.ensure_future(self._swap(own, running, also)), asyncio.Event()
+        claimed, stop = asyncio.ensure_future(self.delegations.move(own, running, also)), asyncio.Event()
         _working[own.id] = (work := asyncio.create_task(self._work(claimed, job, stop))), stop
         work.add_done_callback(lambda _: _working.pop(own.id))
         await asyncio.shield(claimed)
@@ -148,14 +133,14 @@ class Jobs:
                         if stop.is_set():
                             run.stop()
                         if own.lease - now_ms() < 750 * _LEASE_SECONDS:
-                            own = await self._swap(own, replace(own, lease=_lease()))
+                            own = await self.delegations.move(own, replace(own, lease=_lease()))
                 finally:
                     run.stop()
                     thread.shutdown(wait=False)
                 ended = self._after(own, job, finishing.result(), was_stopped=stop.is_set())
             except (A2AError, InterlockError) as error:
                 ended = own.ended(CANCELED if stop.is_set() else FAILED, own.saying(str(error)))
-            await self._swap(own, ended)
+            await self.delegations.move(own, ended)
 
     def _after(self, own: Delegation, job: Job, report: RunReport, *, was_stopped: bool) -> Delegation:
         result, id = _result(report), report.id or ""
@@ -181,16 +166,12 @@ class Jobs:
         door = self._door
         if own.phase == "sending" and own.lease < now_ms() and own.id not in _working:
             text = "The gateway stopped during this run. Its changes may have landed, so it is not run again."
-            return await self._swap(own, own.ended(FAILED, own.saying(text)))
+            return await self.delegations.move(own, own.ended(FAILED, own.saying(text)))
         if own.state != AUTH_REQUIRED or (row := door.own(own.action)).is_pending:
             return own
         told = story(door.home, row)
-        status = told.status
-        if status.state in _UNANSWERED or (own.phase == "asking" and own.held is None):
-            state, text = _UNANSWERED.get(status.state, _UNANSWERED["withdrawn"])
-            return await self._swap(
-                own, own.ended(state, own.saying(f"{text} {status.note}".strip(), id=row.id))
-            )
+        if ended := own.unanswered(told.status):
+            return await self.delegations.move(own, ended)
         if own.held is not None:
             if starts:
                 await self.start(own, msgspec.json.decode(own.held, type=Job))
@@ -202,7 +183,7 @@ class Jobs:
         result |= {"outcome": "committed", "changes": landed, "products": products, "stderr": ""}
         result |= {"cost": told.cost} if told.cost else {}
         said = _said(own, f"A person approved the changes: {describe_changes(landed)}.", result)
-        return await self._swap(own, own.ended(COMPLETED if told.report.passed else FAILED, said))
+        return await self.delegations.move(own, own.ended(COMPLETED if told.report.passed else FAILED, said))
 
     async def cancel(self, id: str) -> Delegation:
         self.delegations.get(id)
@@ -214,7 +195,9 @@ class Jobs:
                 return own
         while (own := await self.current(id, starts=False)).phase == "asking":
             with suppress(OvertakenError):
-                own = await self._swap(own, own.ended(CANCELED, own.saying("Canceled. Nothing ran.")))
+                own = await self.delegations.move(
+                    own, own.ended(CANCELED, own.saying("Canceled. Nothing ran."))
+                )
                 await asyncio.to_thread(self._door.withdraw, own.action)
                 return own
         problem = {"ended": "has ended", "sent": "has run. A person can reject its changes"}

@@ -18,7 +18,6 @@ from interlock.a2a.jobs import Job, Jobs, chosen
 from interlock.a2a.protocol import (
     ACTIVE,
     COMPLETED,
-    TERMINAL,
     A2AError,
     Json,
     Listing,
@@ -107,9 +106,8 @@ class OwnEndpoint(Operations):
 
     async def _begin(self, whole: Json, message: protocol.Message) -> str:
         if message.task_id:
-            if self._delegations.get(message.task_id).state in TERMINAL:
-                raise A2AError("UNSUPPORTED_OPERATION", "This task has ended. Start another in its context.")
-            return message.task_id  # It only checks on the task, and can change no input.
+            # It only checks on the task, and can change no input.
+            return self._delegations.unfinished(message.task_id).id
         key = digest([self._delegations.owner, whole])
         while (repeated := self._delegations.of_message(key)) is None:
             wish = _wish(whole["parts"])
@@ -139,8 +137,7 @@ class OwnEndpoint(Operations):
         return _shown(await self._jobs.current(lookup.id))
 
     async def _subscribe(self, id: str) -> Events:
-        if self._delegations.get(id).state in TERMINAL:
-            raise A2AError("UNSUPPORTED_OPERATION", "This task has ended. Use GetTask.")
+        self._delegations.unfinished(id)
         async for event in self._watch(id, whole=False, lasting=(*ACTIVE, protocol.AUTH_REQUIRED)):
             yield event
 

@@ -133,9 +133,16 @@ class Listing(_Camel):
     include_artifacts: bool = False
 
 
+def present(members: Any) -> Any:
+    """In protobuf's JSON, a member that is null is one that is left out."""
+    if not isinstance(members, dict):
+        return members
+    return {key: value for key, value in members.items() if value is not None}
+
+
 def parse(params: object, shape: type[Shape]) -> Shape:
     try:
-        parsed = msgspec.convert(params, shape, strict=False)
+        parsed = msgspec.convert(present(params), shape, strict=False)
     except msgspec.ValidationError as error:
         raise A2AError("INVALID_PARAMS", str(error)) from error
     _check_spelling(params, parsed)
@@ -162,8 +169,8 @@ def _check_spelling(given: Any, parsed: object) -> None:
 
 
 class _Said(_Camel):
-    task_id: Id = ""
-    context_id: Id = ""
+    task_id: Id | None = None
+    context_id: Id | None = None
     reference_task_ids: list[Id] | None = None
 
 
@@ -179,7 +186,7 @@ class _Update(_Said):
 class _Task(_Camel):
     id: Annotated[Id, Meta(min_length=1)]
     status: _Status
-    context_id: Id = ""
+    context_id: Id | None = None
     history: list[_Said] | None = None
     artifacts: list[Json] | None = None
 
@@ -205,7 +212,7 @@ class Event(Struct, frozen=True):
             raise A2AError("INVALID_AGENT_RESPONSE", f"The agent's answer is not A2A 1.0: {error}") from error
         status = getattr(body, "status", None)
         task = body.id if kind == "task" else body.task_id
-        return cls(kind, whole, task, body.context_id, status and status.state)
+        return cls(kind, whole, task or "", body.context_id or "", status and status.state)
 
     def renamed(self, task: str, context: str, references: Callable[[list[str]], list[str]]) -> Json:
         """Give it the caller's ids, in place."""

@@ -36,7 +36,7 @@ class _Interface(Struct, rename="camel"):
     url: str
     protocol_binding: str = ""
     protocol_version: str = ""
-    tenant: str = ""
+    tenant: str | None = None
 
 
 class _Capabilities(Struct):
@@ -46,7 +46,7 @@ class _Capabilities(Struct):
 class _Card(Struct, rename="camel"):
     supported_interfaces: list[_Interface]
     capabilities: _Capabilities
-    skills: list[Json] = []
+    skills: list[Json] | None = None
 
 
 class Card(Struct, frozen=True):
@@ -129,7 +129,9 @@ class Upstream:
             if each.protocol_binding == "JSONRPC" and is_spoken(each.protocol_version):
                 # Only the path: a card must not steer messages or the credential to another host.
                 url = self._card_url.copy_with(raw_path=httpx2.URL(each.url).raw_path)
-                return Card(whole, url, each.tenant, bool(card.capabilities.streaming), time.monotonic())
+                return Card(
+                    whole, url, each.tenant or "", bool(card.capabilities.streaming), time.monotonic()
+                )
         raise ValueError("its agent card offers no JSONRPC interface of that version")
 
     async def results(

@@ -1,7 +1,6 @@
 """JSON-RPC as MCP uses it: lines, messages and the envelopes of replies."""
 
 import json
-import math
 import os
 import re
 from collections.abc import Iterator
@@ -9,12 +8,21 @@ from typing import Any
 
 from msgspec import Struct
 
+from interlock.formats import peer_json
+
 MAX_BYTES = 64 << 20
 CHUNK_BYTES = 64 << 10
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND = -32700, -32600, -32601
 INVALID_PARAMS, INTERNAL_ERROR = -32602, -32603
+HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION = -32020, -32021, -32022
+LEGACY = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+MODERN = "2026-07-28"
 META = "io.modelcontextprotocol/"
-VERSION_KEY = f"{META}protocolVersion"
+VERSION_KEY, SUBSCRIPTION_KEY = f"{META}protocolVersion", f"{META}subscriptionId"
+CAPABILITIES_KEY, CLIENT_KEY = f"{META}clientCapabilities", f"{META}clientInfo"
+CANCELLED, PROGRESS = "notifications/cancelled", "notifications/progress"
+INITIALIZED, LIST_CHANGED = "notifications/initialized", "notifications/tools/list_changed"
+LISTEN = "subscriptions/listen"
 
 Id = str | int
 Json = dict[str, Any]
@@ -136,41 +144,19 @@ def read_messages(descriptor: int) -> Iterator[Message | list[Message] | Protoco
             return
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> Json:
-    value = dict(pairs)
-    if len(value) != len(pairs):
-        raise ValueError("an object has the same key twice")
-    return value
-
-
-def _no_constant(name: str) -> None:
-    raise ValueError(f"{name} is no JSON value")
-
-
-def _finite(text: str) -> float:
-    # It would be written again as `Infinity`, which is no JSON.
-    if math.isinf(number := float(text)):
-        raise ValueError("a number is too large")
-    return number
-
-
-# Not jiter, which refuses the half of a surrogate pair that JavaScript leaves when it shortens a text.
-_decoder = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=_no_constant, parse_float=_finite)
-
-
 def parse(data: bytes | ProtocolError) -> Message | list[Message] | ProtocolError:
     """A message or a batch, if every reader would take these bytes to mean the same."""
     if isinstance(data, ProtocolError):
         return data
     data = data.removeprefix(b"\xef\xbb\xbf").strip()
     try:
-        body = _decoder.decode(data.decode())
+        body = peer_json.decode(data.decode())
         # In JSON these are mere spaces, but a reader of lines would find another message between two.
         data = data.replace(b"\r", b" ").replace(b"\n", b" ")
         if not isinstance(body, list) or not body:
             return _message(data, body)
         return list(_batch(data.decode()))
-    except (ValueError, RecursionError) as problem:
+    except ValueError as problem:
         return ProtocolError(PARSE_ERROR, f"it is not acceptable JSON ({problem})", data)
     except ProtocolError as problem:
         return ProtocolError(problem.code, str(problem), data)
@@ -180,7 +166,7 @@ def _batch(text: str) -> Iterator[Message]:
     """The members of a valid array, each with its own bytes."""
     end = 0
     while start := _BEFORE_MEMBER.match(text, end):
-        body, end = _decoder.raw_decode(text, start.end())
+        body, end = peer_json.decode_at(text, start.end())
         yield _message(text[start.end() : end].encode(), body)
 
 

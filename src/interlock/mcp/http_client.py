@@ -13,14 +13,20 @@ from interlock.formats.hosts import is_this_machine
 from interlock.mcp import framing, http_terms
 from interlock.mcp.catalogue import is_definition
 from interlock.mcp.channel import Channel, Receiver, deliver, warn
-from interlock.mcp.framing import MAX_BYTES, Json, Message, member
+from interlock.mcp.framing import (
+    INITIALIZED,
+    LIST_CHANGED,
+    MAX_BYTES,
+    Json,
+    Message,
+    member,
+)
 from interlock.mcp.http_terms import EVENTS, JSON, RESUME, SESSION, VERSION, Events
 from interlock.model.errors import InterlockError
 
 _CONNECT_SECONDS = 30
 _GOODBYE_SECONDS = 1.0
 _MOST_RECONNECTS = 5
-_INITIALIZED = "notifications/initialized"
 _RENEWAL = "interlock-renewal"
 _ADVICE = {
     **dict.fromkeys((401, 403), " Give the relay the server's credential with --header."),
@@ -89,7 +95,7 @@ class HttpServer:
     def send(self, message: Message, channel: Channel | None = None) -> None:
         trip = _Trip(message, channel)
         task = self._start(trip, self._post(trip, message, self._handshake))
-        if message.method in ("initialize", _INITIALIZED):
+        if message.method in ("initialize", INITIALIZED):
             self._handshake = task  # each message has a connection of its own, and none may overtake these
 
     def cancel(self, request: Message, notice: Message, channel: Channel) -> None:
@@ -153,7 +159,7 @@ class HttpServer:
             self._take(trip, framing.error(message.id, framing.INTERNAL_ERROR, f"Interlock: {problem}."))
         elif trip.channel and (trip.is_unanswered or not message.is_request):
             trip.channel.end()
-        if message.method == _INITIALIZED and trip.headers is None:
+        if message.method == INITIALIZED and trip.headers is None:
             self.watch(None)
 
     async def _listen(self, trip: _Trip) -> None:
@@ -211,9 +217,9 @@ class HttpServer:
             if self._hello and self._session.get(SESSION) == expired:
                 hello = Message.of(self._hello.body | {"id": _RENEWAL})
                 await self._post(_Trip(hello, None), hello, None)
-                ready = framing.notification(_INITIALIZED)
+                ready = framing.notification(INITIALIZED)
                 await self._post(_Trip(ready, None), ready, None)
-                self._receiver.from_server(framing.notification("notifications/tools/list_changed"))
+                self._receiver.from_server(framing.notification(LIST_CHANGED))
 
     async def _read(self, trip: _Trip, response: httpx2.Response, *, is_post: bool) -> None:
         status, channel = response.status_code, trip.channel or Channel()

@@ -18,8 +18,16 @@ from interlock.gate.identity import agents
 from interlock.gate.place import Place
 from interlock.mcp import framing, http_terms
 from interlock.mcp.channel import Connect, warn
-from interlock.mcp.framing import INVALID_REQUEST, MAX_BYTES, META, Message, ProtocolError
-from interlock.mcp.http_session import HEADER_MISMATCH, Response, Session
+from interlock.mcp.framing import (
+    CAPABILITIES_KEY,
+    HEADER_MISMATCH,
+    INVALID_REQUEST,
+    MAX_BYTES,
+    MODERN,
+    Message,
+    ProtocolError,
+)
+from interlock.mcp.http_session import Response, Session
 from interlock.mcp.http_terms import JSON, RESUME, SESSION, VERSION
 from interlock.mcp.petition import describe_failure
 from interlock.mcp.proposals import GOVERNED
@@ -29,7 +37,6 @@ from interlock.model.errors import InterlockError
 MOST_SESSIONS = 100
 IDLE_SECONDS = 3600
 _LOOPBACK = r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?"
-_FIRST_MODERN = "2026-07-28"
 
 
 class _RefusedError(Exception):
@@ -103,7 +110,7 @@ class _Listener:
     ) -> Session | None:
         single = message if isinstance(message, Message) else None
         said, id = headers.get(VERSION, ""), headers.get(SESSION)
-        names_modern = bool(re.fullmatch(r"[\d-]{10}", said)) and said >= _FIRST_MODERN
+        names_modern = bool(re.fullmatch(r"[\d-]{10}", said)) and said >= MODERN
         if (single and single.is_modern) or (names_modern and (agent, id) not in self._sessions):
             response.is_modern, id = True, None
         if method not in ("POST", "GET", "DELETE") or (method != "POST" and id is None):
@@ -119,7 +126,7 @@ class _Listener:
         session = self._sessions.get((agent, id)) or self._open(agent, id)
         if single and single.is_request and id is None and response.is_modern:
             self._check_mirror(single, headers, session)
-        session.open.append(response)
+        session.open[response] = None
         if message is not None:
             session.take(message, response)
         elif method == "GET":
@@ -132,7 +139,7 @@ class _Listener:
 
     def _check_mirror(self, request: Message, headers: Mapping[str, str], session: Session) -> None:
         """Before the judging, since a server might go by a header that says otherwise than the body."""
-        if not request.is_modern or f"{META}clientCapabilities" not in request.meta:
+        if not request.is_modern or CAPABILITIES_KEY not in request.meta:
             if self._server_is_http and request.method not in GOVERNED:
                 return
             problem = "The request's _meta lacks the protocol version or the client's capabilities."

@@ -10,16 +10,26 @@ from typing import Any
 from interlock.gate.calls.door import Door
 from interlock.mcp import framing
 from interlock.mcp.channel import MAX_BACKLOG_BYTES, Channel, Connect
-from interlock.mcp.framing import Id, Json, Message, as_id, member
+from interlock.mcp.framing import (
+    CANCELLED,
+    HEADER_MISMATCH,
+    LISTEN,
+    PROGRESS,
+    SUBSCRIPTION_KEY,
+    Id,
+    Json,
+    Message,
+    as_id,
+    member,
+)
 from interlock.mcp.http_terms import EVENTS, JSON
-from interlock.mcp.relay import PROGRESS, SUBSCRIPTION_KEY, Relay, Terms
+from interlock.mcp.relay import Relay, Terms
 
-HEADER_MISMATCH = -32020
 _STATUSES: dict[Id | None, int] = {
     framing.METHOD_NOT_FOUND: 404,
     HEADER_MISMATCH: 400,
-    -32021: 400,
-    -32022: 400,
+    framing.MISSING_CAPABILITY: 400,
+    framing.UNSUPPORTED_VERSION: 400,
 }
 """In the modern era, by the error's code."""
 _PASSED_BACK = ("allow", "retry-after")
@@ -36,6 +46,8 @@ class Response(Channel):
         self.status: int | None = None
         self.renamed: tuple[Message, Message] | None = None
         """The client's request, and the same under an id that no other client is using."""
+        self.ids: list[Id | None] = []
+        """Of the requests that it is to answer."""
         self._kind = JSON
         self._body: bytes | None = None
         self._is_streaming = False
@@ -117,7 +129,7 @@ class Session(Channel):
 
     def __init__(self, door: Door, terms: Terms, connect: Connect, *, is_shared: bool) -> None:
         self.agent = door.agent
-        self.open: list[Response] = []
+        self.open: dict[Response, None] = {}
         self.last_used = time.monotonic()
         self._is_shared, self._has_cancelled = is_shared, False
         self._unsent: deque[Message] = deque(maxlen=_MOST_UNSENT)
@@ -125,7 +137,7 @@ class Session(Channel):
 
     def send(self, message: Message) -> None:
         """A server on stdio does not say which request a message is for."""
-        calls = [call for call in self.relay.calls.values() if call.request.method != "subscriptions/listen"]
+        calls = [call for call in self.relay.calls.values() if call.request.method != LISTEN]
         busy = [call.channel for call in calls if call.is_upstream and not _is_over(call.channel)]
         if self._is_shared:
             if len(busy) == 1 and message.method == "notifications/message":
@@ -147,25 +159,29 @@ class Session(Channel):
 
     def take(self, message: Message | list[Message], response: Response) -> None:
         if self._is_shared and isinstance(message, Message):
-            if message.method == "notifications/cancelled":
+            if message.method == CANCELLED:
                 response.end()  # its id could be another client's, and closing the stream is what cancels
                 return
             # A server on stdio may yet answer a cancelled request, whose id another client has taken.
             if message.is_request and (self._has_cancelled or self.relay.would_collide(message)):
                 response.renamed = message, (message := _rename(message))
+        response.ids = [each.id for each in (message if isinstance(message, list) else [message])]
         self.relay.from_client(message, response)
 
     def leave(self, response: Response) -> None:
         """In the older era a request outlives its stream, since the client may resume it."""
         response.is_over = True
-        self.open.remove(response)
+        del self.open[response]
         self.last_used = time.monotonic()
-        self.relay.upstream.forget(response)
-        for id, call in list(self.relay.calls.items()):
-            if call.channel is response and self._is_shared:
+        if response.is_watching:
+            self.relay.upstream.forget(response)
+        for id in response.ids:
+            if (call := self.relay.calls.get(id)) is None or call.channel is not response:
+                continue
+            if self._is_shared:
                 self._has_cancelled = True
                 self.relay.cancel(id, None, Channel())
-            elif call.channel is response and call.petition:
+            elif call.petition:
                 call.petition.give_up()  # nobody would get the result, and a retry needs the approval
 
 
@@ -191,6 +207,9 @@ def _restore(message: Message, original: Message, renamed: Message) -> Message:
             body["result"] = message.result | {"_meta": meta | {SUBSCRIPTION_KEY: original.id}}
     elif message.method == PROGRESS:
         body = body | {"params": message.params | {"progressToken": original.meta.get("progressToken")}}
-    elif message.meta.get(SUBSCRIPTION_KEY) == renamed.id:
-        body = _with_meta(message, {SUBSCRIPTION_KEY: original.id})
+    else:
+        if message.meta.get(SUBSCRIPTION_KEY) == renamed.id:
+            body = _with_meta(message, {SUBSCRIPTION_KEY: original.id})
+        if message.method == CANCELLED and message.params.get("requestId") == renamed.id:
+            body = body | {"params": body["params"] | {"requestId": original.id}}
     return Message.of(body, message.event)

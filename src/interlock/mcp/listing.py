@@ -6,12 +6,19 @@ from collections.abc import Callable
 
 from interlock.mcp import framing
 from interlock.mcp.channel import Upstream
-from interlock.mcp.framing import META, VERSION_KEY, Json, Message, member
+from interlock.mcp.framing import (
+    CAPABILITIES_KEY,
+    CLIENT_KEY,
+    VERSION_KEY,
+    Json,
+    Message,
+    member,
+)
 
 MOST_PAGES = 1000
 _SECONDS = 30.0
 """Without `initialize`, this includes the start of the server."""
-_ERA_KEYS = (VERSION_KEY, f"{META}clientCapabilities", f"{META}clientInfo")
+_ERA_KEYS = (VERSION_KEY, CAPABILITIES_KEY, CLIENT_KEY)
 
 
 class Listing:

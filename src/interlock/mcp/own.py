@@ -14,17 +14,28 @@ from interlock.formats.secrets import conceal
 from interlock.gate.calls.door import Door
 from interlock.gate.place import Place
 from interlock.mcp import framing
-from interlock.mcp.framing import Id, Json, Message, ProtocolError
+from interlock.mcp.framing import (
+    CANCELLED,
+    INITIALIZED,
+    LEGACY,
+    LIST_CHANGED,
+    LISTEN,
+    MODERN,
+    PROGRESS,
+    SUBSCRIPTION_KEY,
+    UNSUPPORTED_VERSION,
+    Id,
+    Json,
+    Message,
+    ProtocolError,
+)
 from interlock.mcp.own_pathways import Toolbox
 from interlock.mcp.own_tools import TOOLS, Caller, Tool
 from interlock.model.errors import InterlockError
 
-_LEGACY = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
-_MODERN = "2026-07-28"
-_UNSUPPORTED_VERSION, _NO_SUCH_RESOURCE = -32022, -32002
+_NO_SUCH_RESOURCE = -32002
 _MOST_CALLS = 16
 _WATCH_SECONDS = 1
-_SUBSCRIPTION = f"{framing.META}subscriptionId"
 _GUIDE = {
     "uri": "interlock://guide",
     "name": "guide",
@@ -91,12 +102,12 @@ class _Server:
         while not self._closed.wait(_WATCH_SECONDS):
             if (now := self._toolbox.tools()) is not known and _listed(now) != _listed(known):
                 for params in list(self._listeners.values()):
-                    self._send(framing.notification("notifications/tools/list_changed", params).raw)
+                    self._send(framing.notification(LIST_CHANGED, params).raw)
             known = now
 
     def _listen(self, message: Message) -> None:
         """The request is never answered, since its answer would end the subscription."""
-        wanted, meta = message.params.get("notifications"), {"_meta": {_SUBSCRIPTION: message.id}}
+        wanted, meta = message.params.get("notifications"), {"_meta": {SUBSCRIPTION_KEY: message.id}}
         is_wanted = isinstance(wanted, dict) and wanted.get("toolsListChanged") is True
         agreed = {"notifications": {"toolsListChanged": True} if is_wanted else {}}
         self._send(framing.notification("notifications/subscriptions/acknowledged", agreed | meta).raw)
@@ -149,16 +160,16 @@ class _Server:
         """`reply` is called once for a request: with None, if that was cancelled."""
         if not message.is_request:
             id = framing.as_id(message.params.get("requestId"))
-            if message.method == "notifications/initialized":
+            if message.method == INITIALIZED:
                 self._listeners[None] = None
-            elif message.method == "notifications/cancelled" and id is not None:
+            elif message.method == CANCELLED and id is not None:
                 self._listeners.pop(id, None)
                 if call := self._calls.get(id):
                     call[1].set()
-        elif (version := message.meta.get(framing.VERSION_KEY, _MODERN)) != _MODERN:
-            data = {"supported": [_MODERN, *_LEGACY], "requested": str(version)}
-            reply(framing.error(message.id, _UNSUPPORTED_VERSION, "Unsupported protocol version.", data))
-        elif message.method == "subscriptions/listen" and message.is_modern:
+        elif (version := message.meta.get(framing.VERSION_KEY, MODERN)) != MODERN:
+            data = {"supported": [MODERN, *LEGACY], "requested": str(version)}
+            reply(framing.error(message.id, UNSUPPORTED_VERSION, "Unsupported protocol version.", data))
+        elif message.method == LISTEN and message.is_modern:
             self._listen(message)
             reply(None)
         elif message.method != "tools/call":
@@ -187,12 +198,10 @@ class _Server:
         value: Json
         match message.method:
             case "initialize":
-                version = (
-                    params["protocolVersion"] if params.get("protocolVersion") in _LEGACY else _LEGACY[-1]
-                )
+                version = params["protocolVersion"] if params.get("protocolVersion") in LEGACY else LEGACY[-1]
                 value = {"protocolVersion": version, "serverInfo": self._info, **self._about()}
             case "server/discover" if message.is_modern:
-                value = {"supportedVersions": [_MODERN, *_LEGACY], **self._about()}
+                value = {"supportedVersions": [MODERN, *LEGACY], **self._about()}
             case "ping" if not message.is_modern:
                 value = {}
             case "tools/list":
@@ -220,7 +229,7 @@ class _Server:
         def progress(seconds: float) -> None:
             if token is not None and not cancelled.is_set():
                 params = {"progressToken": token, "progress": seconds}
-                self._send(framing.notification("notifications/progress", params).raw)
+                self._send(framing.notification(PROGRESS, params).raw)
 
         try:
             given = message.params.get("arguments")

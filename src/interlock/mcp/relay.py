@@ -12,7 +12,18 @@ from interlock.gate.calls.door import Door
 from interlock.mcp import framing, proposals
 from interlock.mcp.catalogue import Catalogue
 from interlock.mcp.channel import Batch, Channel, Connect, warn
-from interlock.mcp.framing import META, Id, Json, Message, as_id, member
+from interlock.mcp.framing import (
+    CANCELLED,
+    LIST_CHANGED,
+    LISTEN,
+    PROGRESS,
+    SUBSCRIPTION_KEY,
+    Id,
+    Json,
+    Message,
+    as_id,
+    member,
+)
 from interlock.mcp.listing import Listing
 from interlock.mcp.petition import Outcomes, Petition, describe_failure
 from interlock.mcp.proposals import GOVERNED
@@ -23,9 +34,6 @@ REFUSED = 4030
 """The code of a refusal that cannot be a result. The specification keeps -32768 to -32000 for itself."""
 WAIT_SECONDS = 20.0
 """Many clients give up after 60 s whatever progress says, and where it is not shown, the wait is silent."""
-SUBSCRIPTION_KEY = f"{META}subscriptionId"
-CANCELLED, PROGRESS = "notifications/cancelled", "notifications/progress"
-LIST_CHANGED = "notifications/tools/list_changed"
 
 _HOUSEKEEPING = ("ping", "tasks/get", "tasks/result", "tasks/list", "tasks/cancel")
 """Requests of a server that only look after the connection, or after a request that was judged."""
@@ -332,6 +340,16 @@ class Relay:
         elif method == CANCELLED and (petition := self._held.pop(as_id(params.get("requestId")), None)):
             petition.withdraw()
             return
+        elif (
+            method == CANCELLED
+            and (ended := self.calls.get(as_id(params.get("requestId"))))
+            and ended.request.method == LISTEN
+        ):
+            # How a server ends a subscription. It need not reply as well.
+            ended.channel.send(notice)
+            ended.channel.end()
+            self._finish(ended, None)
+            return
         elif method == LIST_CHANGED:
             self._listing.expire()
         elif not method.startswith("notifications/"):
@@ -349,7 +367,7 @@ class Relay:
             self._channel.send(framing.notification(LIST_CHANGED))
         for id, call in self.calls.items():
             wanted = member(call.request.params, "notifications").get("toolsListChanged")
-            if wanted and call.request.method == "subscriptions/listen":
+            if wanted and call.request.method == LISTEN:
                 call.channel.send(framing.notification(LIST_CHANGED, {"_meta": {SUBSCRIPTION_KEY: id}}))
 
     def server_gone(self, why: str) -> None:
@@ -370,7 +388,7 @@ class Relay:
         # Many servers drop their unfinished work as soon as their input closes.
         deadline = time.monotonic() + _FINISH_SECONDS
         while time.monotonic() < deadline and not hurry.is_set():
-            if all(call.request.method == "subscriptions/listen" for call in self.calls.values()):
+            if all(call.request.method == LISTEN for call in self.calls.values()):
                 break
             await asyncio.sleep(0.01)
         status = await self.upstream.close(0 if hurry.is_set() else _GRACE_SECONDS)

@@ -11,14 +11,24 @@ from interlock.mcp import framing
 from interlock.mcp.catalogue import is_definition
 from interlock.mcp.channel import Channel, Connect
 from interlock.mcp.child import Child
-from interlock.mcp.framing import META, VERSION_KEY, Json, Message, member
+from interlock.mcp.framing import (
+    CAPABILITIES_KEY,
+    CLIENT_KEY,
+    INITIALIZED,
+    LEGACY,
+    MODERN,
+    VERSION_KEY,
+    Json,
+    Message,
+    member,
+)
 from interlock.mcp.listing import MOST_PAGES
 from interlock.model.errors import InterlockError
 
 _LIST_SECONDS = 90
 """A launcher such as npx may have to download the server first."""
 _CLIENT = {"name": "interlock", "version": "1"}
-_MODERN = {VERSION_KEY: "2026-07-28", f"{META}clientCapabilities": {}, f"{META}clientInfo": _CLIENT}
+_MODERN_META = {VERSION_KEY: MODERN, CAPABILITIES_KEY: {}, CLIENT_KEY: _CLIENT}
 
 
 def connector(server: str | Sequence[str], headers: Mapping[str, str] | None = None) -> Connect:
@@ -85,11 +95,11 @@ class _Lister:
             await self._upstream.close(1)
 
     async def _pages(self) -> list[Json]:
-        hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": _CLIENT}
-        params: Json = {"_meta": _MODERN}
+        hello = {"protocolVersion": LEGACY[-1], "capabilities": {}, "clientInfo": _CLIENT}
+        params: Json = {"_meta": _MODERN_META}
         self._upstream.send(framing.request("hello", "initialize", hello))
         if "result" in (reply := await self._replies.get()).body:
-            self._upstream.send(framing.notification("notifications/initialized"))
+            self._upstream.send(framing.notification(INITIALIZED))
             params = {}
         tools: list[Json] = []
         for page in range(MOST_PAGES):
