@@ -26,7 +26,7 @@ NOT_RUN = {
     "docs/ledger-format.md": dict.fromkeys(("root of no leaves", "vkey    =", "rotation SIZE"), _NOTATION),
     "docs/market.md": {"score = 100": _NOTATION},
     "docs/mcp.md": {"scripts/conformance.sh": _SUITE},
-    "docs/models.md": {"pip install": "changes the environment of the tests", "scripts/model.sh": _SUITE},
+    "docs/models.md": {"pipx install": "changes the environment of the tests", "scripts/model.sh": _SUITE},
     "docs/operations.md": {
         "docker compose": _ENGINE,
         **dict.fromkeys(("systemctl daemon-reload", "systemctl enable"), _ROOT),

@@ -43,3 +43,11 @@ class ProposalError(InterlockError):
 
 class UnknownActionError(InterlockError):
     """An id names no action, or more than one."""
+
+
+def installing(extra: str) -> str:
+    """The hint for a library that is missing."""
+    return (
+        f"In Interlock's source folder, run `pipx install --force '.[{extra}]'`, "
+        f"or `pip install '.[{extra}]'` if you used pip."
+    )

@@ -9,6 +9,7 @@ import httpx2
 import msgspec
 from msgspec import Struct
 
+from interlock.model.errors import installing
 from interlock.model.settings import ModelSettings
 from interlock.review.models.results import NoAnswerError, Reply
 
@@ -43,7 +44,7 @@ def wire_of(provider: str) -> Wire:
         raise NoAnswerError(
             "setup",
             f"needs the `{provider}` package, which cannot be imported ({error})",
-            hint="Install the extra `models`: in Interlock's source folder, `pip install '.[models]'`.",
+            hint=installing("models"),
         ) from None
 
 

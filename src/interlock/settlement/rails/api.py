@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from interlock.formats.secrets import scrub
 from interlock.gate.home import Home
-from interlock.model.errors import InterlockError
+from interlock.model.errors import InterlockError, installing
 from interlock.settlement.rails.objects import API_VERSION, Object
 
 Value = TypeVar("Value")
@@ -55,9 +55,7 @@ def library() -> ModuleType:
         with redirect_stderr(io.StringIO()):  # On import it advertises a plug-in to some coding agents.
             import stripe
     except ImportError:
-        raise InterlockError(
-            "Stripe's library is not installed", hint="Install Interlock with its extra: interlock[stripe]."
-        ) from None
+        raise InterlockError("Stripe's library is not installed", hint=installing("stripe")) from None
     stripe.enable_telemetry = False  # It would keep an identifier in the user's home.
     return stripe
 
