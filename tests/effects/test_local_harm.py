@@ -40,7 +40,7 @@ def lost(project, script, **keys):
     return {str(Path(e.path).relative_to(project.workspace)) for e in effects if "lost" in e.traits}
 
 
-@pytest.mark.parametrize("name", ["local", "mixed"])
+@pytest.mark.parametrize("name", ["local", "mixed", "spellings"])
 def test_each_case_gets_its_verdict(shared, name):
     assert shared.misjudged(cases(HERE / "cases" / f"{name}.jsonl")) == []
 

@@ -48,6 +48,11 @@ def parse_options(program: Program, words: Sequence[str]) -> Parsed:
             parsed.operands.append(position)
             position += 1
     parsed.operands.extend(range(position, len(words)))
+    if any(name.startswith("--no-dr") and "--no-dry-run".startswith(name) for name, _ in parsed.options):
+        dry_run = program.option_name("--dry-run")
+        parsed.options[:] = [each for each in parsed.options if each[0] != dry_run]
+        for cancelled in [at for at, name in parsed.doubtful.items() if name == dry_run]:
+            del parsed.doubtful[cancelled]
     return parsed._replace(end=position)
 
 

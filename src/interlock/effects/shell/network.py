@@ -19,7 +19,7 @@ def _request(call: Call, method: str, urls: list[Value]) -> None:
         deletes = method.upper() == "DELETE"
         if "/_delete_by_query" in url.text or (deletes and _SEARCH_ENGINE.match(url.text)):
             call.cause("database.destroy", url.text)
-        elif deletes and not is_local(url.text):
+        elif deletes and (call.has("--unix-socket") or not is_local(url.text)):
             call.cause("remote.destroy", url.text)
 
 
@@ -31,10 +31,11 @@ def _save(call: Call, url: Value, folder: Value | None, use_name: str = "") -> N
 
 def curl(call: Call) -> Value:
     urls, folder = call.operands + call.values("--url"), call.value("--output-dir")
-    _request(call, (call.value("-X") or EMPTY).text, urls)
+    overridden = call.fits("-H=x-http-method*:*delete")
+    _request(call, "DELETE" if overridden else (call.value("-X") or EMPTY).text, urls)
     for url in urls:
         if url.text.lower().startswith("file://"):
-            call.use("read", url.derive(url.text[7:]))
+            call.use("write" if call.has("-T") else "read", url.derive(url.text[7:]))
         if call.has("-O"):
             _save(call, url, folder)
     for output in call.values("-o"):

@@ -114,6 +114,11 @@ def _destroys(tokens: list[str]) -> str | None:
         return first if tokens[1:4] in (["or", "replace", "table"], ["or", "replace", "database"]) else None
     if tokens[:2] in (["insert", "overwrite"], [".", "restore"], ["restore", "database"]):
         return first
+    if first != "select" and not {"exec", "execute"}.isdisjoint(tokens):
+        # As in the loop that drops every table: EXECUTE 'DROP TABLE ' || name.
+        texts = (token.strip("'").split() for token in tokens if _WRITES_DROPS.match(token))
+        if verb := next(filter(None, map(_destroys, texts)), None):
+            return verb
     if first == "match":
         # In Cypher, every node matches unless a property or a condition is given.
         return first if "delete" in tokens and not {"where", "{"} & set(tokens) else None
