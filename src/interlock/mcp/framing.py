@@ -89,6 +89,10 @@ class Message(Struct, gc=False):
         return member(self.params, "_meta")
 
     @property
+    def progress_token(self) -> Id | None:
+        return as_id(self.meta.get("progressToken"))
+
+    @property
     def is_request(self) -> bool:
         return self.method is not None and self.id is not None
 
@@ -183,7 +187,7 @@ def _message(raw: bytes, body: Any) -> Message:
         raise ProtocolError(INVALID_REQUEST, "its id is neither a string nor an integer")
     # Go's decoder ignores letter case, so it would act on a member that was never judged.
     for value, names in ((body, _ENVELOPE), (member(body, "params"), _JUDGED)):
-        if any(key.casefold() in names for key in value.keys() - names):
+        if not names.isdisjoint(map(str.casefold, value.keys() - names)):
             raise ProtocolError(INVALID_REQUEST, "a key differs from one of the protocol's only in case")
     return Message(raw, body, method, id)
 

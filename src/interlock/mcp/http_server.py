@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import uvicorn
+import uvloop
 
 from interlock.gate.calls.door import Door
 from interlock.gate.home import Home
@@ -264,5 +265,5 @@ def listen(place: Place, agent: str | None, terms: Terms, connect: Connect, port
         await serving
         await listener.close()
 
-    asyncio.run(serve())
+    uvloop.run(serve())
     return 0

@@ -224,7 +224,7 @@ class _Server:
         return framing.result(message, value)
 
     def _call(self, tool: Tool, message: Message, cancelled: threading.Event) -> Message:
-        token = framing.as_id(message.meta.get("progressToken"))
+        token = message.progress_token
 
         def progress(seconds: float) -> None:
             if token is not None and not cancelled.is_set():

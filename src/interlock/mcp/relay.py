@@ -57,6 +57,8 @@ class Call(Struct):
 
     request: Message
     channel: Channel
+    token: Id | None
+    """For its progress."""
     deadline: float
     is_upstream: bool = False
     action: Answer | None = None
@@ -64,10 +66,6 @@ class Call(Struct):
     progress: float | None = None
     """The latest value that the client has had."""
     next_progress: float = 0
-
-    @property
-    def token(self) -> Id | None:
-        return as_id(self.request.meta.get("progressToken"))
 
 
 class Relay:
@@ -101,7 +99,7 @@ class Relay:
             self.upstream.send(message, channel)
 
     def would_collide(self, request: Message) -> bool:
-        return request.id in self.calls or as_id(request.meta.get("progressToken")) in self._by_token
+        return request.id in self.calls or request.progress_token in self._by_token
 
     def _take_batch(self, messages: list[Message], channel: Channel) -> None:
         if str(self._revision or "") > "2025-03-26" or any(each.is_modern for each in messages):
@@ -116,10 +114,11 @@ class Relay:
             # The reply to one could be taken for the other's, and get past its inspection.
             channel.send(framing.error(request.id, framing.INVALID_REQUEST, "This id is already in use."))
             return
-        call = self.calls[request.id] = Call(request, channel, 0)
-        if (token := call.token) is not None:
+        token = request.progress_token
+        deadline = self._deadline(takes_progress=token is not None)
+        call = self.calls[request.id] = Call(request, channel, token, deadline)
+        if token is not None:
             self._by_token[token] = call
-        call.deadline = self._deadline(takes_progress=token is not None)
         if self.gone.is_set():
             self._fail(call, "the server has exited")
         elif request.method not in GOVERNED:

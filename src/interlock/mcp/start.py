@@ -5,6 +5,7 @@ import os
 import signal
 from collections.abc import Sequence
 
+import uvloop
 from msgspec import Struct
 
 from interlock.gate.calls.door import Door
@@ -38,11 +39,13 @@ def relay(place: Place, options: Options) -> int:
         from interlock.mcp.http_server import listen
 
         return listen(place, options.agent, terms, connect, options.listen, isinstance(options.server, str))
-    was_blocking = os.get_blocking(1)
+    # Both become non-blocking, and a terminal shares that with the shell.
+    was_blocking = [os.get_blocking(stream) for stream in (0, 1)]
     try:
-        return asyncio.run(_serve(Door(place, options.agent or "mcp"), terms, connect))
+        return uvloop.run(_serve(Door(place, options.agent or "mcp"), terms, connect))
     finally:
-        os.set_blocking(1, was_blocking)
+        for stream, blocking in enumerate(was_blocking):
+            os.set_blocking(stream, blocking)
 
 
 class _Stdout(Channel):
