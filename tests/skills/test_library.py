@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import sqlite3
+import tracemalloc
 from contextlib import closing
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from interlock.gate.records import operator_action, record_operator_action
 from interlock.gate.rules.policies import policy_for
 from interlock.model.errors import LimitError
 from interlock.skills import library, reading
-from interlock.skills.library import copies, signing, sources, tree
+from interlock.skills.library import changes, copies, signing, sources, tree
 from interlock.skills.skill import SkillError
 
 
@@ -162,7 +163,7 @@ def test_an_untouched_copy_is_not_read_again_even_by_a_new_process(lab, monkeypa
     pin(lab)
     reads = []
     monkeypatch.setattr(copies, "_stamps", {})
-    monkeypatch.setattr(copies, "read", lambda _, path: reads.append(path))
+    monkeypatch.setattr(copies, "read", lambda _, path, most: reads.append(path))
     library.verify(library.find(lab.opened, "lines"))
     assert reads == []
     lab.skill("verify")
@@ -211,6 +212,19 @@ def test_a_row_that_is_not_believed_hides_no_other_skill(lab, change):
     assert lab.skill("list").startswith("lines  blocked\n")
     assert "Left out: the skill lines has drifted" in lab.skill("export", "site")
     assert "0 passed, 1 failed, 1 skipped" in lab.skill("test", "--all", status=1)
+
+
+def test_a_large_file_is_checked_and_compared_without_being_held(lab):
+    old, new = (pin(lab, files={"data": line * 2_000_000}) for line in ("a\n", "b\n"))
+    tracemalloc.start()
+    try:
+        library.verify(new, thorough=True)
+        shown = list(changes.of_files(old, new))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert shown[-1] == "@@ binary or large, so not shown: 4,000,000 bytes, now 4,000,000 @@"
+    assert peak < 3_000_000
 
 
 def test_an_update_shows_its_diff_and_effects_and_a_dry_run_only_shows(lab):

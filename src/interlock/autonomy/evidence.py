@@ -154,7 +154,7 @@ def effects_in(details: Mapping[str, Any]) -> list[Effect]:
 
 def _is_in_scope(view: View, setback: Record, rule: str, extent: Extent) -> bool:
     """It is, unless a person said no to a question about something that is plainly another action."""
-    if setback.kind != "rejection" and setback.fields.get("verb") != "reject":
+    if not record.is_rejection(setback):
         return True
     records = record.family(view, setback.action)
     if any(rule in each.fields.get("certificates", ()) for each in records):
@@ -175,5 +175,4 @@ def _describe(setback: Record) -> str:
         return f"the undo {id}"
     if setback.kind == "outcome":
         return f"the failed check of {id}"
-    is_no = setback.kind == "rejection" or setback.fields.get("verb") == "reject"
-    return f"the {'rejection' if is_no else 'undo'} of {id}"
+    return f"the {'rejection' if record.is_rejection(setback) else 'undo'} of {id}"

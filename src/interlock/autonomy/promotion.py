@@ -76,9 +76,8 @@ def issue(
         nonce=os.urandom(16).hex(),
     )
     note = home.ledger.sign(certificate.text())
-    verify(
-        Document(note.decode(), plain), home.ledger.vkey(), now
-    )  # nothing is issued that an auditor refuses
+    # Nothing is issued that an auditor would refuse.
+    verify(Document(note.decode(), plain), home.ledger.vkey(), now)
     id, scope = id_of(note), json.dumps(plain["scope"]).encode()
     certificate_store.tables(home)
     earlier = certificate_store.select(home, "agent = ? AND rule = ? AND ended IS NULL", agent, rule)

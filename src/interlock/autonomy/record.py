@@ -93,6 +93,10 @@ def _is_person(by: str) -> bool:
     return by.startswith("operator:") or not {" ", ":"} & set(by)
 
 
+def is_rejection(record: Record) -> bool:
+    return record.kind == "rejection" or record.fields.get("verb") == "reject"
+
+
 def is_setback(record: Record) -> bool:
     fields = record.fields
     return (

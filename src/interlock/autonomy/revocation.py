@@ -14,7 +14,7 @@ import msgspec
 from interlock.autonomy import certificate_store
 from interlock.autonomy.certificate import Certificate, CertificateError
 from interlock.autonomy.certificate_store import Stored
-from interlock.autonomy.record import PARENTS, is_setback
+from interlock.autonomy.record import PARENTS, is_rejection, is_setback
 from interlock.autonomy.scope import Extent
 from interlock.formats import checkpoint, merkle
 from interlock.gate import actions
@@ -164,5 +164,4 @@ class _Case(NamedTuple):
 def _what_befell(setback: Record) -> str:
     if setback.kind == "outcome":
         return "failed its check"
-    is_no = setback.kind == "rejection" or setback.fields.get("verb") == "reject"
-    return "was rejected" if is_no else "was undone"
+    return "was rejected" if is_rejection(setback) else "was undone"

@@ -77,8 +77,9 @@ def list_panel_members(call: Call) -> list[MemberLine]:
 
     home, lines = call.home, []
     policy = policy_for(home, call.gateway.place)
+    undone = reputation.undone(home) if policy.panels else {}
     for panel in policy.panels.values():
-        known = reputation.reputations(home, panel.name, reputation.undone(home))
+        known = reputation.reputations(home, panel.name, undone)
         for member in panel.members:
             name, model = member_name(panel.name, member.name), policy.models[member.model].model
             its = known[name, model]

@@ -15,7 +15,6 @@ from interlock.settlement.books import MoneyError, Transfer
 from interlock.settlement.holdback import Hold
 from interlock.settlement.quote import Quote
 from interlock.settlement.validator import Evidence, Ran
-from interlock.store import Transaction
 
 
 class Payout(Struct, frozen=True):
@@ -58,12 +57,7 @@ def payout(home: Home, action: str, sworn: Mapping[str, str], seen: Ran | None =
     fields = asdict(evidence) | validated | escrow.told(cost) | (hold.fields() if hold else {})
     if hold:
         holdback.tables(home)
-
-    def keep(tx: Transaction) -> None:
-        if hold:
-            hold.keep(tx)
-
-    close = escrow.closing(home, quote, charge, keep)
+    close = escrow.closing(home, quote, charge, hold.keep if hold else None)
     return Payout(books.entry(home, escrow.PAID, action, transfer, fields, also=close), cost)
 
 

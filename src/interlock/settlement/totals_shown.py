@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import groupby, islice
 
-from interlock.formats.money import FINE_DIGITS, Amount, coarse, fine
+from interlock.formats.money import Amount, coarse, fine
 from interlock.gate.home import Home
 from interlock.model.spending import AgentSpend, Earning, Escrowed, Line, Spend, Spending, Top, Total
+from interlock.policy import costs
 from interlock.settlement import accounts, books, escrow, totals
 from interlock.settlement.sweep import sweep
 from interlock.store import Snapshot
@@ -35,8 +36,7 @@ class _Sums(Counter[tuple[str, str]]):
 
 def _decimal(units: int, code: str) -> str:
     """With no more decimals than the currency has, unless they are needed."""
-    text = Amount(units, fine(code)).decimal
-    return (text[:-FINE_DIGITS] + text[-FINE_DIGITS:].rstrip("0")).rstrip(".")
+    return costs.shown(Amount(units, fine(code))).removesuffix(f" {code}")
 
 
 def _balances(snapshot: Snapshot, payer: str | None) -> _Sums:

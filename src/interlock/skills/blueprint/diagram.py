@@ -10,7 +10,8 @@ from interlock.formats.visible import visible
 from interlock.skills.blueprint import machine
 from interlock.skills.blueprint.data import EVERY_STEP, Blueprint
 from interlock.skills.blueprint.wording import changes
-from interlock.skills.skill import Check, Pathway, Skill
+from interlock.skills.describe import sentence
+from interlock.skills.skill import Pathway, Skill
 
 Kind = Literal["state", "start", "terminal", "input", "step", "check", "product", "invariant", "label"]
 Role = Literal["title", "note", "code", "step"]
@@ -107,20 +108,6 @@ def _pathway(name: str, pathway: Pathway, marked: bool) -> Iterator[Node]:
     for number, step in enumerate(pathway.steps, 1):
         yield Node("step", _text("step" if marked else "code", f"{number}. {step.path}"), marked)
     if pathway.checks:
-        yield Node("check", _text("title", "Checks") + _text("code", *map(_check, pathway.checks)))
+        yield Node("check", _text("title", "Checks") + _text("code", *map(sentence, pathway.checks)))
     if pathway.produces:
         yield Node("product", _text("title", "Products") + _text("code", *pathway.produces))
-
-
-def _check(check: Check) -> str:
-    if check.script:
-        return f"{check.script.path} succeeds"
-    demands = {
-        "is absent": not check.exists,
-        "is not empty": check.not_empty,
-        f"contains {', '.join(map(repr, check.contains))}": check.contains,
-        f"matches {check.pattern}": check.pattern,
-        "is JSON": check.is_json,
-        "has the expected JSON": check.json is not None,
-    }
-    return f"{check.path or 'the output'} {', '.join(text for text, on in demands.items() if on) or 'exists'}"
