@@ -1,6 +1,7 @@
 import json
 import time
 
+import pytest
 from hooks.calls import HOSTS, SHELL, call, passes, payload, send, shell
 
 STUB = "ITEM_1=dummy1\n"
@@ -108,6 +109,8 @@ def test_each_kind_of_tool_meets_its_rule(guarded):
             ("claude-code", "WebFetch", {"url": "https:good.example@%62ad.example:8080"}),
             ("claude-code", "Monitor", {"ws": {"url": "wss://bad.example"}}),
             ("gemini", "web_fetch", {"prompt": "Compare https://good.example and (https://bad.example)."}),
+            ("gemini", "web_fetch", {"prompt": "Read https://o'neil@bad.example/page"}),
+            ("gemini", "web_fetch", {"prompt": f"Read {site}", "url": "https://good.example"}),
             ("copilot", "web_fetch", {"url": "bad.example/page"}),
         ],
         "no-refunds": [
@@ -172,6 +175,9 @@ def test_a_host_that_reads_claude_codes_files_is_answered_in_its_own_dialect(gua
         )
 
     assert [borrowed(host).verdict for host in HOSTS] == ["ask", "deny", "deny", "deny", "ask"]
+    # Claude Code would not read a question in Copilot's words, and would go ahead.
+    stamped = payload("claude-code", guarded.path, "Bash", {"command": "make deploy"}) | {"timestamp": "now"}
+    assert "hookSpecificOutput" in send(guarded, "claude-code", stamped).out
     guarded.interlock("install", "cursor")
     assert (borrowed("cursor").status, borrowed("cursor").out) == (0, "")
 
@@ -266,6 +272,7 @@ def test_copilots_patch_is_read_in_each_form(guarded):
     patch = "<<'EOF'\n*** Begin Patch\n*** Delete File: .env\n*** End Patch\nEOF"
     own = payload("copilot", guarded.path, "apply_patch", {}) | {"toolArgs": patch}
     borrowed = payload("claude-code", guarded.path, "Edit", patch) | {"timestamp": "now"}
+    del borrowed["tool_use_id"]
     assert "env-files" in send(guarded, "copilot", own).reason
     assert "env-files" in send(guarded, "claude-code", borrowed).reason
 
@@ -274,3 +281,14 @@ def test_copilot_bends_a_servers_name(guarded):
     guarded.policy('[[rule]]\nid = "closed"\nverdict = "deny"\nserver = "my.shop"\ntool = "drop"')
     (guarded / ".mcp.json").write_text('{"mcpServers": {"my.shop": {"command": "shop"}}}')
     assert "closed" in call(guarded, "copilot", "my-shop-drop", {}).reason
+
+
+@pytest.mark.slow
+def test_the_outcome_of_a_large_write_is_recorded(guarded):
+    given = {"file_path": "data.csv", "content": (content := "1234567,a\n" * 1_000_000)}
+    assert call(guarded, "claude-code", "Write", given).verdict is None
+    (guarded / "data.csv").write_text(content)
+    report = payload("claude-code", guarded.path, "Write", given, after=True)
+    report["tool_response"] = dict.fromkeys(("content", "originalFile", "structuredPatch"), content)
+    assert send(guarded, "claude-code", report).status == 0
+    assert "committed" in guarded.interlock("log").out

@@ -15,7 +15,8 @@ from starlette.routing import BaseRoute, Route
 from interlock.a2a import own
 from interlock.a2a.caller import Caller
 from interlock.a2a.card import governed
-from interlock.a2a.endpoint import Endpoint, Events
+from interlock.a2a.endpoint import Endpoint
+from interlock.a2a.operations import Events
 from interlock.a2a.protocol import VERSION, A2AError, Json
 from interlock.a2a.upstream import CARD_PATH, Upstream, is_spoken
 from interlock.formats import canonical

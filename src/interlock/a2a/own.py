@@ -13,8 +13,8 @@ from msgspec import Struct
 
 from interlock.a2a import protocol
 from interlock.a2a.delegations import Delegation, Delegations, OvertakenError, remember_message
-from interlock.a2a.endpoint import Events, Operations
 from interlock.a2a.jobs import Job, Jobs, chosen
+from interlock.a2a.operations import Events, Operations
 from interlock.a2a.protocol import (
     ACTIVE,
     COMPLETED,

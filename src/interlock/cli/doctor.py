@@ -16,7 +16,7 @@ from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.reading.explain import count
 from interlock.gate.rules.policies import policy_for
-from interlock.hooks import install
+from interlock.hooks import protection
 from interlock.model.errors import InterlockError, PolicyError
 from interlock.sandbox import confine
 from interlock.sandbox.confine import Check
@@ -47,7 +47,7 @@ def doctor(as_json: bool) -> None:
         *_own_checks(home, place),
         *_delivery_checks(home),
         *_witness_checks(home),
-        *install.checks(place),
+        *protection.checks(place),
     ]
     if as_json:
         print_json({"isolation": isolation, "checks": msgspec.to_builtins(checks)})

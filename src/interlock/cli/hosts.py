@@ -56,7 +56,7 @@ def hook(host: str) -> None:
 
 def _has_its_own_hook(dialect: Dialect) -> bool:
     """Two hooks on one call would each want an approval of their own."""
-    from interlock.hooks.install import is_installed
+    from interlock.hooks.protection import is_installed
 
     return dialect.name == "cursor" and is_installed(dialect.name, Place.here())
 

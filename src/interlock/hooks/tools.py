@@ -4,8 +4,7 @@ import glob
 import hashlib
 import json
 import os
-import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -18,7 +17,6 @@ from interlock.hooks.paths import alternatives, file_in, host_in, resolve
 from interlock.hooks.payload import Fields, PayloadError
 
 _PATH = ("file_path", "path", "notebook_path", "dir_path")
-_URL = re.compile(r"(?i)https?:[/\\]*[^\s<>\"'`/\\?#]+")
 _MOST_EDITED_BYTES = 32 << 20
 
 
@@ -157,13 +155,8 @@ def patch(given: Fields, place: Place) -> Use:
 
 
 def fetch(given: Fields, place: Place) -> Use:
-    url = given.get(str, "url")
-    if url and (path := file_in(url, place)):
-        return Use(args=given.values, touches=Touches(reads=[path]))
-    urls: Iterable[str] = (
-        [url] if url else (each.rstrip(".,;:!)") for each in _URL.findall(given.need(str, "prompt")))
-    )
-    return Use(args=given.values, touches=Touches(hosts=sorted(set(map(host_in, urls)))))
+    path = file_in(url := given.need(str, "url"), place)
+    return Use(args=given.values, touches=Touches(reads=[path]) if path else Touches(hosts=[host_in(url)]))
 
 
 def _path(given: Fields, place: Place) -> str:

@@ -53,7 +53,8 @@ _SERVER_COMMAND = re.compile(
     r"interlock (?:ps(?: --json)?|stop --all|(?:stop|output(?: -n \d+)?)(?: (?P<id>[0-9a-f]+))?(?: -n \d+)?)"
 )
 _LOCAL_FIELDS = frozenset(
-    "command description timeout timeout_ms persistent run_in_background dangerouslyDisableSandbox".split()
+    """command description timeout timeout_ms persistent run_in_background dangerouslyDisableSandbox
+    allowed_domains""".split()
 )
 
 

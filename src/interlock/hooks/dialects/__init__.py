@@ -23,7 +23,7 @@ def spoken(host: str, payload: Fields) -> Dialect:
             host = "cursor"
         elif payload.get(str, "hook_event_name") in Gemini.events:
             host = "gemini"
-        elif "toolName" in payload or "timestamp" in payload:
+        elif "toolName" in payload or ("timestamp" in payload and "tool_use_id" not in payload):
             host = "copilot"
         elif "turn_id" in payload:
             host = "codex"

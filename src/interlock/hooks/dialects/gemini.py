@@ -16,6 +16,7 @@ from interlock.hooks.payload import Fields
 from interlock.model.errors import InterlockError, LimitError
 
 _MOST_MATCHES = 5000
+_URL = re.compile(r"(?i)https?:[/\\]*(?:[^\s/\\?#]*@)?[^\s<>\"'`/\\?#]+")
 _LEFT_OUT = frozenset((".git", "node_modules"))
 
 
@@ -53,6 +54,14 @@ def _replace(given: Fields, place: Place) -> tools.Use:
 def _search(given: Fields, place: Place) -> tools.Use:
     folder = given.get(str, "dir_path")
     return tools.search(Fields(given.values | {"dir_path": _decoded(folder)}) if folder else given, place)
+
+
+def _fetch(given: Fields, place: Place) -> tools.Use:
+    """A setting decides whether it takes `url`, or the addresses in `prompt`."""
+    url = given.get(str, "url")
+    prompt = given.get(str, "prompt") or "" if url else given.need(str, "prompt")
+    urls = filter(None, (url, *(each.rstrip(".,;:!)") for each in _URL.findall(prompt))))
+    return tools.Use(args=given.values, touches=Touches(hosts=sorted(set(map(paths.host_in, urls)))))
 
 
 def _read_many(given: Fields, place: Place) -> tools.Use:
@@ -100,7 +109,7 @@ class Gemini(Dialect):
             _of_a_file(tools.write): "write_file",
             _of_a_file(_replace): "replace",
             tools.resource: "read_mcp_resource",
-            tools.fetch: "web_fetch",
+            _fetch: "web_fetch",
             tools.harmless: """
                 activate_skill ask_user cli_help codebase_investigator complete_task enter_plan_mode
                 exit_plan_mode generalist get_internal_docs google_web_search invoke_agent
