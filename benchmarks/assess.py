@@ -81,7 +81,7 @@ def main():
         own = {"HOME": folder, "INTERLOCK_HOME": str(state), "INTERLOCK_NO_DAEMON": "1"}
         place = Place.of(str(work), {"PATH": os.environ["PATH"], **own})
         grow(home := Home.of(place), place, size)
-        report(f"ledger verify, {size:,} records", [command(place, "ledger", "verify")])
+        report(f"the first assess, {size:,} records", [command(place, *ASSESS)])
         for label, more in (("assess", 0), ("assess, after 1,000 more records", 1000)):
             grow(home, place, home.ledger.latest().signed.size + more)
             report(label, results := [command(place, *ASSESS) for _ in range(RUNS)])

@@ -231,7 +231,7 @@ class TestALargeLedger:
     def test_it_goes_on_from_the_last_verification(self, earned):
         kept = earned.project.state / view.FILE
         kept.unlink()
-        earned.home.ledger.verify(terms=record.TERMS)
+        earned.assess()
         assert kept.exists()
         earned.earn(8, "other")
         assert earned.assess() == earned.assess(whole=True)
@@ -260,10 +260,7 @@ class TestALargeLedger:
             kept.write_bytes(content)
             assert earned.assess().level == "provisional"
 
-    @pytest.mark.parametrize("verifies", [False, True])
-    def test_an_index_of_records_that_a_restore_has_dropped_is_not_used(
-        self, lab, tmp_path, verifies, monkeypatch
-    ):
+    def test_an_index_of_records_that_a_restore_has_dropped_is_not_used(self, lab, tmp_path, monkeypatch):
         monkeypatch.setattr(view, "_STALE", 1)
         lab.earn(3)
         if lab.home.store.is_shared:
@@ -276,8 +273,6 @@ class TestALargeLedger:
         lab.place = msgspec.structs.replace(lab.place, state=str(older))
         lab.rejected()
         lab.earn(2)  # which takes it past the size of the index, with other records
-        if verifies:
-            lab.home.ledger.verify(terms=record.TERMS)
         assert lab.assess().approvals == 2
 
     def test_it_follows_a_rotation(self, earned):

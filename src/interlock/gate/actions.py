@@ -21,6 +21,7 @@ SCHEMA = (
         undone_by TEXT, call TEXT, follows TEXT)""",
     *_BY_ID.statements,
     "CREATE INDEX actions_by_state ON actions (state, serial)",
+    "CREATE INDEX actions_by_workspace ON actions (workspace, serial)",
     "CREATE INDEX actions_by_fingerprint ON actions (fingerprint) WHERE fingerprint IS NOT NULL",
     "CREATE INDEX actions_by_landing ON actions (workspace, landing) WHERE landing IS NOT NULL",
     "CREATE INDEX actions_with_files ON actions (serial, kept) WHERE kept IS NOT NULL",
@@ -160,6 +161,18 @@ def advance(tx: Transaction, id: str, old: State, new: State, **columns: Any) ->
 def last_landing(source: Store | Transaction, workspace: str) -> int:
     query = "SELECT MAX(landing) FROM actions WHERE workspace = ? AND landing IS NOT NULL"
     return int(source.query(query, (key(workspace),))[0][0] or 0)
+
+
+def last_uses(store: Store) -> dict[bytes, int]:
+    """By each workspace's key, when its latest action began. One step a workspace, not one an action."""
+    query = """WITH RECURSIVE used (folder) AS (
+            SELECT (SELECT workspace FROM actions ORDER BY workspace LIMIT 1)
+            UNION ALL
+            SELECT (SELECT workspace FROM actions WHERE workspace > folder ORDER BY workspace LIMIT 1)
+            FROM used WHERE folder IS NOT NULL)
+        SELECT folder, (SELECT created FROM actions WHERE workspace = folder ORDER BY serial DESC LIMIT 1)
+        FROM used WHERE folder IS NOT NULL"""
+    return {workspace: created for workspace, created in store.query(query)}  # noqa: C416
 
 
 def is_halted(source: Store | Transaction) -> bool:

@@ -170,25 +170,14 @@ class Ledger:
         since: bytes | None = None,
         witnesses: Sequence[str] = (),
         roots: "Sequence[Certificate] | None" = None,
-        *,
-        terms: "Terms | None" = None,
     ) -> Verified:
         """Verify all that is stored, also against what was kept elsewhere.
 
         That is a verifier key, an earlier checkpoint, the keys of witnesses that must have cosigned, and
-        the roots under which it must have been stamped. With `terms`, a large one is made ready for `view`.
+        the roots under which it must have been stamped.
         """
-        from interlock.ledger import view
-
         with self._auditing(key, since, witnesses, roots) as (snapshot, head, audit):
-            verified = self._verify_whole(snapshot, head, audit)
-            if terms is not None and verified.size >= view.LARGE:
-                with suppress(LedgerError):  # with --key, the signing key may be lost
-                    kept = view.View.kept(self._store, terms, self.vkey())
-                    if kept is None or not kept.leads_to(snapshot):
-                        kept = view.View(self._store, terms)
-                    kept.extend(snapshot, audit, self.sign)
-            return verified
+            return self._verify_whole(snapshot, head, audit)
 
     def view(self, terms: "Terms", *, whole: bool = False) -> "View":
         """Verify, for searching. Unless `whole`, a large ledger goes on from its last verification."""

@@ -81,11 +81,6 @@ class View:
                 return cls(store, terms, msgspec.msgpack.decode(body, type=_Index))
         return None
 
-    def leads_to(self, snapshot: Snapshot) -> bool:
-        """Whether a ledger whose stored hashes have been verified begins with these records."""
-        root = merkle.Frontier(self.size, self._index.peaks).root()
-        return merkle.range_root(0, self.size, tree.subtrees(snapshot)) == root
-
     def start(self) -> Start:
         """From where an audit goes on. The last record is read, so a ledger cut short is noticed."""
         keys = [read_envelope(self._leaf(index), index) for index in sorted(self.find(_KEYS))]

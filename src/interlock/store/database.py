@@ -228,5 +228,14 @@ class SqliteConnection(_Reads, Connection):
         self.query("BEGIN")
         self._version()
 
+    def copy_to(self, target: "SqliteConnection") -> None:
+        """Page by page, in place of all that `target` holds. The copy is checked."""
+        try:
+            self._connection.backup(target._connection)
+        except _FAILURES as error:
+            raise _failure(target._path, error) from error
+        if (found := target.query("PRAGMA integrity_check(1)")[0][0]) != "ok":
+            raise LedgerError(f"cannot copy {self._path}: {found}", hint=_DAMAGED)
+
     def close(self) -> None:
         self._connection.close()

@@ -41,10 +41,8 @@ def verify(
     earlier, roots = read_anchor(since) if since else None, authority_roots(ca) if ca else None
     kept = key and given_key(key), earlier, list(map(given_key, witness)), roots
     if folder is None:
-        from interlock.autonomy.record import TERMS
-
         home, _ = open_home()
-        verified = _with_disagreements(home, home.ledger.verify(*kept, terms=TERMS))
+        verified = _with_disagreements(home, home.ledger.verify(*kept))
     else:
         verified = verify_export(folder, *kept)
     if as_json:

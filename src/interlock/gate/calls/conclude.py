@@ -39,7 +39,7 @@ def conclude(home: Home, agent: str, call: str, *, ok: bool) -> None:
 def catch_up(home: Home, workspace: str | None = None, superseded: set[str] | None = None) -> None:
     """Note the edits that callers have made without reporting them, so that they can be undone in order."""
     where = ("workspace = ? AND", actions.key(workspace)) if workspace else ("",)
-    condition = f"{where[0]} call IS NOT NULL AND kept IS NOT NULL"
+    condition = f"{where[0]} call IS NOT NULL AND kept IS NOT NULL ORDER BY workspace"  # which has an index
     for row in sorted(actions.select(home.store, condition, *where[1:]), key=lambda row: row.serial):
         if home.is_elsewhere(row.id):
             continue

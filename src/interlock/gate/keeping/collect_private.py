@@ -5,6 +5,7 @@ import stat
 import time
 from contextlib import suppress
 
+from interlock.gate import actions
 from interlock.gate.background import control
 from interlock.gate.home import Home
 from interlock.model.change import name_of
@@ -19,8 +20,7 @@ def trim(home: Home, oldest_ms: int, most_bytes: int | None) -> int:
 
     A workspace's caches go whole, since no tool expects half of its own. Returns how many items went.
     """
-    query = "SELECT workspace, MAX(created) FROM actions GROUP BY workspace"
-    last_use = {_key(home, workspace): when for workspace, when in home.store.query(query, ())}
+    last_use = {_key(home, workspace): when for workspace, when in actions.last_uses(home.store).items()}
     in_use, going = _in_use(home, home.store), []
     for kind in ("caches", "tmp", "scratch", "logs"):
         items = list_folder(f"{home.path}/{kind}")

@@ -283,8 +283,9 @@ class Referral:
     def _earlier_holds(self) -> Iterator[tuple[str, dict[str, str]]]:
         """The ids of this command's stages that wait for the gateway, with what each has noted."""
         home, action = self._home, self._request.action
-        condition = "state = 'held' AND workspace = ? AND agent = ? ORDER BY serial"
-        for row in actions.select(home.store, condition, actions.key(action.workspace), action.agent):
+        condition = "state = 'held' AND agent = ? ORDER BY serial"
+        held = actions.select(home.store, condition, action.agent)
+        for row in (each for each in held if each.workspace == action.workspace):
             outcome = story(home, row).outcome
             if (notes := (outcome and outcome.details) or {}).get("seal") == self._seal:
                 yield row.id, notes
