@@ -287,6 +287,30 @@ def test_a_certificate_is_renewed_even_after_its_expiry(fleet, new, hours):
     assert new.listed.expires > now_ms() + 23 * HOUR
 
 
+def test_a_certificate_from_a_clock_that_was_ahead_is_replaced(fleet, new):
+    joined_earlier(fleet, new, -72)
+    visit(new)
+    assert new.listed.expires < now_ms() + 25 * HOUR
+
+
+@pytest.mark.slow
+def test_a_gateway_that_began_with_its_clock_ahead_comes_right(tmp_path, monkeypatch):
+    monkeypatch.setattr(hub, "BEAT_SECONDS", 0.05)
+    fleet = Fleet(tmp_path)
+
+    async def main(listener):
+        fleet.address = f"127.0.0.1:{listener.getsockname()[1]}"
+        with earlier(-72):
+            ahead = hub.Hub(fleet.gateway.place, [listener], [], lambda *_, **__: None)
+        async with ahead.serving():
+            joined_earlier(fleet, node := Node(fleet, "web"), 0)
+            async with dialled(node):
+                assert node.listed.state == "online"
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        asyncio.run(main(listener))
+
+
 def test_a_node_that_was_away_too_long_needs_an_invitation_and_keeps_its_labels(fleet, new):
     joined_earlier(fleet, new, 32 * 24)
     roster.label(fleet.gateway.home, fleet.gateway.place, new.name, {"role": "db"}, [])

@@ -153,13 +153,16 @@ def test_a_replay_runs_nothing_in_any_envelope(liar):
 
 
 def test_a_clock_that_steps_back_revives_nothing(liar, monkeypatch):
-    liar.carry_out(taken := liar.envelope("true"))
-    old = dated(liar, -DAY, -DAY, -DAY)
+    key = trusted(liar, "agent", liar.envelope("true").order.agent)
+    liar.carry_out(taken := signed(liar.envelope("true"), key))
+    old = signed(dated(liar, -DAY, -DAY, -DAY), key)
     monkeypatch.setattr(register, "now_ms", lambda: old.issued)
     for letter, fault in ((taken, "replay"), (old, "expired")):
         with pytest.raises(EnvelopeError) as refused:
             intake.check(liar.node.home, "web-1", letter)
         assert refused.value.fault == fault
+    # Or a clock that was ahead for a moment would stop all work until that time came.
+    assert intake.check(liar.node.home, "web-1", dated(liar, -DAY, -DAY, -DAY))
 
 
 def test_the_expected_state(liar):

@@ -153,7 +153,11 @@ def test_never_is_a_promise(gateway):
     assert gateway.enquire(late).state == "never"
     assert gateway.send(late).fault == "closed"
     assert gateway.carry_out(gateway.anew(late)).result.outcome == "committed"
-    assert gateway.enquire(replace(late, issued=late.issued + 10**9)).state == "unknown"
+    # A date from a clock that was ahead keeps only that run out.
+    ahead = gateway.envelope("true")
+    assert gateway.enquire(replace(ahead, issued=ahead.issued + 10**9)).state == "never"
+    assert gateway.send(ahead).fault == "closed"
+    assert gateway.run("true").result.outcome == "committed"
 
 
 def test_a_link_lost_mid_run_loses_nothing(gateway):

@@ -16,7 +16,8 @@ from interlock.gate.actions import now_ms
 GATEWAY_NAME = "gateway.interlock.invalid"
 """Every gateway's, whatever address it is reached at. No node's certificate has a host name."""
 LIFETIME_MS = 24 * 3600 * 1000
-_SLOW_CLOCK = timedelta(hours=1)
+_SLOW_CLOCK_MS = 3600 * 1000
+_ALWAYS = datetime(2000, 1, 1, tzinfo=UTC)
 _NO_EXPIRY = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
 
 
@@ -26,8 +27,9 @@ class Facts(Struct, frozen=True):
     expires: int
 
     @property
-    def renewal(self) -> int:
-        return self.expires - LIFETIME_MS // 2
+    def is_due(self) -> bool:
+        """Past half its life, or issued by a clock that was ahead and has been put right."""
+        return not LIFETIME_MS / 2 <= self.expires - now_ms() <= LIFETIME_MS + _SLOW_CLOCK_MS
 
 
 def read(certificate: bytes) -> Facts:
@@ -66,7 +68,7 @@ def _issue(signer: Ed25519PrivateKey, name: str, key: Ed25519PublicKey, *use: x5
         .subject_name(_name(name))
         .public_key(key)
         .serial_number(x509.random_serial_number())
-        .not_valid_before(now - _SLOW_CLOCK)
+        .not_valid_before(_ALWAYS if is_authority else now - timedelta(milliseconds=_SLOW_CLOCK_MS))
         .not_valid_after(_NO_EXPIRY if is_authority else now + timedelta(milliseconds=LIFETIME_MS))
         .add_extension(x509.BasicConstraints(is_authority, None), critical=True)
         .add_extension(usage, critical=True)

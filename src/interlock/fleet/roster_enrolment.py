@@ -110,7 +110,7 @@ def certify(home: Home, issuer: Authority, name: str, key: bytes, secret: bytes,
     name = roster.plain_name(name)
     if (held := _standing(roster.tables(home), name, key, secret)) is None:
         _check_ledger_key(home, ledger_key)
-    elif certificates.is_issued_by(held, issuer.roots[0]) and now_ms() < certificates.read(held).renewal:
+    elif certificates.is_issued_by(held, issuer.roots[0]) and not certificates.read(held).is_due:
         return held
     certificate = certificates.for_node(issuer.key, name, key)
     expires = certificates.read(certificate).expires

@@ -129,10 +129,7 @@ class Dialler(End):
 
     def _is_due(self) -> bool:
         member = self.membership
-        return (
-            member.authority != self._gateways_root
-            or certificates.read(member.certificate).renewal < now_ms()
-        )
+        return member.authority != self._gateways_root or certificates.read(member.certificate).is_due
 
     async def _renew(self) -> None:
         renewed = await dialling.apply(self._address, self.membership)

@@ -311,7 +311,7 @@ class Hub(End):
         is_rotated = (
             await self._on_thread(partial(authority.generation, self.home.store)) != issuer.generation
         )
-        if is_rotated or now_ms() > certificates.read(own).renewal:
+        if is_rotated or certificates.read(own).is_due:
             await self._on_thread(self._take_authority)
         if is_rotated:
             for link in self.links.values():

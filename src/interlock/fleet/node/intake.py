@@ -43,7 +43,7 @@ def check(home: Home, name: str, envelope: Envelope) -> str:
         raise EnvelopeError("wrong-node", f"the envelope is for {order.node}, and this is {name}")
     if register.select(store, "nonce = ? OR run = ?", order.nonce, envelope.run):
         raise replayed()
-    check_fresh(envelope, register.now(store))
+    check_fresh(envelope, register.now(store, envelope))
     # A signer's clock may have been ahead. A lying gateway could give an unsigned order anew anyway.
     made = min(envelope.issued, order.expires - ORDER_MS) - SKEW_MS * bool(envelope.signature)
     if made <= register.mark(store, "restored") > 0:

@@ -5,6 +5,7 @@ from msgspec import Struct
 from interlock.fleet.envelope import SKEW_MS, Envelope, EnvelopeError
 from interlock.gate.actions import now_ms
 from interlock.gate.home import Home
+from interlock.model.action import RELAYED
 from interlock.store import Store, Transaction
 
 _SCHEMA = (
@@ -48,9 +49,16 @@ def select(source: Store | Transaction, condition: str, *parameters: object) -> 
     return [Taken(*row) for row in source.query(f"SELECT * FROM node_orders WHERE {condition}", parameters)]
 
 
-def now(store: Store) -> int:
-    """It does not go back with the clock, so what had expired stays so."""
-    return max(now_ms(), store.query("SELECT MAX(seen) FROM node_orders")[0][0] or 0)
+def now(store: Store, envelope: Envelope) -> int:
+    """Among signed orders it does not go back with the clock, so one that had expired stays so.
+
+    A lying gateway could give an unsigned order anew anyway. Those go by the clock, or one that was ahead
+    for a moment would have the node refuse all work until that time came.
+    """
+    if envelope.signature is None:
+        return now_ms()
+    query = "SELECT MAX(seen) FROM node_orders WHERE seen > ? AND substr(agent, 1, ?) != ?"
+    return store.query(query, (time := now_ms(), len(RELAYED), RELAYED))[0][0] or time
 
 
 def mark(source: Store | Transaction, name: str) -> int:
@@ -63,6 +71,16 @@ def raise_mark(tx: Transaction, name: str, value: int) -> None:
         DO UPDATE SET value = excluded.value WHERE node_marks.value < excluded.value""",
         (name, value),
     )
+
+
+def close(tx: Transaction, run: str, issued: int) -> None:
+    """For that run alone, so that a date from a wrong clock keeps no other work out."""
+    raise_mark(tx, f"closed {run}", issued)
+
+
+def closed(store: Store, run: str) -> int:
+    """The date up to which the node has promised to take no envelope for this run."""
+    return mark(store, f"closed {run}")
 
 
 def begin_life(tx: Transaction) -> int:

@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from interlock.fleet import watch
-from interlock.fleet.envelope import SKEW_MS, Envelope, EnvelopeError, unseal
+from interlock.fleet.envelope import Envelope, EnvelopeError, unseal
 from interlock.fleet.link.dialler import Dialler
 from interlock.fleet.link.link import Link, LinkLostError, UnavailableError
 from interlock.fleet.messages import (
@@ -92,7 +92,8 @@ class Node:
         environment = {**place.environment, "INTERLOCK_WORKSPACE": place.workspace}
         self._place = replace(place, environment=environment)
         self._life = self._store.write(register.begin_life)
-        self._closed = register.mark(self._store, "closed")
+        self._closing: list[Enquire] = []
+        """Those that get the answer `never`, until that promise is stored."""
         self._pool, self._refusals = Pool(jobs), Refusals(self._home, place)
         self._flights: dict[str, _Flight] = {}
         self._at_work: set[asyncio.Future[Any]] = set()
@@ -168,9 +169,10 @@ class Node:
         if envelope.run in self._flights or envelope.order.nonce in nonces:
             raise intake.replayed()
         agent = intake.check(self._home, self._dialler.name, envelope)
-        if envelope.issued <= self._closed:
+        closing = [each.issued for each in self._closing if each.run == envelope.run]
+        if envelope.issued <= max([register.closed(self._store, envelope.run), *closing]):
             raise EnvelopeError(
-                "closed", "the node has promised to take no envelope as old as this", hint="Order it again."
+                "closed", "the node has promised not to take this envelope", hint="Order it again."
             )
         if self._is_leaving or len(self._flights) >= self._jobs + MOST_WAITING:
             raise EnvelopeError(
@@ -329,12 +331,13 @@ class Node:
             return Fate(state="ended" if outcome else "running", outcome=outcome)
         if register.may_be_forgotten(self._store, message.issued):
             return Fate(state="unknown", reason="The node has been restored from a backup since.")
-        if message.issued > now_ms() + SKEW_MS:
-            return Fate(state="unknown", reason="The envelope is dated in the future. Check the clocks.")
-        self._closed = max(self._closed, message.issued)
-        await asyncio.to_thread(
-            self._store.write, lambda tx: register.raise_mark(tx, "closed", message.issued)
-        )
+        self._closing.append(message)
+        try:
+            await asyncio.to_thread(
+                self._store.write, lambda tx: register.close(tx, message.run, message.issued)
+            )
+        finally:
+            self._closing.remove(message)
         return Fate(state="never")
 
     async def _input(self, link: Link, message: Input) -> Received:
