@@ -6,7 +6,7 @@ from interlock.formats.money import Amount
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.settlement import accounts, books
-from interlock.settlement.books_deposits import deposit
+from interlock.settlement.deposits import deposit
 
 PRICE = '{ amount = "0.25", vendor = "acme" }'
 

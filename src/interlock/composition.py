@@ -13,10 +13,10 @@ GRANTS_PART = "certificates"
 PARTICIPANTS = {GRANTS_PART: GRANTS}
 """By the part whose tables make it needed. Create those under `Switches.changing`, so that all notice."""
 
-PAYMENTS = "interlock.settlement.escrow_run"
+PAYMENTS = "interlock.settlement.runs.purchase"
 PAYMENTS_PART = "escrows"
 """`PAYMENTS` is loaded by a priced run, and by whatever ends one that was held or has crashed."""
 
-ORDERS = "interlock.settlement.orders"
-COMMISSIONS = "interlock.settlement.orders_node"
+ORDERS = "interlock.settlement.runs.orders"
+COMMISSIONS = "interlock.settlement.runs.commission"
 """Loaded by a priced order: the first on its gateway, and the second on its node."""

@@ -8,9 +8,11 @@ from money_lab import fund, held, usd
 
 from interlock.gate import keys
 from interlock.gate.actions import now_ms
-from interlock.settlement import accounts, audit, books, disputes, holdback
+from interlock.settlement import accounts, audit, books
 from interlock.settlement.books import Transfer
-from interlock.settlement.disputes_terms import subject_of
+from interlock.settlement.disputes import cases as disputes
+from interlock.settlement.disputes import holdback
+from interlock.settlement.disputes.terms import subject_of
 
 DAY = 86_400_000
 ARBITERS = '[money]\narbiters = ["ann", "ben", "cy"]\n'

@@ -26,7 +26,8 @@ from interlock.fleet.questions import arrival
 from interlock.gate.on_node import copies
 from interlock.ledger import open_signed
 from interlock.model.errors import VerificationError
-from interlock.settlement import audit, books, escrow, sweep
+from interlock.settlement import audit, books, sweep
+from interlock.settlement.runs import escrow
 
 SHOP = """
 [pathway.note]
@@ -78,10 +79,10 @@ import sys
 if "interlock.fleet.node.worker" in " ".join(sys.orig_argv):
     from msgspec.structs import replace
     from interlock.model.report import Product
-    from interlock.settlement import orders_node
-    from interlock.skills.run_steps import Execution
+    from interlock.settlement.runs import commission
+    from interlock.skills.running.steps import Execution
 
-    carry_out, measured, lies = Execution.carry_out, orders_node.measured, []
+    carry_out, measured, lies = Execution.carry_out, commission.measured, []
 
     def passing(self, *given):
         exit, skill = carry_out(self, *given)
@@ -93,14 +94,14 @@ if "interlock.fleet.node.worker" in " ".join(sys.orig_argv):
         told = {"time": {"milliseconds": 60_000}, "bytes": {"written": 10**12}}
         return replace(measured(*given), **told.get(lies[-1], {}))
 
-    Execution.carry_out, orders_node.measured = passing, inflated
+    Execution.carry_out, commission.measured = passing, inflated
 """
 
 ROTATES = """
 import sys
 
 if "interlock.fleet.node.worker" in " ".join(sys.orig_argv):
-    from interlock.settlement.orders_node import Commission
+    from interlock.settlement.runs.commission import Commission
 
     def cost(self, report):
         self._home.ledger.rotate("operator:test")

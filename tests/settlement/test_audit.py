@@ -4,7 +4,7 @@ from money_lab import fund, opened, usd
 from interlock.model.errors import VerificationError
 from interlock.settlement import accounts, audit, books, statement
 from interlock.settlement.books import Transfer
-from interlock.settlement.books_deposits import deposit
+from interlock.settlement.deposits import deposit
 
 BOT, ACME = accounts.agent("bot"), accounts.vendor("acme")
 

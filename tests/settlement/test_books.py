@@ -12,7 +12,7 @@ from interlock.formats.money import MOST_UNITS, Amount
 from interlock.model.errors import LimitError
 from interlock.settlement import accounts, audit, books, statement
 from interlock.settlement.books import AlreadyPostedError, FundsError, MoneyError, Transfer
-from interlock.settlement.books_deposits import deposit
+from interlock.settlement.deposits import deposit
 
 BOT, ACME = accounts.agent("bot"), accounts.vendor("acme")
 NAMES = st.text(st.sampled_from("a:/%3A=é\udcff\n") | st.characters(), min_size=1, max_size=6)

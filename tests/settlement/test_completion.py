@@ -10,8 +10,8 @@ from stamp_lab import authority
 
 from interlock.ledger.stamping import read_roots
 from interlock.model.errors import VerificationError
-from interlock.settlement.completion import MAX_BYTES, sealed_text, verify
-from interlock.settlement.completion_issue import issue
+from interlock.settlement.runs.completion import MAX_BYTES, sealed_text, verify
+from interlock.settlement.runs.completion_issue import issue
 
 needs_openssl = pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
 

@@ -20,9 +20,11 @@ from interlock.ledger.evidence import Enrolment
 from interlock.model.errors import InterlockError, VerificationError
 from interlock.notify.events import event_of
 from interlock.notify.notices import notice_of
-from interlock.settlement import audit, books, disputes, holdback
+from interlock.settlement import audit, books
 from interlock.settlement.books import FundsError
-from interlock.settlement.disputes_terms import can_arbitrate
+from interlock.settlement.disputes import cases as disputes
+from interlock.settlement.disputes import holdback
+from interlock.settlement.disputes.terms import can_arbitrate
 
 OPEN = ("4.00", "0.00", 2)
 

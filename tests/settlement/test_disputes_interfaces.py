@@ -8,7 +8,7 @@ from gateway_lab import Gateway
 from money_lab import fund, held, pin_priced
 from settlement.disputes_lab import ARBITERS, Court
 
-from interlock.settlement import disputes
+from interlock.settlement.disputes import cases as disputes
 
 
 def ok(answer):

@@ -8,8 +8,9 @@ from settlement.disputes_lab import DAY, Court
 
 from interlock.gate.actions import now_ms
 from interlock.model.errors import VerificationError
-from interlock.settlement import accounts, audit, books, holdback
+from interlock.settlement import accounts, audit, books
 from interlock.settlement.books import Transfer
+from interlock.settlement.disputes import holdback
 
 
 @pytest.fixture

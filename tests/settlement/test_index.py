@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from interlock.settlement.index import THIN, TWO_CLUSTERS, fair_price
-from interlock.settlement.index_ties import Ties
-from interlock.settlement.reputation import Dealings, reputation
+from interlock.settlement.market.index import THIN, TWO_CLUSTERS, fair_price
+from interlock.settlement.market.reputation import Dealings, reputation
+from interlock.settlement.market.ties import Ties
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 histories = st.dictionaries(st.integers(1, 10**18), st.integers(1, 10**6), min_size=1, max_size=3).map(

@@ -11,12 +11,13 @@ from interlock.gate.actions import now_ms
 from interlock.gate.identity import agents
 from interlock.model.errors import VerificationError
 from interlock.model.report import StepResult
-from interlock.settlement import accounts, escrow, validator
-from interlock.settlement.books_deposits import deposit
-from interlock.settlement.index_market import Market, amount_of
-from interlock.settlement.payout import payout
-from interlock.settlement.quote import Measured, Quote
-from interlock.settlement.validator import Affidavit, Ran
+from interlock.settlement import accounts
+from interlock.settlement.deposits import deposit
+from interlock.settlement.market.sales import Market, amount_of
+from interlock.settlement.runs import escrow, validator
+from interlock.settlement.runs.payout import payout
+from interlock.settlement.runs.quote import Measured, Quote
+from interlock.settlement.runs.validator import Affidavit, Ran
 
 
 def sell(home, payer, units, vendor="acme", *, currency="USD", skill="counter/count", refund=None, id=None):

@@ -15,7 +15,7 @@ from interlock.model.errors import PolicyError
 from interlock.model.scope import Scope
 from interlock.model.settings import MoneySettings
 from interlock.skills import library, prices
-from interlock.skills.run import run
+from interlock.skills.running.run import run
 from interlock.skills.skill import Metered, Price
 
 READING = {

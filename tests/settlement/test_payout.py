@@ -11,10 +11,11 @@ from interlock.ledger import prepare
 from interlock.model.errors import InterlockError, VerificationError
 from interlock.model.report import StepResult
 from interlock.model.settings import MoneySettings
-from interlock.settlement import accounts, audit, books, escrow, quote, validator
-from interlock.settlement.payout import payout
-from interlock.settlement.quote import Measured
-from interlock.settlement.validator import Affidavit, Made, Ran
+from interlock.settlement import accounts, audit, books
+from interlock.settlement.runs import escrow, quote, validator
+from interlock.settlement.runs.payout import payout
+from interlock.settlement.runs.quote import Measured
+from interlock.settlement.runs.validator import Affidavit, Made, Ran
 from interlock.skills import library
 
 ID = "a" * 64

@@ -5,7 +5,7 @@ from money_lab import opened, pin_priced
 from skill_lab import COUNT, write_skill
 
 from interlock.model.settings import MoneySettings
-from interlock.settlement import quote
+from interlock.settlement.runs import quote
 from interlock.skills import cases, describe, library, prices, reading
 from interlock.skills.catalogue import catalogue
 from interlock.skills.library import changes, lineage

@@ -8,9 +8,9 @@ from money_lab import opened, pin_priced
 from msgspec.structs import replace
 
 from interlock.model.settings import MoneySettings
-from interlock.settlement import quote
-from interlock.settlement.payout import divided
-from interlock.settlement.quote import Measured
+from interlock.settlement.runs import quote
+from interlock.settlement.runs.payout import divided
+from interlock.settlement.runs.quote import Measured
 from interlock.skills import library
 from interlock.skills.skill import Price
 

@@ -15,10 +15,11 @@ from skill_lab import COUNT, COUNT_SH, write_skill
 from interlock.gate import actions
 from interlock.gate.approvals import review
 from interlock.model.errors import InterlockError
-from interlock.settlement import audit, escrow
+from interlock.settlement import audit
+from interlock.settlement.runs import escrow
 from interlock.settlement.sweep import sweep
 from interlock.skills import library
-from interlock.skills import run as skills
+from interlock.skills.running import run as skills
 
 RUN = ("skill", "run", "counter/count", "--agent", "bot", "--set", "FILE=lines.txt")
 TALKS = COUNT_SH + "echo the answer\necho a remark >&2\n"
@@ -231,7 +232,7 @@ def test_an_unpriced_run_loads_nothing_of_settlement(folder):
     folder.interlock("skill", "add", write_skill(folder.root / "free"))
     words = ("skill", "run", "free/count", "--set", "FILE=lines.txt")
     loaded = folder.call(sys.executable, "-X", "importtime", "-m", "interlock", *words)
-    assert (loaded.returncode, "interlock.skills.run_steps" in loaded.stderr) == (0, True)
+    assert (loaded.returncode, "interlock.skills.running.steps" in loaded.stderr) == (0, True)
     assert [word for word in ("settlement", "money", "run_priced") if word in loaded.stderr] == []
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from interlock.model.settings import MoneySettings
-from interlock.settlement.split import apportion, split
+from interlock.settlement.runs.split import apportion, split
 from interlock.skills.skill import Ancestor
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=120)

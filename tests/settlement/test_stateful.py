@@ -31,13 +31,14 @@ from interlock.gate import actions, keys
 from interlock.gate.approvals import review
 from interlock.gate.keys.files import SigningKey
 from interlock.model.errors import InterlockError
-from interlock.settlement import accounts, audit, books, credit, disputes
-from interlock.settlement.books_deposits import deposit, withdraw
-from interlock.settlement.disputes_terms import subject_of
+from interlock.settlement import accounts, audit, books, credit
+from interlock.settlement.deposits import deposit, withdraw
+from interlock.settlement.disputes import cases as disputes
+from interlock.settlement.disputes.terms import subject_of
+from interlock.settlement.spending import spending
 from interlock.settlement.sweep import sweep
-from interlock.settlement.totals_shown import spending
 from interlock.skills import library
-from interlock.skills import run as skills
+from interlock.skills.running import run as skills
 from interlock.store import Store, close_all
 
 AGENTS, ARBITERS = ("bot", "acme"), ("ann", "bob", "cy")

@@ -25,7 +25,7 @@ from interlock.model.errors import InterlockError, VerificationError
 from interlock.model.settings import MoneySettings
 from interlock.settlement import audit, books, credit
 from interlock.settlement.books import FundsError, MoneyError, Transfer
-from interlock.settlement.books_deposits import deposit, withdraw
+from interlock.settlement.deposits import deposit, withdraw
 from interlock.settlement.rails import api, payments, webhooks
 from interlock.settlement.rails.objects import API_VERSION
 from interlock.settlement.rails.reconcile import reconcile

@@ -16,7 +16,7 @@ from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.model.errors import InterlockError
 from interlock.skills import cases, library, results
-from interlock.skills.run import run
+from interlock.skills.running.run import run
 from interlock.skills.skill import Case
 
 TWO_LINES = """

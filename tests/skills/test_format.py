@@ -8,8 +8,8 @@ import msgspec
 import pytest
 from skill_lab import COUNT, COUNT_SH, write_skill
 
-from interlock.skills import checks, prose
-from interlock.skills.reading import read
+from interlock.skills import checks
+from interlock.skills.reading import prose, read
 from interlock.skills.skill import Case, Check, Input, Pathway, Price, Skill, SkillError, Step
 
 BARE = '[pathway.p]\nsteps = ["count.sh"]\n'
@@ -310,7 +310,7 @@ def test_a_skill_is_named_after_its_folder(tmp_path):
 def test_a_run_imports_no_reader():
     code = "import sys, interlock.skills.inputs, interlock.skills.checks; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"yaml", "re2", "interlock.skills.reading", "interlock.skills.tables"} & set(modules)
+    assert not {"yaml", "re2", "interlock.skills.reading", "interlock.skills.reading.tables"} & set(modules)
 
 
 def test_a_failed_check_quotes_its_text_as_it_was_written():

@@ -3,8 +3,8 @@
 import pytest
 from skill_lab import COUNT, write_skill
 
-from interlock.skills import prose, scaffold
-from interlock.skills.reading import read
+from interlock.skills import scaffold
+from interlock.skills.reading import prose, read
 from interlock.skills.skill import SkillError
 
 

@@ -15,7 +15,8 @@ from packaging.version import Version
 import interlock.skills
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.skills import blueprint, cases, prose, reading
+from interlock.skills import blueprint, cases, reading
+from interlock.skills.reading import prose
 
 STARTER = Path(interlock.skills.__file__).parent / "starter"
 NAMES = sorted(path.parent.name for path in STARTER.glob("*/skill.toml"))

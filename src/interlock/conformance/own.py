@@ -97,7 +97,7 @@ def _certificate(given: dict[str, Any]) -> Output:
 
 
 def _completion(given: dict[str, Any]) -> Output:
-    from interlock.settlement import completion
+    from interlock.settlement.runs import completion
 
     shown = completion.verify(given["document"].encode(), given["key"]).as_json()
     return {name: shown[name] for name in ("action", "payer", "vendor", "skill", "charged", "currency")}

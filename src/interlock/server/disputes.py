@@ -53,55 +53,55 @@ class WhichDisputes(Paging, forbid_unknown_fields=True):
 @routes("GET", "/v1/holdbacks", EVERYONE)
 def list_holdbacks(call: Call, query: Paging) -> Disputables:
     """List the runs that can still be disputed, newest first. An agent sees its own."""
-    from interlock.settlement import disputes
+    from interlock.settlement.disputes import cases
 
-    return disputes.disputable(call.home, payer=call.confined_to, **asdict(query))
+    return cases.disputable(call.home, payer=call.confined_to, **asdict(query))
 
 
 @routes("GET", "/v1/disputes", EVERYONE)
 def list_disputes(call: Call, query: WhichDisputes) -> Disputes:
     """List the disputes, newest first. An agent sees its own."""
-    from interlock.settlement import disputes, holdback
+    from interlock.settlement.disputes import cases, holdback
 
     holdback.sweep(call.home)
-    return disputes.listed(call.home, payer=call.confined_to, **asdict(query))
+    return cases.listed(call.home, payer=call.confined_to, **asdict(query))
 
 
 @routes("POST", "/v1/disputes", PROPOSERS)
 def open_dispute(call: Call, body: Complaint) -> Dispute:
     """Dispute a run that you paid for. This takes a bond from your account."""
-    from interlock.settlement import disputes
+    from interlock.settlement.disputes import cases
 
-    return disputes.open(call.home, call.gateway.place, body.run, body.reason, by=call.by)
+    return cases.open(call.home, call.gateway.place, body.run, body.reason, by=call.by)
 
 
 @routes("GET", "/v1/disputes/{id}", EVERYONE)
 def show_dispute(call: Call, id: str) -> Dispute:
     """Show a dispute, by its own id or its run's."""
-    from interlock.settlement import disputes, holdback
+    from interlock.settlement.disputes import cases, holdback
 
     holdback.sweep(call.home)
-    return disputes.get(call.home, id, payer=call.confined_to)
+    return cases.get(call.home, id, payer=call.confined_to)
 
 
 @routes("POST", "/v1/disputes/{id}/challenge", APPROVERS)
 def challenge_arbiter(call: Call, id: str, body: Leaning) -> Challenge:
     """Give the statement that an arbiter signs to vote for one outcome."""
-    from interlock.settlement import disputes, disputes_terms
+    from interlock.settlement.disputes import cases, terms
 
-    id = disputes.get(call.home, id).id
-    return challenge_for(call, id, disputes_terms.subject_of(id, body.outcome), body.kind, body.approver)
+    id = cases.get(call.home, id).id
+    return challenge_for(call, id, terms.subject_of(id, body.outcome), body.kind, body.approver)
 
 
 @routes("POST", "/v1/disputes/{id}/votes", APPROVERS)
 def vote_on_dispute(call: Call, id: str, body: ArbitersVote) -> Dispute:
     """Vote as an arbiter. The vote that completes the quorum moves the money."""
-    from interlock.settlement import disputes
+    from interlock.settlement.disputes import cases
 
     if (proof := body.passkey or body.signature) is None or (body.passkey and body.signature):
         raise RequestError(400, "a vote has exactly one proof", hint="Send `passkey` or `signature`.")
-    id = disputes.get(call.home, id).id
+    id = cases.get(call.home, id).id
     evidence = keys.verify(call.home, id, proof)
     if call.by not in (None, keys.owner(evidence)):
         raise NotPermittedError(f"this is a vote of {keys.owner(evidence)}", hint="Sign with your own key.")
-    return disputes.vote(call.home, id, body.outcome, evidence)
+    return cases.vote(call.home, id, body.outcome, evidence)

@@ -19,6 +19,6 @@ def show_spending(call: Call) -> Spending:
     """Show spend by agent and skill, earnings and escrow. An agent sees only its own money."""
     if not is_money_in_use(call):
         return Spending()
-    from interlock.settlement.totals_shown import spending
+    from interlock.settlement.spending import spending
 
     return spending(call.home, call.confined_to)

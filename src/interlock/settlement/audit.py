@@ -15,7 +15,7 @@ from interlock.settlement import accounts, books
 from interlock.settlement.books import Booked, Transfer
 from interlock.store import Snapshot
 
-_CHECKS: tuple[str, ...] = ("payout_audit", "disputes_audit", "credit", "rails.audit")
+_CHECKS: tuple[str, ...] = ("runs.audit", "disputes.audit", "credit", "rails.audit")
 """Modules of this package, each with `def checker(home: Home, snapshot: Snapshot) -> Checker`."""
 
 

@@ -10,7 +10,7 @@ from interlock.formats.money import Amount
 from interlock.formats.visible import visible
 from interlock.gate.home import Home
 from interlock.settlement import books
-from interlock.settlement.books_deposits import remarks
+from interlock.settlement.deposits import remarks
 
 COLUMNS = ("time", "record", "action", "account", "amount", "balance", "currency", "description")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

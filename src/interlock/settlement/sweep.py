@@ -11,7 +11,9 @@ from interlock.gate.home import Home
 from interlock.gate.keeping import collect
 from interlock.gate.stages.landing import exclusive, recover
 from interlock.model.errors import RecoveryError
-from interlock.settlement import credit, escrow, holdback
+from interlock.settlement import credit
+from interlock.settlement.disputes import holdback
+from interlock.settlement.runs import escrow
 from interlock.store import Transaction
 
 _UNPAID: Final[tuple[escrow.Why, ...]] = get_args(escrow.Why)

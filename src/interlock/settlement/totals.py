@@ -5,11 +5,12 @@ from itertools import islice
 
 from interlock.gate.home import Home
 from interlock.gate.reading import listing
-from interlock.settlement import accounts, books, quote
+from interlock.settlement import accounts, books
 from interlock.settlement.books import Booked, Reader, Transfer
-from interlock.settlement.disputes_terms import RULING
-from interlock.settlement.escrow import PAID
-from interlock.settlement.holdback import RELEASE
+from interlock.settlement.disputes.holdback import RELEASE
+from interlock.settlement.disputes.terms import RULING
+from interlock.settlement.runs import quote
+from interlock.settlement.runs.escrow import PAID
 from interlock.store import Store, Transaction
 
 _SCHEMA = (

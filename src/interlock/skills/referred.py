@@ -17,7 +17,7 @@ from interlock.model.effect import UNKNOWN_TEXT
 from interlock.skills import library
 from interlock.skills.inputs import is_required
 from interlock.skills.library import Pinned
-from interlock.skills.run_effects import DESTRUCTIVE, effects_of
+from interlock.skills.running.effects import DESTRUCTIVE, effects_of
 
 _COMPARE = "`interlock skill catalogue` shows how the two libraries differ."
 
@@ -47,7 +47,7 @@ def outline_at(
     if pathway is None or not set(called.inputs) <= pathway.inputs.keys():
         return _unknown(f"no such pathway or input in {pinned.name}")
     if pathway.price:
-        from interlock.skills.run_priced import refusal
+        from interlock.skills.running.priced import refusal
 
         if match := refusal(f"{pinned.name}/{called.pathway}", dry_run=dry_run, far=not on_node):
             return match

@@ -13,7 +13,7 @@ from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, print_json, print_json_array, say, visible
 from interlock.formats.money import Amount, coarse
 from interlock.gate.rules.policies import policy_for
-from interlock.settlement import accounts, audit, books, books_deposits
+from interlock.settlement import accounts, audit, books, deposits
 from interlock.settlement import statement as statements
 from interlock.settlement.books import AlreadyPostedError, FundsError, MoneyError
 
@@ -73,7 +73,7 @@ def _move(
         shown = accounts.short(target, existing)
         raise MoneyError(f"{shown} has only {error.has}", hint="No money has moved.") from error
     shown = accounts.short(target, existing)
-    done = f"Deposited {moved} for" if move is books_deposits.deposit else f"Withdrew {moved} from"
+    done = f"Deposited {moved} for" if move is deposits.deposit else f"Withdrew {moved} from"
     click.echo(f"{done} {shown}, which now has {books.balance(home.store, target, moved.currency)}.")
     if (debt := -books.balance(home.store, accounts.debt_of(target), coarse(moved.currency))).units:
         say(f"{shown} owes {debt} that Stripe took back, and can spend only what it has above that.")
@@ -89,7 +89,7 @@ def deposit(**given: Any) -> None:
       interlock money deposit bot 1.25
       interlock money deposit bot 500 JPY
     """
-    _move(books_deposits.deposit, **given)
+    _move(deposits.deposit, **given)
 
 
 @_funds_command
@@ -98,7 +98,7 @@ def withdraw(**given: Any) -> None:
 
     This corrects a deposit, or records that you have paid a vendor yourself. It sends no money anywhere.
     """
-    _move(books_deposits.withdraw, **given)
+    _move(deposits.withdraw, **given)
 
 
 @click.command()

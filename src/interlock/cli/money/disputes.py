@@ -15,9 +15,8 @@ from interlock.gate import keys
 from interlock.gate.home import Home
 from interlock.model.dispute import Disputables, Dispute, Disputes, Outcome
 from interlock.model.errors import InterlockError
-from interlock.settlement import disputes as cases
-from interlock.settlement import holdback
-from interlock.settlement.disputes_terms import subject_of
+from interlock.settlement.disputes import cases, holdback
+from interlock.settlement.disputes.terms import subject_of
 
 _OUTCOMES: dict[str, Outcome] = {"uphold": "upheld", "reject": "rejected"}
 _MOST_RUNS = 10

@@ -9,7 +9,7 @@ from interlock.cli.amounts import DURATION
 from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, print_json, say, visible
 from interlock.gate.actions import now_ms
-from interlock.settlement.index_market import Market, Priced, Rated, amount_of
+from interlock.settlement.market.sales import Market, Priced, Rated, amount_of
 
 _last_option = click.option(
     "--last", type=DURATION, metavar="DURATION", help="Only runs this recent, such as 30d. By default, all."

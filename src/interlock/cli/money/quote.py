@@ -7,7 +7,7 @@ from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, print_json, visible
 from interlock.formats.money import Amount
 from interlock.gate.rules.policies import policy_for
-from interlock.settlement import quote as quotes
+from interlock.settlement.runs import quote as quotes
 from interlock.skills import library, prices
 
 

@@ -9,9 +9,9 @@ from interlock.cli.anchors import authority_roots, ca_option, given_key
 from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, moment, print_json, say, visible
 from interlock.model.errors import InterlockError
-from interlock.settlement import completion
-from interlock.settlement.completion import Time
-from interlock.settlement.completion_issue import issue
+from interlock.settlement.runs import completion
+from interlock.settlement.runs.completion import Time
+from interlock.settlement.runs.completion_issue import issue
 
 
 def _whose_clock(time: Time) -> str:

@@ -17,7 +17,8 @@ from interlock.skills.inputs import schema
 @click.argument("folder", metavar="DIR")
 def new(folder: str) -> None:
     """Write a small skill to start from. It is named after DIR."""
-    from interlock.skills import prose, reading, scaffold
+    from interlock.skills import reading, scaffold
+    from interlock.skills.reading import prose
 
     lines = [f"Wrote {path}" for path in scaffold.write(folder)]
     path = shlex.quote(os.path.join(".", folder) if folder.startswith("-") else folder)

@@ -8,8 +8,9 @@ import msgspec
 from interlock.cli.skills.target import find
 from interlock.cli.terminal import json_option, paint, print_json, say, visible
 from interlock.model.errors import InterlockError
-from interlock.skills import blueprint, prose
+from interlock.skills import blueprint
 from interlock.skills.blueprint import wording
+from interlock.skills.reading import prose
 
 
 @click.command()

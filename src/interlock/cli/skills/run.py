@@ -9,7 +9,7 @@ from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.model.report import Report
 from interlock.skills import library
-from interlock.skills import run as skills
+from interlock.skills.running import run as skills
 
 
 def _inputs(ctx: click.Context, parameter: click.Parameter, words: tuple[str, ...]) -> dict[str, str]:

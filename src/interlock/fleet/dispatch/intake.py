@@ -25,7 +25,7 @@ from interlock.model.report import Report
 from interlock.skills import library
 from interlock.skills.inputs import as_text
 from interlock.skills.referred import outline_at
-from interlock.skills.run_effects import effects_of
+from interlock.skills.running.effects import effects_of
 from interlock.skills.skill import Input
 from interlock.store import Transaction
 

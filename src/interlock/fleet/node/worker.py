@@ -120,7 +120,7 @@ def _run(work: Work, sender: Sender) -> Report:
                 home, place, agent, script=given.script, argv=given.argv, unconfined=order.unconfined, **how
             )
         from interlock.skills import library
-        from interlock.skills import run as skills
+        from interlock.skills.running import run as skills
 
         if (pinned := library.find(home, pathway.skill)).hash != pathway.hash:
             raise InterlockError(

@@ -1,0 +1,1 @@
+"""What follows a payout: the holdback, and the payer's case against the run."""

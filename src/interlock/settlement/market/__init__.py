@@ -1,0 +1,1 @@
+"""Fair prices and reputations, recomputed from the ledger."""

@@ -1,0 +1,1 @@
+"""One priced run, from its quote to its payout or refund, and the proof of that."""
