@@ -47,7 +47,12 @@ def installation() -> tuple[str, int, int]:
 def home_of(environment: "Mapping[str, str]", user_home: str) -> str:
     xdg = environment.get("XDG_STATE_HOME", "")
     usual = xdg if xdg.startswith("/") else f"{user_home}/.local/state"
-    return environment.get("INTERLOCK_HOME") or f"{usual}/interlock"
+    return expanded(environment.get("INTERLOCK_HOME", ""), user_home) or f"{usual}/interlock"
+
+
+def expanded(path: str, user_home: str) -> str:
+    """No shell has seen a variable that comes from a host's settings or a unit's."""
+    return user_home + path[1:] if path.partition("/")[0] == "~" else path
 
 
 def connect(home: str) -> _socket.socket:

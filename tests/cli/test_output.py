@@ -1,5 +1,6 @@
 """What a person sees."""
 
+import json
 import os
 import pty
 import re
@@ -79,6 +80,19 @@ def test_a_slip_is_answered_with_what_was_meant(project):
     assert "-c 'SCRIPT'" in project.interlock("check", "git", "push", "-f", status=2).err
     assert "--explian" in project.interlock("check", "--explian", "-c", "ls", status=2).err
     assert str(project.state) in project.interlock("log").err
+
+
+def test_a_missing_file_is_named(project):
+    said = project.interlock("ledger", "verify", "--since", "gone", status=1).err
+    assert said == "interlock: error: cannot use gone: No such file or directory\n"
+
+
+def test_a_tilde_that_no_shell_has_expanded_means_the_home_folder(folder):
+    (folder.home / "shop").mkdir()
+    env = {"INTERLOCK_HOME": "~/state", "INTERLOCK_WORKSPACE": "~/shop"}
+    checks = json.loads(folder.interlock("doctor", "--json", env=env).out)["checks"]
+    assert {str(folder.home / "state"), str(folder.home / "shop")} <= {each["detail"] for each in checks}
+    assert folder.tree() == {}
 
 
 def test_help_fits_a_screen_above_the_prompt_and_names_every_command(project):

@@ -21,7 +21,7 @@ from deploy_lab import free_port
 from manual.pages import blocks, typed
 
 ID = re.compile(r"\b[0-9a-f]{12}(?:[0-9a-f]{52})?\b")
-ELSEWHERE = re.compile(r"[\w.@/]example\b|\bexample\.|0\.0\.0\.0|/mnt/")
+ELSEWHERE = re.compile(r"\.example\b|(?<!@)\bexample\.|example\.com:|0\.0\.0\.0|/mnt/")
 """What a page makes up. A test must put something of its own in its place."""
 PATIENCE = 90
 

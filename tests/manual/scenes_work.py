@@ -37,7 +37,9 @@ def approver_keys(page, project):
     ssh_key(project)
     with Gateway(project) as gateway:
         page.words |= {"9f2c": project.run("touch a").id, "https://gate.example.com": gateway.url}
-        assert "#enrol=" in page.follow("key invite")
+        assert "within 15 minutes" in page.follow("key invite")
+        assert "within 120 minutes" in project.interlock("key", "invite", "ann", "--expires", "2h").err
+        project.interlock("key", "invite", "ann", "--expires", "2d", status=2)
         assert "Approved" in page.follow("approve")
         (project / "token").write_text(project.interlock("agent", "rotate", "bob").out)
         page.words["9f2c"] = project.run("touch b").id

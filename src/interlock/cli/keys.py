@@ -6,6 +6,7 @@ from datetime import datetime
 import click
 import msgspec
 
+from interlock.cli.amounts import DURATION
 from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, paint, print_json, say, visible
 from interlock.formats import sshsig
@@ -24,24 +25,26 @@ def key() -> None:
 @click.argument("name")
 @click.option("--print", "print_only", is_flag=True, help="Only print the link, to pass it on.")
 @click.option(
-    "--minutes",
-    type=click.IntRange(1, 24 * 60),
-    default=keys.INVITATION_SECONDS // 60,
-    show_default=True,
-    help="How long the link lasts.",
+    "--expires",
+    "seconds",
+    type=DURATION,
+    default=keys.INVITATION_SECONDS,
+    help="From a minute to a day.  [default: 15m]",
 )
-def invite(name: str, print_only: bool, minutes: int) -> None:
+def invite(name: str, print_only: bool, seconds: int) -> None:
     """Open a one-time link that enrols a passkey for NAME.
 
     A new NAME is registered as an approver. Whoever opens the link first gets to approve as NAME.
     """
     from interlock.cli import ui
 
+    if not 60 <= seconds <= 86_400:
+        raise click.BadParameter("a link lasts from a minute to a day.", param_hint="--expires")
     agents.check_name(name)
     home, place = open_home()
-    link = keys.invite(home, place, name, ui.dashboard(home), minutes * 60)
+    link = keys.invite(home, place, name, ui.dashboard(home), seconds)
     ui.show(home, link, print_only)
-    say(f"the link enrols one passkey for {name}, within {count(minutes, 'minute')}.")
+    say(f"the link enrols one passkey for {name}, within {count(seconds // 60, 'minute')}.")
 
 
 def _tell(added: keys.Key, private: str) -> None:

@@ -55,8 +55,11 @@ def say(*lines: str) -> None:
 
 
 def complain(error: Exception) -> None:
+    cause = str(error)
+    if isinstance(error, OSError) and error.strerror and isinstance(error.filename, str):
+        cause = f"cannot use {error.filename}: {error.strerror}"
     first, *rest = (
-        visible(line) for line in f"{scrub(str(error))}\n{getattr(error, 'hint', '')}".strip().split("\n")
+        visible(line) for line in f"{scrub(cause)}\n{getattr(error, 'hint', '')}".strip().split("\n")
     )
     say(f"{paint('error:', 'red', bold=True, stream=sys.stderr)} {first}", *rest)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from interlock.client import home_of
+from interlock.client import expanded, home_of
 from interlock.model.change import is_within
 from interlock.model.errors import InterlockError
 from interlock.sandbox.git.layout import enclosing_work_tree, outside_git_dir
@@ -56,7 +56,8 @@ class Place(Struct, frozen=True):
 
         cwd = real_path(cwd)
         user_home = resolve(environment.get("HOME") or _own_home())
-        workspace = resolve(environment.get("INTERLOCK_WORKSPACE") or enclosing_work_tree(cwd) or cwd)
+        chosen = expanded(environment.get("INTERLOCK_WORKSPACE", ""), user_home)
+        workspace = resolve(chosen or enclosing_work_tree(cwd) or cwd)
         if not os.path.isdir(workspace):
             raise InterlockError(
                 f"INTERLOCK_WORKSPACE names {workspace}, which is not a folder", hint="Correct or unset it."
