@@ -18,7 +18,7 @@ from functools import cache
 
 _MODULES = """cli.app cli.run cli.answers cli.undo cli.history cli.check cli.halt cli.upkeep cli.hosts
     cli.ledger.verifying cli.policy cli.agents cli.tasks cli.skills.run cli.skills.library
-    gate.access.connect gate.keys""".split()
+    gate.access.connect gate.keys cli.show""".split()
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "LD_", "SSL_")
 _MOST_BYTES = 100_000
 _starting = threading.Lock()

@@ -15,7 +15,7 @@ from interlock.store import close_all
 _EVERYDAY = {
     "run": "run",
     "pending": "answers",
-    "show": "history",
+    "show": "show",
     "approve": "answers",
     "reject": "answers",
     "undo": "undo",
