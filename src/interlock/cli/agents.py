@@ -5,7 +5,7 @@ from typing import get_args
 import click
 import msgspec
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import json_option, paint, print_json, say
 from interlock.gate.identity import agents
 

@@ -3,7 +3,7 @@
 import click
 
 from interlock.cli.history import ballot_as_json, headline, summary
-from interlock.cli.session import complete_ids, open_home
+from interlock.cli.home import complete_ids, open_home
 from interlock.cli.signer import as_option, check_signer, key_option
 from interlock.cli.terminal import json_option, print_json_array, visible
 from interlock.gate import approvals

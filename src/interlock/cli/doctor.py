@@ -9,7 +9,7 @@ import click
 import msgspec
 from msgspec.structs import replace
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import json_option, paint, print_json, visible
 from interlock.gate import actions
 from interlock.gate.home import Home

@@ -7,7 +7,7 @@ from typing import Any
 import click
 import msgspec
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import (
     COLOURS,
     json_option,

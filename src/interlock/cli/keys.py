@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from interlock.cli.amounts import DURATION
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import json_option, paint, print_json, say, visible
 from interlock.formats import sshsig
 from interlock.gate import keys

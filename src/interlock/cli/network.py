@@ -3,7 +3,7 @@
 import click
 import msgspec
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import json_option, print_json_array, visible
 from interlock.gate.access import hosts
 

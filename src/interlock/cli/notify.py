@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import json_option, paint, print_json, say, visible
 from interlock.gate.outbox import waking
 from interlock.gate.outbox.queue import State, UndeliveredError

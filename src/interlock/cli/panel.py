@@ -6,7 +6,7 @@ from typing import Any
 import click
 from msgspec.structs import asdict
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import json_option, paint, print_json, say, visible
 from interlock.fleet.node.trust import Entry, line_of
 from interlock.gate.home import Home

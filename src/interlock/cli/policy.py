@@ -7,7 +7,7 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import COLOURS, json_option, paint, print_json, print_json_array, visible
 from interlock.gate.reading.explain import count
 from interlock.gate.rules import policies

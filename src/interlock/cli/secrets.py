@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import json_option, print_json, say
 from interlock.gate.access import secrets
 

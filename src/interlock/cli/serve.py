@@ -4,7 +4,7 @@ import re
 
 import click
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.gate.identity.gateways import DEFAULT_PORT
 
 _FILE = click.Path(exists=True, dir_okay=False)

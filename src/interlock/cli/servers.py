@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from interlock.cli.history import summary
-from interlock.cli.session import complete_ids, open_home
+from interlock.cli.home import complete_ids, open_home
 from interlock.cli.terminal import json_option, print_json, say, visible
 from interlock.formats.secrets import scrub_words
 from interlock.gate.background import control

@@ -8,8 +8,8 @@ import click
 import msgspec
 
 from interlock.cli.history import ballot_as_json, summary
+from interlock.cli.home import complete_ids, open_home
 from interlock.cli.run import report_as_json
-from interlock.cli.session import complete_ids, open_home
 from interlock.cli.terminal import (
     COLOURS,
     json_option,

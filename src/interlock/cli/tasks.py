@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from interlock.cli.amounts import COUNT, DURATION, SIZE
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import json_option, local_minute, print_json, say, visible
 from interlock.gate import tasks
 from interlock.gate.tasks.budgets import NAMES, amount

@@ -6,7 +6,7 @@ import time
 
 import click
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import say
 from interlock.gate.home import Home
 from interlock.gate.identity import gateways, sessions

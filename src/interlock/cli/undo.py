@@ -8,7 +8,7 @@ import click
 
 from interlock.cli.amounts import DURATION
 from interlock.cli.answers import except_option, tell_incomplete
-from interlock.cli.session import complete_ids, open_home
+from interlock.cli.home import complete_ids, open_home
 from interlock.cli.signer import as_option, check_signer, key_option
 from interlock.cli.terminal import visible
 from interlock.gate import approvals

@@ -4,7 +4,7 @@ import os
 
 import click
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import complain, visible
 from interlock.gate.home import Home
 from interlock.gate.keeping import collect

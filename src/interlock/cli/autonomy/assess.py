@@ -9,7 +9,7 @@ import msgspec
 
 from interlock.autonomy import assess as assessing
 from interlock.autonomy.assessment import Assessment, Level
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import json_option, paint, print_json, visible
 from interlock.gate.reading.explain import count
 from interlock.model.errors import LedgerError

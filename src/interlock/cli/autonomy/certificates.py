@@ -11,7 +11,7 @@ from interlock.autonomy.certificate import Certificate
 from interlock.autonomy.grants import Issued
 from interlock.autonomy.scope import Extent
 from interlock.cli.anchors import given_key
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import json_option, local_minute, print_json, visible
 from interlock.gate.actions import now_ms
 from interlock.gate.home import Home

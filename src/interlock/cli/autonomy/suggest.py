@@ -8,7 +8,7 @@ import msgspec
 
 from interlock.autonomy import suggest as suggesting
 from interlock.autonomy.suggest import Source, Suggestions
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import json_option, print_json, say, visible
 from interlock.gate.reading.explain import count
 from interlock.model.errors import InterlockError

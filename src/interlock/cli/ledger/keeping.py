@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from interlock.cli.session import complete_ids, open_home
+from interlock.cli.home import complete_ids, open_home
 from interlock.cli.terminal import visible
 from interlock.fleet import keeping as fleet_keeping
 from interlock.gate.home import REPLACED, Home

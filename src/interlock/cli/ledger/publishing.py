@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from interlock.cli.anchors import authority_roots, ca_option
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import moment, visible
 from interlock.gate.reading.explain import count
 from interlock.model.errors import InterlockError

@@ -2,7 +2,7 @@
 
 import click
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import visible
 from interlock.gate.records import operator
 

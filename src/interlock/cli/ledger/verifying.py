@@ -6,7 +6,7 @@ import click
 import msgspec
 
 from interlock.cli.anchors import authority_roots, ca_option, given_key, read_anchor
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import json_option, moment, print_json, visible
 from interlock.gate.home import Home
 from interlock.gate.reading.explain import count

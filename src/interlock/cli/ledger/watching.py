@@ -2,7 +2,7 @@
 
 import click
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import json_option, moment, paint, print_json, visible
 from interlock.fleet import watch, watch_acceptance
 from interlock.gate.reading.explain import count

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
+from interlock.cli.home import open_home
 from interlock.cli.money.typed import SEE_BALANCES, SIGNED, read_sum, split_account, sum_arguments
-from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, print_json, print_json_array, say, visible
 from interlock.formats.money import Amount, coarse
 from interlock.gate.rules.policies import policy_for

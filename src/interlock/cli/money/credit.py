@@ -2,8 +2,8 @@
 
 import click
 
+from interlock.cli.home import open_home
 from interlock.cli.money.typed import SIGNED, read_sum, sum_arguments
-from interlock.cli.session import open_home
 from interlock.formats.money import Amount, coarse, fine
 from interlock.gate.home import Home
 from interlock.settlement import accounts, books

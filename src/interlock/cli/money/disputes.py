@@ -8,7 +8,7 @@ from urllib.parse import quote
 import click
 import msgspec
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.signer import as_option
 from interlock.cli.terminal import json_option, local_minute, print_json, visible
 from interlock.gate import keys

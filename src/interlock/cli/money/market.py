@@ -6,7 +6,7 @@ import click
 import msgspec
 
 from interlock.cli.amounts import DURATION
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import json_option, print_json, say, visible
 from interlock.gate.actions import now_ms
 from interlock.settlement.market.sales import Market, Priced, Rated, amount_of

@@ -3,7 +3,7 @@
 import click
 import msgspec
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import json_option, print_json, visible
 from interlock.formats.money import Amount
 from interlock.gate.rules.policies import policy_for

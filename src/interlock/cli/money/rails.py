@@ -7,8 +7,8 @@ from typing import Any
 import click
 import msgspec
 
+from interlock.cli.home import open_home
 from interlock.cli.money.typed import SIGNED, read_sum, sum_arguments
-from interlock.cli.session import open_home
 from interlock.cli.terminal import json_option, print_json, say, visible
 from interlock.formats.money import Amount
 from interlock.gate.rules.policies import policy_for

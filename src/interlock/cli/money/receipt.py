@@ -6,7 +6,7 @@ from typing import BinaryIO
 import click
 
 from interlock.cli.anchors import authority_roots, ca_option, given_key
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import json_option, moment, print_json, say, visible
 from interlock.model.errors import InterlockError
 from interlock.settlement.runs import completion

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import click
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.skills.run import own_hash
 from interlock.cli.terminal import print_json, visible
 from interlock.fleet.dispatch.wire import Targets, Wish

@@ -10,7 +10,7 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import say, visible
 from interlock.fleet.invitation import Invitation, join_address, split_address
 from interlock.fleet.link import dialling, membership

@@ -3,7 +3,7 @@
 import click
 import msgspec
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import json_option, print_json, say
 from interlock.fleet import roster
 from interlock.fleet.dispatch import choosing

@@ -4,7 +4,7 @@ import click
 import msgspec
 
 from interlock.cli.amounts import DURATION
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import json_option, local_minute, paint, print_json, say, visible
 from interlock.fleet import roster, watch
 from interlock.fleet.invitation import split_address

@@ -2,7 +2,7 @@
 
 import click
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import json_option, print_json, visible
 from interlock.fleet.node import trust as trusted
 from interlock.fleet.node.trust import BARE_WORD, ONLY_SIGNED, Entry

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.fleet.vault import recording, retention
 from interlock.formats.visible import visible
 

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.signer import as_option, check_signer, key_option
 from interlock.gate.home import Home
 from interlock.model.errors import InterlockError

@@ -7,7 +7,7 @@ from collections import Counter
 import click
 import msgspec
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import json_option, print_json, visible
 from interlock.skills.chip.importing import Imported, import_chip
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import click
 import msgspec
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import complain, json_option, paint, print_json, visible
 from interlock.gate.home import Home
 from interlock.gate.place import Place

@@ -3,8 +3,8 @@
 import click
 import msgspec
 
+from interlock.cli.home import open_home
 from interlock.cli.run_remote import gateway_at
-from interlock.cli.session import open_home
 from interlock.cli.terminal import print_json, visible
 from interlock.skills import catalogue as skills
 

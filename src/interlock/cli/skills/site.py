@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from interlock import server
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import visible
 from interlock.gate.reading.explain import count
 from interlock.skills import library, site

@@ -4,7 +4,7 @@ import os
 
 from msgspec import Struct
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.terminal import say, visible
 from interlock.skills import library
 from interlock.skills.skill import Skill

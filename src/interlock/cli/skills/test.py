@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import click
 import msgspec
 
-from interlock.cli.session import open_home
+from interlock.cli.home import open_home
 from interlock.cli.skills.target import find
 from interlock.cli.terminal import json_option, paint, print_json, visible
 from interlock.gate.home import Home
