@@ -46,10 +46,7 @@ class Catalogue:
 
     def definition(self, name: str) -> Json | None:
         """A tool that the server leaves out of its list, or fails to list, is still what it was pinned as."""
-        if name in self.tools:
-            return self.tools[name]
-        pinned = pins.definitions(self._door.home, self._server)
-        return next((tool for tool in pinned if tool["name"] == name), None)
+        return self.tools.get(name) or pins.definition(self._door.home, self._server, name)
 
     def refusal(self, name: str) -> str | None:
         """It quotes nothing of the new definition, which is what the model must not read."""

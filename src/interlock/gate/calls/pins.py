@@ -21,6 +21,7 @@ SCHEMA = (
     # Every version that was ever accepted stays, so two projects may run two releases under one name.
     """CREATE TABLE pins (server TEXT NOT NULL, digest TEXT NOT NULL, tool TEXT NOT NULL,
         pinned BIGINT NOT NULL, definition TEXT NOT NULL, PRIMARY KEY (server, digest))""",
+    "CREATE INDEX pins_by_tool ON pins (server, tool, pinned)",
 )
 _REASON = (
     "The server has changed what it tells the model about this tool, or what the tool takes. "
@@ -63,6 +64,14 @@ def definitions(home: Home, server: str) -> list[Definition]:
     return [json.loads(text) for text in latest.values()]
 
 
+def definition(home: Home, server: str, name: str) -> Definition | None:
+    """The latest pin of one tool."""
+    home.store.ensure("pins", SCHEMA)
+    query = "SELECT definition FROM pins WHERE server = ? AND tool = ? ORDER BY pinned DESC LIMIT 1"
+    rows = home.store.query(query, (server, _key({"name": name})))
+    return json.loads(rows[0][0]) if rows else None
+
+
 def screen(door: Door, server: str, listed: Sequence[Definition]) -> list[Definition]:
     """Pin the tools that have never been seen, and return the definitions that differ from their pins."""
     home = door.home
@@ -97,13 +106,12 @@ def accept(door: Door, server: str, changed: Definition) -> Answer | None:
     name, digest = changed["name"], _digest(changed)
 
     def pin(tx: Transaction, answer: Answer) -> None:
-        if digest in _pinned(tx, server):
+        if tx.query("SELECT 1 FROM pins WHERE server = ? AND digest = ?", (server, digest)):
             raise _PinnedMeanwhileError
         if answer.verdict == "allow":
             _insert(tx, server, [changed])
 
-    was = next(each for each in definitions(door.home, server) if each["name"] == name)
-    differences = _differences(was, changed, "")
+    differences = _differences(definition(door.home, server, name), changed, "")
     lines = [*islice(differences, _MOST_LINES), "; ".join(differences)]
     effects = tuple(Effect("tool.change", target=line) for line in lines if line)
     args = {"server": server, "tool": name, "sha256": digest}

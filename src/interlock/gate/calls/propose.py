@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from interlock import client
 from interlock.effects.predict import Prediction, predict_touches
 from interlock.gate.admit import Admission, answer_of, preview
 from interlock.gate.approvals import review_panel
@@ -25,8 +26,8 @@ from interlock.model.effect import Effect
 from interlock.model.errors import StageError
 from interlock.policy import Policy
 
-_PANEL_SECONDS = 20
-"""A host gives its hook 30."""
+_PANEL_SECONDS = client.HOOK_SECONDS - 2
+"""So that the hook can still say what to approve, before it must give up."""
 
 
 class Touches(Struct, frozen=True):
