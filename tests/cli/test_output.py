@@ -6,6 +6,7 @@ import pty
 import re
 import subprocess
 
+import click
 import pytest
 
 from interlock.cli.app import app
@@ -100,6 +101,18 @@ def test_help_fits_a_screen_above_the_prompt_and_names_every_command(project):
     assert len(shown.splitlines()) < 24 and max(map(len, shown.splitlines())) <= 80
     assert set(app.list_commands(None)) - set(shown.replace(",", " ").split()) == {"hook", "shell"}
     assert "interlock run -- pytest" in project.interlock("run", "--help").out
+
+
+@pytest.mark.slow
+def test_no_help_is_too_wide_or_cut_short():
+    def lines(command, name, parent=None):
+        context = click.Context(command, parent, name, terminal_width=78)
+        yield from command.get_help(context).splitlines()[1:]
+        for each in command.list_commands(context) if isinstance(command, click.Group) else ():
+            yield from lines(command.get_command(context, each), each, context)
+
+    assert len(shown := list(lines(app, "interlock"))) > 500
+    assert not [line for line in shown if len(line) > 80 or re.search(r" [^A-Z_ ]+\.\.\.$", line)]
 
 
 def test_doctor_fails_exactly_when_a_line_does(project):

@@ -16,7 +16,12 @@ _MOST_SHOWN = 300
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option(
-    "--suite", "chosen", multiple=True, type=click.Choice(SUITES, False), help="Only this one. Repeatable."
+    "--suite",
+    "chosen",
+    multiple=True,
+    type=click.Choice(SUITES, False),
+    metavar="NAME",
+    help=f"One of {', '.join(SUITES)}. Can be repeated.",
 )
 @click.option("--export", "folder", type=Path, metavar="DIR", help="Write the vectors' files there.")
 @click.option("--answer", is_flag=True, help="Answer the line protocol's requests from stdin.")

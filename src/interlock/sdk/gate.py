@@ -53,12 +53,12 @@ class _Common:
         # An unset variable must not quietly turn a gateway's client into a gate of its own.
         if (url is None) != (token is None):
             raise InterlockError("a gateway needs both a url and a token", hint="Give both, or neither.")
-        environment = dict(os.environ)
+        environment, folder = dict(os.environ), None
         if home is not None:
-            environment["INTERLOCK_HOME"] = os.path.abspath(home)
+            environment["INTERLOCK_HOME"] = os.path.abspath(os.path.expanduser(home))
         if workspace is not None:
-            environment["INTERLOCK_WORKSPACE"] = os.path.abspath(workspace)
-        place = Place.of(os.getcwd() if workspace is None else os.path.abspath(workspace), environment)
+            environment["INTERLOCK_WORKSPACE"] = folder = os.path.abspath(os.path.expanduser(workspace))
+        place = Place.of(folder or os.getcwd(), environment)
         self._door: Local | Remote
         self._remote: Remote | None = None
         if url is None or token is None:

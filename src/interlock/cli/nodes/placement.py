@@ -55,7 +55,7 @@ def place(
 
     \b
       interlock node place builder --nodes-only --on role=ci
-      interlock node place '*' --nodes-only      each agent with no choice of its own
+      interlock node place '*' --nodes-only    each with no choice of its own
       interlock node place --node db1 --for dba
     """
     for_agent = nodes_only is not None or bool(on)

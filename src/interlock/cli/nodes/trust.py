@@ -88,9 +88,10 @@ def trust(
 @click.option("--gateway", is_flag=True, help="No longer take a yes with no signature.")
 @click.option("--allow-unsigned", is_flag=True, help="Take back --require-signed.")
 def distrust(who: str | None, gateway: bool, allow_unsigned: bool) -> None:
-    """On a node: stop trusting all keys of a name, or the key with a fingerprint.
+    """On a node: stop trusting a name or a key.
 
-    An approver's key is revoked for good, with its votes and unused approvals.
+    A name stands for all its keys, and a fingerprint for one. An approver's key is revoked for good, with
+    its votes and unused approvals.
     """
     if not (who or gateway or allow_unsigned):
         raise click.UsageError("Give a name, a fingerprint or --gateway.")
