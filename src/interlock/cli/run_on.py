@@ -26,6 +26,8 @@ from interlock.model.errors import InterlockError
 from interlock.sdk.remote import Remote
 
 _LEAVING_SECONDS = 3
+_named: dict[tuple[str, str, Wish], Targets] = {}
+"""By URL and token. One node's name always resolves alike, so a daemon's process asks about it only once."""
 
 
 class Routing(Struct, frozen=True, kw_only=True):
@@ -136,12 +138,16 @@ def _choose(line: Remote, routing: Routing, work: Mapping[str, Any]) -> tuple[Ta
             raise InterlockError("name a pathway", hint=f"Write {skill['skill']}/PATHWAY.")
         named = {"skill": skill["skill"], "hash": own_hash(skill["skill"])}
     wish = Wish(on=tuple(routing.on), able=routing.any_one, **named)
+    if known := _named.get(key := (line.url, line.token, wish)):
+        return known, False
     found: Targets = line.request("POST", "/v1/orders/targets", wish, Targets, key="again")
     if routing.any_one:
         # Different work spreads out, and the same goes where its approval or its held stage is.
         node = min(found.nodes, key=lambda each: hashlib.sha256(ascii([each.name, work]).encode()).digest())
         return Targets(found.agent, [node], found.hash), False
     text = ",".join(routing.on).strip().lower()
+    if [each.name for each in found.nodes] == [text] and not skill:
+        _named[key] = found
     return found, len(found.nodes) > 1 or "=" in text or text == "all"
 
 

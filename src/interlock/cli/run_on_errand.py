@@ -101,7 +101,10 @@ class Errand:
                 progress: Progress = self._line.request(
                     "POST", "/v1/orders", body, Progress, seconds=body.wait
                 )
-            except GatewayError:
+            except GatewayError as error:
+                if is_first and error.is_untaken:
+                    self.is_out, self.id = False, ""
+                    raise InterlockError(str(error), hint=error.hint) from None
                 is_first = False
                 raise
             except InterlockError:

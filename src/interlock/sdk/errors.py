@@ -52,6 +52,8 @@ class GatewayError(InterlockError):
 
     status: int | None = None
     """Of HTTP, if it answered at all."""
+    is_untaken = False
+    """Whether the request is known to have had no effect."""
 
 
 def no_decision(error: InterlockError) -> tuple[Match, ...]:

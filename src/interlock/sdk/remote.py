@@ -32,6 +32,7 @@ _MOST_PATIENCE = 3600
 _LONGEST_POLL = 20.0
 _MOST_BYTES = 64 << 20
 _PASSING = (429, 500, 502, 503, 504)
+_UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout)
 _OF_TASKS = (TaskError, UnknownTaskError, ForbiddenTaskError)
 _KINDS = {
     kind.__name__: kind
@@ -271,10 +272,12 @@ class Remote:
             try:
                 reply = await send(request | {"timeout": max(deadline - time.monotonic(), 0.001)}, deadline)
             except (httpx2.HTTPError, OSError) as error:
-                cause = str(error) or builtins.type(error).__name__
-                failure: InterlockError = GatewayError(
+                cause = str(error).rstrip(".") or builtins.type(error).__name__
+                failure: InterlockError
+                failure = lost = GatewayError(
                     self._shown(f"no answer from the gateway at {self.url}: {cause}"), hint=_UNREACHABLE_HINT
                 )
+                lost.is_untaken = not is_repeatable and isinstance(error, _UNSENT)
                 again = is_repeatable or isinstance(error, httpx2.ConnectError)
             else:
                 if reply.status in (200, 201):
@@ -318,7 +321,7 @@ class Remote:
             f"the gateway at {self.url} answered {reply.status}{f': {message}' * bool(message)}",
             hint=hint or _UNREACHABLE_HINT,
         )
-        error.status = reply.status
+        error.status, error.is_untaken = reply.status, reply.status < 500 or told.kind == "PolicyError"
         return error
 
     def _shown(self, text: str) -> str:

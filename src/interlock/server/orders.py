@@ -25,7 +25,6 @@ from interlock.fleet.dispatch.wire import (
 )
 from interlock.gate.actions import MovedOnError
 from interlock.gate.reading.history import story
-from interlock.gate.rules.policies import policy_for
 from interlock.model.decision import Answer
 from interlock.server.call import PATIENCE, Call
 from interlock.server.route import PROPOSERS, Count, Routes
@@ -83,12 +82,9 @@ async def _progress(call: Call, row: Row, start: int, seconds: float) -> Progres
 
 
 @routes("POST", "/v1/orders/targets", PROPOSERS)
-async def choose_nodes(call: Call, body: Wish) -> Targets:
+def choose_nodes(call: Call, body: Wish) -> Targets:
     """Resolve names and labels to nodes. Nothing is recorded."""
-    policy_for(call.home, call.gateway.place)  # A failure now leaves the client in no doubt.
-    if len(body.on) == 1 and not (body.able or body.skill) and choosing.is_one_name(body.on[0]):
-        return choosing.targets(call.home, call.who.name, body)  # one row, for which a thread costs more
-    return await call.on_thread(choosing.targets, call.home, call.who.name, body)
+    return choosing.targets(call.home, call.who.name, body)
 
 
 @routes("POST", "/v1/orders", PROPOSERS, headers=PATIENCE, room=_ROOM)

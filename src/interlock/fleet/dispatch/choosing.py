@@ -37,10 +37,6 @@ def parse(text: str) -> list[str] | dict[str, str]:
     return {} if _EVERY_NODE in names else [roster.plain_name(name) for name in names]
 
 
-def is_one_name(text: str) -> bool:
-    return isinstance(parsed := parse(text), list) and len(parsed) == 1
-
-
 def _test(selectors: Iterable[str]) -> Callable[[Node], bool]:
     parsed = [parse(each) for each in selectors]
     return lambda node: any(
