@@ -34,7 +34,7 @@ from interlock.gate.actions import MovedOnError, now_ms
 from interlock.gate.approvals.review_panel import connecting
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.remote.umpire import Umpire
+from interlock.gate.remote.umpire import Umpire, changes, connections
 from interlock.gate.remote.wire import Passage, Ruling
 from interlock.gate.rules.policies import policy_for
 from interlock.model.errors import InterlockError, LedgerError
@@ -52,6 +52,8 @@ _ABANDONED_MS = 3600 * 1000
 _LOOK_SECONDS = 5.0
 _COMPARED_SECONDS = 300
 """A node shows its ledger at least every two minutes. One that has not for this long gets no work."""
+_ENQUIRY_SECONDS = 9.0
+"""A node that could record nothing of an order, as on a full disk, will not speak of it unasked."""
 _AGAIN_SECONDS = 0.25
 _REPLY_SECONDS = 30
 _WORKERS = 32
@@ -179,13 +181,14 @@ class Dispatcher:
         """If this fails, the next sweep starts it again, and it then begins by asking the node."""
         assert self._hub
         feeder: asyncio.Future[Any] | None = None
-        taken, signalled, unheard = None, 0, 0
+        taken, signalled, unheard, again = None, 0, 0, 0.0
         try:
             with self.watching(run) as changed:
                 while link.is_up and (row := queue.get(self._store, run)) and row.state != "ended":
-                    if row.state == "queued" or row.envelope != taken:
+                    if row.state == "queued" or row.envelope != taken or time.monotonic() > again:
                         with suppress(MovedOnError):
                             taken = await self._hand_over(link, row)
+                        again = time.monotonic() + _ENQUIRY_SECONDS
                         continue
                     if row.interruption != signalled:
                         signalled = row.interruption
@@ -277,13 +280,13 @@ class Dispatcher:
 
     async def _changes(self, link: Link, message: ReferChanges) -> Ruling:
         return await self.on_thread(
-            lambda: self._umpire(link, message.run).judge(message.run, message.staged)
+            lambda: changes.judge(self._umpire(link, message.run), message.run, message.staged)
         )
 
     async def _dial(self, link: Link, message: ReferDial) -> Passage:
         return await connecting(
             policy_for(self.home, self._place),
-            lambda: self._umpire(link, message.run).permit(message.run, message.dial),
+            lambda: connections.permit(self._umpire(link, message.run), message.run, message.dial),
             self.on_thread,
         )
 

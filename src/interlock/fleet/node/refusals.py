@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 from interlock.fleet.envelope import EnvelopeError, Fault
@@ -11,6 +12,7 @@ from interlock.gate.records import decision_entry, digest, new_action
 from interlock.gate.remote.wire import clean
 from interlock.model.action import RELAYED
 from interlock.model.decision import Decision, Match
+from interlock.model.errors import LedgerError
 
 MOST_IN_A_PERIOD = 20
 """For each fault, so that a flood of one kind hides no other."""
@@ -55,4 +57,6 @@ class Refusals:
         action = new_action(self._place, RELAYED, tool=tool)
         decision = Decision("deny", (match,), "")
         entry = decision_entry(digest(action), action, (), decision, "denied", tool=tool, **links)
-        await self._home.ledger.write_async(entry)
+        # On a full disk it must refuse all the same, or the order would wait. The gateway records that.
+        with suppress(LedgerError):
+            await self._home.ledger.write_async(entry)

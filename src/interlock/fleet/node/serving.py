@@ -2,11 +2,8 @@
 
 import asyncio
 import logging
-import os
 import signal
-from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 from msgspec import Struct
@@ -30,19 +27,14 @@ from interlock.fleet.messages import (
     Unheard,
 )
 from interlock.fleet.node import channel, intake, outcomes, register
-from interlock.fleet.node.pool import Pool, Worker
+from interlock.fleet.node.flight import Flight, Site
+from interlock.fleet.node.pool import Pool
 from interlock.fleet.node.refusals import Refusals, match_for
 from interlock.fleet.node.register import Taken
-from interlock.fleet.node.streams import Feed, Outflow
-from interlock.fleet.node.worker import Done, Work, failure, refusal
-from interlock.fleet.vault import Vault
-from interlock.fleet.watch_exchange import Watcher
-from interlock.gate.actions import now_ms
-from interlock.gate.home import Home
-from interlock.gate.place import Place
+from interlock.fleet.watch.exchange import Watcher
 from interlock.gate.remote.wire import Passage, Ruling
 from interlock.ledger import open_signed
-from interlock.model.errors import InterlockError, VerificationError
+from interlock.model.errors import InterlockError, LedgerError, VerificationError
 
 JOBS = 8
 MOST_WAITING = 32
@@ -55,47 +47,25 @@ _PARTING_SECONDS = 10
 _log = logging.getLogger(__name__)
 
 
-class _Flight:
-    """An order, from its arrival until its output is delivered."""
-
-    def __init__(
-        self, envelope: Envelope, taken: Taken, home: Home, place: Place, is_linked: Callable[[], bool]
-    ) -> None:
-        self.envelope, self.taken, self._place = envelope, taken, place
-        self.vault = cache(lambda: outcomes.vault_of(home, taken))
-        self.feed = Feed(envelope.order)
-        self.outflow = Outflow(taken.run, cache(self._vault_for_output), is_linked)
-        self.worker: Worker | None = None
-        self.waiting: asyncio.Timeout | None = None
-        """Until it has a worker."""
-        self.is_cancelled = False
-
-    def _vault_for_output(self) -> Vault:
-        self.vault().expect_rows_of(intake.files_named(self.envelope.order, self._place))
-        return self.vault()
-
-    def signal(self, number: int) -> None:
-        if self.worker is not None:
-            self.worker.signal(number)
-        elif self.waiting is not None and not self.waiting.expired():
-            self.waiting.reschedule(0)
-        self.is_cancelled = True
-
-
 class Node:
     def __init__(self, dialler: Dialler, watcher: Watcher, jobs: int = JOBS) -> None:
         self._watcher = watcher
         self._dialler, self._home, self._jobs = dialler, dialler.home, jobs
-        self._enrolled_key = dialler.membership.gateway_key
         self._store = register.tables(self._home)
         place = dialler.place
         environment = {**place.environment, "INTERLOCK_WORKSPACE": place.workspace}
-        self._place = replace(place, environment=environment)
-        self._life = self._store.write(register.begin_life)
+        self._site = Site(
+            self._home,
+            replace(place, environment=environment),
+            self._store.write(register.begin_life),
+            dialler.membership.gateway_key,
+            Pool(jobs),
+            Refusals(self._home, place),
+            lambda: dialler.link is not None,
+        )
         self._closing: list[Enquire] = []
         """Those that get the answer `never`, until that promise is stored."""
-        self._pool, self._refusals = Pool(jobs), Refusals(self._home, place)
-        self._flights: dict[str, _Flight] = {}
+        self._flights: dict[str, Flight] = {}
         self._at_work: set[asyncio.Future[Any]] = set()
         self._told: list[str] = []
         self._is_leaving = False
@@ -106,10 +76,10 @@ class Node:
         dialler.handlers.on(Cancel, self._cancel)
         dialler.handlers.on(Unheard, self._unheard)
         dialler.on_up += [lambda link: self._linked.set(), self._catch_up]
-        dialler.alongside += [self._serve, self._refusals.keep_count]
+        dialler.alongside += [self._serve, self._site.refusals.keep_count]
 
     async def _serve(self) -> None:
-        self._pool.keep_one_ready()
+        self._site.pool.keep_one_ready()
         with channel.referral_address(self._home.path) as address:
             server = await asyncio.start_unix_server(self._refer, address)
         try:
@@ -121,7 +91,7 @@ class Node:
             self._is_leaving = True
             self._linked.set()
             await self._stop_work()
-            self._pool.close()
+            self._site.pool.close()
             server.close()
             await self._note_told()
 
@@ -134,7 +104,7 @@ class Node:
 
     def _open_note(self, note: bytes) -> str:
         try:
-            return open_signed(note, watch.pinned(self._home, watch.GATEWAY, self._enrolled_key))[0]
+            return open_signed(note, watch.pinned(self._home, watch.GATEWAY, self._site.gateway))[0]
         except VerificationError as error:
             raise ValueError(str(error)) from error
 
@@ -146,12 +116,12 @@ class Node:
             envelope = unseal(message.sealed, self._open_note)
             taken = Taken.of(envelope, id, self._check(envelope))
         except EnvelopeError as error:
-            await self._refusals.record(error, id)
+            await self._site.refusals.record(error, id)
             return Fate(state="refused", fault=error.fault, reason=match_for(error).reason)
-        flight = _Flight(envelope, taken, self._home, self._place, lambda: self._dialler.link is not None)
+        flight = Flight(self._site, envelope, taken)
         self._flights[taken.run] = flight
         # Not among the dialler's tasks, so that it can record its outcome when those are cancelled.
-        self._at_work.add(work := asyncio.ensure_future(self._carry_out(flight)))
+        self._at_work.add(work := asyncio.ensure_future(flight.carry_out()))
         work.add_done_callback(self._at_work.discard)
         self._dialler.spawn(self._report(flight, work))
         return Fate(state="running")
@@ -184,73 +154,7 @@ class Node:
             )
         return agent
 
-    async def _carry_out(self, flight: _Flight) -> Outcome | None:
-        """None if it is left for `_catch_up` to settle."""
-        home, taken, outflow = self._home, flight.taken, flight.outflow
-        pump = asyncio.ensure_future(outflow.pump())
-        # A command whose output cannot be scrubbed would otherwise go on unheard.
-        pump.add_done_callback(lambda _: flight.signal(signal.SIGTERM))
-        notes = []
-        try:
-            Home.of(self._place)  # which learns the secrets that have been stored since
-            done = await self._work(flight)
-        except (InterlockError, OSError) as error:
-            done = failure(f"The node cannot start the command: {error}.")
-        finally:
-            flight.feed.close()
-            for descriptor in (flight.feed.source, *outflow.sinks):
-                os.close(descriptor)
-            outflow.end()
-        try:
-            await pump
-        except (InterlockError, OSError) as error:
-            notes.append(f"The output is cut short, since the node could not scrub or keep it: {error}.")
-        if outflow.dropped:
-            notes.append(f"The last {outflow.dropped:,} bytes of output were not sent: the link was down.")
-        if done is None or not done.report.id:
-            # The ledger knows best how far a command got.
-            spent = outcomes.stored(home, taken)
-            if done is None or (spent and not done.refusal):
-                notes += done.report.notes if done else ()
-                done = await asyncio.to_thread(outcomes.recovered, home, spent or taken)
-        if done is None:
-            return None
-        if done.refusal:
-            why = EnvelopeError(done.refusal[0], done.refusal[1], hint=done.refusal[2])
-            await self._refusals.record(why, taken.envelope)
-            done = Done(replace(done.report, matches=(match_for(why),)))
-        return await asyncio.to_thread(
-            outcomes.record, home, self._place, taken, self._life, done, flight.vault(), notes, outflow.chunks
-        )
-
-    async def _work(self, flight: _Flight) -> Done | None:
-        """None if the worker has died."""
-        feed, envelope = flight.feed, flight.envelope
-        seconds = 0 if flight.is_cancelled else (envelope.order.expires - now_ms()) / 1000
-        try:
-            async with asyncio.timeout(seconds) as flight.waiting:
-                await feed.check()
-                async with self._pool.lend() as worker:
-                    if seconds <= 0 or flight.is_cancelled:
-                        raise TimeoutError
-                    flight.waiting.reschedule(None)
-                    flight.worker, pouring = worker, asyncio.ensure_future(feed.pour())
-                    work = Work(self._place, envelope, flight.taken, self._life, self._enrolled_key)
-                    try:
-                        return await worker.carry_out(work, [feed.source, *flight.outflow.sinks])
-                    finally:
-                        flight.worker = None
-                        pouring.cancel()
-        except EnvelopeError as error:
-            return refusal(error)
-        except TimeoutError:
-            if flight.is_cancelled:
-                return failure("The order was cancelled before the command began. It has not run.")
-            return refusal(EnvelopeError("expired", "the order expired while it waited for its turn"))
-        finally:
-            flight.waiting = None
-
-    async def _report(self, flight: _Flight, work: asyncio.Future[Outcome | None]) -> None:
+    async def _report(self, flight: Flight, work: asyncio.Future[Outcome | None]) -> None:
         try:
             is_wanted = True
             while output := await flight.outflow.next():
@@ -259,8 +163,9 @@ class Node:
                         await self._ask(output, Noted)
                 except InterlockError:
                     is_wanted = False
-            if outcome := await asyncio.shield(work):
-                with suppress(InterlockError):
+            # An outcome that cannot be recorded now is left for `_catch_up`, or for an enquiry.
+            with suppress(InterlockError):
+                if outcome := await asyncio.shield(work):
                     await self._ask(outcome, Noted)
                     self._told.append(outcome.run)
         finally:
@@ -315,12 +220,20 @@ class Node:
             if (done := outcomes.recovered(home, now)) is None:
                 return None
             vault = outcomes.vault_of(home, now)
-            return outcomes.record(home, self._place, now, self._life, done, vault, [note])
+            return outcomes.record(home, self._site.place, now, self._site.life, done, vault, [note])
 
         async with self._settling:
             return await asyncio.to_thread(settle)
 
     async def _enquire(self, link: Link, message: Enquire) -> Fate:
+        if message.run in self._flights:
+            return Fate(state="running")
+        try:
+            return await self._look_up(link, message)
+        except LedgerError as error:
+            return Fate(state="unknown", reason=f"It {error}.")
+
+    async def _look_up(self, link: Link, message: Enquire) -> Fate:
         # First, since a node that was rolled back would deny having taken what it has forgotten.
         with suppress(watch.DisagreementError):
             await self._watcher.agreed(link)
@@ -343,7 +256,7 @@ class Node:
     async def _input(self, link: Link, message: Input) -> Received:
         if (flight := self._flights.get(message.run)) is None:
             return Received(offset=message.offset, closed=True)
-        return await flight.feed.take(message)
+        return await flight.inflow.take(message)
 
     def _cancel(self, link: Link, message: Cancel) -> Noted:
         if (flight := self._flights.get(message.run)) is not None:
