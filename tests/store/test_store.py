@@ -12,7 +12,7 @@ import postgres_lab
 import pytest
 
 from interlock.model.errors import LedgerError, LimitError
-from interlock.store import Store, bells, copying
+from interlock.store import Store, bells, copying, database
 from interlock.store.signals import MISSED, listen
 
 TABLES = ["CREATE TABLE things (n BIGINT PRIMARY KEY, data BYTEA)"]
@@ -155,6 +155,50 @@ def test_a_removed_database_takes_no_writes(store):
     (store.home / "interlock.db").unlink()
     with pytest.raises(LedgerError, match="removed"):
         store.write(add(1))
+
+
+@sqlite_only
+def test_a_process_that_has_lost_its_locks_acknowledges_no_write_to_a_removed_log(store):
+    store.write(add(1))
+    (path := store.home / "interlock.db").read_bytes()
+    visit = (
+        "import sqlite3, sys; sqlite3.connect(sys.argv[1]).execute('SELECT 1 FROM parts').connection.close()"
+    )
+    subprocess.run([sys.executable, "-c", visit, path], check=True)
+    with pytest.raises(LedgerError, match="removed"):
+        store.write(add(2))
+    store.close()
+    assert numbers(store) == [1]
+
+
+@sqlite_only
+def test_the_log_is_folded_only_under_the_write_lock_and_shrinks_after_a_long_read(store, monkeypatch):
+    log, query, refusals = store.home / "interlock.db-wal", database.SqliteConnection.query, []
+
+    def watched(connection, sql, params=()):
+        if "wal_checkpoint" in sql:
+            other = sqlite3.connect(store.home / "interlock.db", 0)
+            with closing(other), pytest.raises(sqlite3.OperationalError, match="locked") as refusal:
+                other.execute("BEGIN IMMEDIATE")
+            refusals.append(refusal)
+        return query(connection, sql, params)
+
+    monkeypatch.setattr(database.SqliteConnection, "query", watched)
+    assert store.write(lambda tx: tx.query("PRAGMA wal_autocheckpoint")) == [(0,)]
+    with store.snapshot():
+        for number in range(6):
+            store.write(add(number, bytes(1 << 20)))
+        assert log.stat().st_size > 6 << 20
+    store.write(add(6))
+    assert refusals
+    assert log.stat().st_size == database.LOG_BYTES
+    assert numbers(store) == list(range(7))
+
+
+@pytest.mark.parametrize("store", ["postgres"], indirect=True)
+def test_no_reload_of_the_servers_settings_can_make_commits_asynchronous(store):
+    query = "SELECT setting, source FROM pg_settings WHERE name = 'synchronous_commit'"
+    assert store.write(lambda tx: tx.query(query)) == [("on", "session")]
 
 
 def test_a_damaged_database_is_reported_and_kept(tmp_path):

@@ -46,10 +46,9 @@ def copy(source: Snapshot, target: Transaction) -> None:
 
 def to_sqlite(source: Snapshot, path: Path) -> None:
     """`path` must not exist."""
-    with closing(SqliteConnection(path, 0)) as target:
-        if isinstance(source, SqliteConnection):
-            source.copy_to(target)
-            return
-        with target.transaction() as tx:
-            tx.execute("DROP TABLE parts")
-            copy(source, tx)
+    if isinstance(source, SqliteConnection):
+        source.copy_to(path)
+        return
+    with closing(SqliteConnection(path, 0)) as target, target.transaction() as tx:
+        tx.execute("DROP TABLE parts")
+        copy(source, tx)

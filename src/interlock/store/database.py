@@ -25,6 +25,8 @@ from interlock.store.connection import (
 from interlock.store.patience import WouldWaitError, may_wait
 
 FILE = "interlock.db"
+LOG_BYTES = 4 << 20
+"""A write-ahead log that has grown past this is folded into the database, and cut back."""
 _MOVED = 1 << 30
 """In place of the format's version."""
 _FAILURES = (sqlite3.Error, OSError, UnicodeEncodeError, OverflowError)
@@ -47,6 +49,11 @@ def _code(error: BaseException) -> int:
 def _failure(path: Path, error: BaseException) -> LedgerError:
     hint = UNWRITABLE_HINT if isinstance(error, OSError) else _HINTS.get(_code(error), UNWRITABLE_HINT)
     return LedgerError(f"cannot use the ledger's database {path}: {error}", hint=hint)
+
+
+def is_database_file(path: str) -> bool:
+    """Never open one but through SQLite: closing any descriptor of it drops all of this process's locks."""
+    return os.path.basename(os.path.realpath(path)) in (FILE, f"{FILE}-wal", f"{FILE}-shm")
 
 
 def sync_folder(folder: Path) -> None:
@@ -140,6 +147,9 @@ class SqliteConnection(_Reads, Connection):
             raise _failure(path, error) from error
         super().__init__(connection, path)
         self._timeout, self._patient = timeout, True
+        self._log_path = f"{path}-wal"
+        self._log: os.stat_result | None = None
+        self._checkpointer: SqliteConnection | None = None
         try:
             self._prepare(time.monotonic() + timeout)
         except BaseException as error:
@@ -152,6 +162,8 @@ class SqliteConnection(_Reads, Connection):
         self._file = self._path.stat()
         self.query("PRAGMA synchronous = FULL")
         self.query("PRAGMA fullfsync = ON")  # on macOS, plain fsync leaves data in the drive's cache
+        self.query("PRAGMA wal_autocheckpoint = 0")
+        self.query(f"PRAGMA journal_size_limit = {LOG_BYTES}")
         if self._version() == 0:
             self._path.chmod(0o600)
             self._enter_wal_mode(deadline)
@@ -159,6 +171,8 @@ class SqliteConnection(_Reads, Connection):
                 if self._version() == 0:
                     tx.execute(PARTS)
                     tx.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        with suppress(FileNotFoundError):  # someone has chosen another journal mode
+            self._log = os.stat(self._log_path)
 
     def query(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
         try:
@@ -189,14 +203,31 @@ class SqliteConnection(_Reads, Connection):
                     raise
                 time.sleep(0.005)
 
-    def _check_in_place(self) -> None:
-        """Writes to a file that has lost its name would be acknowledged and never seen again."""
+    def _check_in_place(self) -> int:
+        """Writes to a file that has lost its name would be acknowledged and never seen again.
+
+        Returns the size of the write-ahead log.
+        """
         with suppress(OSError):
-            if os.path.samestat(self._file, self._path.stat()):
-                return
+            if os.path.samestat(self._file, os.stat(self._path)):
+                if self._log is None:
+                    return 0
+                if os.path.samestat(self._log, log := os.stat(self._log_path)):
+                    return log.st_size
         raise LedgerError(
-            f"{self._path} was removed or replaced while in use", hint="put it back, or restart this process"
+            f"{self._path} or its log was removed or replaced while in use",
+            hint="put it back, or restart this process",
         )
+
+    def _fold_log(self) -> None:
+        """Call this under the write lock, and begin anew afterwards, so that the log starts over.
+
+        SQLite's own checkpoints run without that lock. Before 3.51.3, one that overlaps another process's
+        commit can lose it (sqlite.org/wal.html#walresetbug). No connection can make one in a transaction.
+        """
+        with suppress(LedgerError):  # the log only grows meanwhile
+            self._checkpointer = self._checkpointer or SqliteConnection(self._path, 0)
+            self._checkpointer.query("PRAGMA wal_checkpoint(PASSIVE)")
 
     def _begin(self) -> None:
         if (patient := may_wait.get()) != self._patient:
@@ -213,7 +244,12 @@ class SqliteConnection(_Reads, Connection):
     def transaction(self) -> Iterator[SqliteTransaction]:
         try:
             self._begin()
-            self._check_in_place()  # under the lock, which a restore holds while it replaces the file
+            # Under the lock, which a restore holds while it replaces the file.
+            if self._check_in_place() > LOG_BYTES:
+                self._fold_log()
+                self.query("ROLLBACK")
+                self._begin()
+                self._check_in_place()
             self._version()  # a newer Interlock may have upgraded the file since it was opened
             tx = SqliteTransaction(self._connection, self._path)
             yield tx
@@ -228,14 +264,21 @@ class SqliteConnection(_Reads, Connection):
         self.query("BEGIN")
         self._version()
 
-    def copy_to(self, target: "SqliteConnection") -> None:
-        """Page by page, in place of all that `target` holds. The copy is checked."""
+    def copy_to(self, path: Path) -> None:
+        """Page by page, into a new file, which is checked. The caller syncs it, if it is to last."""
         try:
-            self._connection.backup(target._connection)
+            path.parent.mkdir(0o700, exist_ok=True)
+            path.touch(0o600, exist_ok=False)
+            with closing(sqlite3.connect(path)) as target:
+                target.execute("PRAGMA journal_mode = OFF")
+                self._connection.backup(target)
+                (found,) = target.execute("PRAGMA integrity_check(1)").fetchone()
         except _FAILURES as error:
-            raise _failure(target._path, error) from error
-        if (found := target.query("PRAGMA integrity_check(1)")[0][0]) != "ok":
+            raise _failure(path, error) from error
+        if found != "ok":
             raise LedgerError(f"cannot copy {self._path}: {found}", hint=_DAMAGED)
 
     def close(self) -> None:
+        if self._checkpointer:
+            self._checkpointer.close()
         self._connection.close()

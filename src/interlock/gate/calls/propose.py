@@ -25,6 +25,7 @@ from interlock.model.decision import Answer, Decision
 from interlock.model.effect import Effect
 from interlock.model.errors import StageError
 from interlock.policy import Policy
+from interlock.store.database import is_database_file
 
 _PANEL_SECONDS = client.HOOK_SECONDS - 2
 """So that the hook can still say what to approve, before it must give up."""
@@ -131,6 +132,8 @@ def _save(home: Home, place: Place, id: str, touches: Touches) -> int:
 
     writes = {os.path.realpath(entry(path)): content for path, content in touches.writes.items()}
     deletes = [entry(path) for path in touches.deletes]
+    writes = {path: content for path, content in writes.items() if not is_database_file(path)}
+    deletes = [path for path in deletes if not is_database_file(path)]
     catch_up(home, place.workspace, superseded={*writes, *deletes})
     stage = home.stage(id)
     try:

@@ -12,6 +12,7 @@ from itertools import pairwise
 
 from interlock.model.action import Action
 from interlock.model.effect import Effect
+from interlock.store.database import is_database_file
 
 VERSION = "version"
 """The kind of the effect that stands for those files in a scope. No rule ever sees one."""
@@ -31,10 +32,10 @@ _FORCED = ("rm", "cp", "mv", "ln", "git", "test", "[", "[[", "tail", "tar", "gzi
 
 
 def version_of_file(path: str) -> str:
+    status = os.stat(path)
+    if status.st_size > _MOST_HASHED_BYTES or is_database_file(path):
+        return f"{status.st_ino} {status.st_size} {status.st_ctime_ns}"
     with open(path, "rb") as file:
-        status = os.fstat(file.fileno())
-        if status.st_size > _MOST_HASHED_BYTES:
-            return f"{status.st_ino} {status.st_size} {status.st_ctime_ns}"
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 

@@ -37,11 +37,13 @@ _DEFAULTS = {
 _FILES = ("sslrootcert", "sslcert", "sslkey", "sslcrl", "passfile")
 # The queries are written for index look-ups in nested loops. A plan that was made while a table was small
 # is kept, and would scan it for ever after. A gateway that freezes must not keep the lock from the others.
+# `synchronous_commit` is always set, or a reload of the server's settings could turn it off.
 _SETUP = f"""
     SET search_path = {SCHEMA}; SET default_transaction_isolation = 'read committed';
     SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off;
     SET statement_timeout = 0; SET lock_timeout = {{}}; SET idle_in_transaction_session_timeout = '20s';
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
+    SELECT set_config(
+        'synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false)
 """
 
 
