@@ -17,11 +17,12 @@ from pathlib import Path
 import uvloop
 from timing import BIN, scratch, verdict
 
-from interlock.fleet import authority_certificates as certificates
-from interlock.fleet import roster, roster_enrolment
+from interlock.fleet import roster
+from interlock.fleet.authority import certificates
 from interlock.fleet.link import dialler, dialling, greetings, hub
 from interlock.fleet.link.link import Handlers, LinkLostError
 from interlock.fleet.link.membership import Membership
+from interlock.fleet.roster import enrolment
 from interlock.formats.note import Signer
 from interlock.gate.home import Home
 from interlock.gate.place import Place
@@ -64,7 +65,7 @@ class Gateway:
 
 
 async def enrol(home, place, name):
-    invitation = roster_enrolment.invite(home, place, name)
+    invitation = enrolment.invite(home, place, name)
     member = Membership(name, invitation.addresses, invitation.authority, os.urandom(32), b"")
     ledger_key = Signer.generate(name).verifier.vkey
     member = await dialling.apply(member.addresses[0], member, invitation.secret, ledger_key)

@@ -20,8 +20,9 @@ import time
 from gateway_lab import Gateway
 from harness import Project, make_removable
 
-from interlock.fleet import roster, roster_enrolment
+from interlock.fleet import roster
 from interlock.fleet.link import dialling
+from interlock.fleet.roster import enrolment
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 
@@ -114,9 +115,7 @@ class Fleet(dict):
         return self.gateway.stop(how)
 
     def invite(self, name, **labels):
-        return roster_enrolment.invite(
-            self.gateway.home, self.gateway.place, name, labels, addresses=[self.address]
-        )
+        return enrolment.invite(self.gateway.home, self.gateway.place, name, labels, addresses=[self.address])
 
     def enrol(self, name, policy=None, **labels):
         node = self[name] = Node(self, name)

@@ -11,10 +11,12 @@ from fleet_lab import Node, until
 from harness import Project, make_removable
 from msgspec.structs import replace
 
-from interlock.fleet import envelope, messages, roster, roster_enrolment, watch_exchange
+from interlock.fleet import envelope, messages, roster
 from interlock.fleet.link import dialling
 from interlock.fleet.link.hub import Hub
 from interlock.fleet.messages import Deliver, Enquire, Fate, Noted
+from interlock.fleet.roster import enrolment
+from interlock.fleet.watch import exchange
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.remote.wire import Passage, Ruling
@@ -51,7 +53,7 @@ class Liar:
         self._thread.daemon = True
         self._thread.start()
         assert ready.wait(60)
-        invitation = roster_enrolment.invite(self.home, self.place, NAME, {}, addresses=[address])
+        invitation = enrolment.invite(self.home, self.place, NAME, {}, addresses=[address])
         asyncio.run(dialling.join(self.node.home, invitation))
         self.start_node()
         return self
@@ -76,7 +78,7 @@ class Liar:
             (messages.ReferDial, lambda _, asked: self.referred.append(asked) or self.passage),
         ):
             hub.handlers.on(kind, partial(self._unless_cut, handler))
-        watch_exchange.serve(hub)
+        exchange.serve(hub)
         async with hub.serving():
             ready.set()
             await self._done.wait()

@@ -117,7 +117,7 @@ def test_a_gateway_without_the_link_relays(fleet, laptop):
 
 
 SILENT = """
-from interlock.fleet.watch_exchange import Watcher
+from interlock.fleet.watch.exchange import Watcher
 
 async def skip(self, link):
     pass

@@ -17,14 +17,15 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from fleet_lab import Fleet, Node, until
 from msgspec.structs import replace
 
-from interlock.fleet import authority, roster, roster_enrolment
-from interlock.fleet import authority_certificates as certificates
+from interlock.fleet import authority, roster
+from interlock.fleet.authority import certificates
 from interlock.fleet.invitation import Invitation
 from interlock.fleet.link import dialler as diallers
 from interlock.fleet.link import dialling, greetings, hub, membership
 from interlock.fleet.link.dialler import Dialler
 from interlock.fleet.link.greetings import Application, Challenge, Hello
 from interlock.fleet.link.link import Handlers, LinkLostError, RefusedError, ShutOutError
+from interlock.fleet.roster import enrolment
 from interlock.gate.actions import now_ms
 from interlock.model.errors import InterlockError
 
@@ -58,7 +59,7 @@ def join(node, invitation, **options):
 @contextmanager
 def earlier(hours):
     with pytest.MonkeyPatch.context() as patch:
-        for module in (certificates, roster_enrolment):
+        for module in (certificates, enrolment):
             patch.setattr(module, "now_ms", lambda: now_ms() - hours * HOUR)
         yield
 
@@ -68,9 +69,7 @@ def joined_earlier(fleet, node, hours):
     issuer, public = authority.current(home), key.public_key().public_bytes_raw()
     with earlier(hours):
         secret = fleet.invite(node.name).secret
-        certificate = roster_enrolment.certify(
-            home, issuer, node.name, public, secret, node.home.ledger.vkey()
-        )
+        certificate = enrolment.certify(home, issuer, node.name, public, secret, node.home.ledger.vkey())
     member = membership.Membership(
         node.name,
         [fleet.address],

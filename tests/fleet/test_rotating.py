@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 OVERTAKEN = """
 import asyncio
 from interlock.fleet.link.link import Link
-from interlock.fleet.watch_exchange import Watcher
+from interlock.fleet.watch.exchange import Watcher
 
 ask, start, watchers = Link.ask, Watcher.__init__, []
 

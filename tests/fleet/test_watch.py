@@ -13,11 +13,11 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from harness import Project
 from msgspec.structs import replace
 
-from interlock.fleet import roster, watch, watch_acceptance, watch_exchange
+from interlock.fleet import roster, watch
 from interlock.fleet.link.end import End
 from interlock.fleet.link.link import Link
 from interlock.fleet.node import register, trust
-from interlock.fleet.watch import GATEWAY, DisagreementError, Seen
+from interlock.fleet.watch import GATEWAY, DisagreementError, Seen, acceptance, exchange
 from interlock.gate import actions
 from interlock.gate.admit import set_halted
 from interlock.gate.home import Home
@@ -74,17 +74,17 @@ def enrol(tmp_path, gateway):
     return enrol
 
 
-def exchange(gateway, node):
+def compare_ledgers(gateway, node):
     async def run():
         hub, dialler = End(gateway.place), End(node.place)
         dialler.membership = SimpleNamespace(gateway_key=gateway.enrolled)
-        watch_exchange.serve(hub)
+        exchange.serve(hub)
         links = [Link(hub.handlers), Link(dialler.handlers)]
         for link, end in zip(links, socket.socketpair(), strict=True):
             link.node = node.name
             await asyncio.get_running_loop().connect_accepted_socket(lambda link=link: link, end)
         try:
-            await watch_exchange.Watcher(dialler, print).agreed(links[1])
+            await exchange.Watcher(dialler, print).agreed(links[1])
         finally:
             for link in links:
                 link.close()
@@ -98,7 +98,7 @@ def test_both_sides_cosign_in_the_standard_form_and_write_no_records(gateway, en
     for size in (8, 13):
         gateway.grow(5), node.grow(5)
         for _ in range(2):
-            exchange(gateway, node)
+            compare_ledgers(gateway, node)
         for one, other in ((gateway, node), (node, gateway)):
             verified = one.home.ledger.verify(witnesses=[other.enrolled])
             assert [(each.witness, each.size, each.pinned) for each in verified.cosignatures] == [
@@ -131,18 +131,18 @@ def test_both_sides_cosign_in_the_standard_form_and_write_no_records(gateway, en
 def test_a_rollback_stops_both_sides_until_a_person_accepts_it(gateway, enrol, who, more, rotates, problem):
     node = enrol("web")
     restored, witness = (gateway, node) if who == "gateway" else (node, gateway)
-    exchange(gateway, node)
+    compare_ledgers(gateway, node)
     restored.save()
     restored.grow(4)
     if rotates:
         restored.home.ledger.rotate("operator:a")
-    exchange(gateway, node)
+    compare_ledgers(gateway, node)
     assert watch.pinned(witness.home, restored.name, restored.enrolled) == restored.home.ledger.vkey()
     restored.roll_back()
     for count in (more, 10, 0):
         restored.grow(count)
         with pytest.raises(DisagreementError):
-            exchange(gateway, node)
+            compare_ledgers(gateway, node)
         with pytest.raises(DisagreementError):
             watch.check(gateway.home, node.name, node.enrolled)
     assert problem in witness.of(restored).alarm
@@ -151,7 +151,7 @@ def test_a_rollback_stops_both_sides_until_a_person_accepts_it(gateway, enrol, w
     assert watch.independent(gateway.home) == []
     assert register.may_be_forgotten(register.tables(node.home), 1) == (restored is node)
     watch.accept(witness.home, witness.of(restored))
-    exchange(gateway, node)
+    compare_ledgers(gateway, node)
     watch.check(gateway.home, node.name, node.enrolled)
     assert (witness.steps()[-1], restored.steps()[-1]) == ("accept", "agreement")
     assert gateway.home.ledger.verify().cosignatures and node.home.ledger.verify().cosignatures
@@ -162,11 +162,11 @@ def test_a_late_witness_of_the_same_loss_does_not_halt_again(gateway, enrol):
     gateway.save()
     gateway.grow(9)
     for node in nodes:
-        exchange(gateway, node)
+        compare_ledgers(gateway, node)
     gateway.roll_back()
     for node, halts in zip(nodes, (True, False), strict=True):
         with pytest.raises(DisagreementError):
-            exchange(gateway, node)
+            compare_ledgers(gateway, node)
         assert actions.is_halted(gateway.home.store) == halts
         set_halted(gateway.home, gateway.place, halted=False)
 
@@ -181,24 +181,24 @@ def test_a_trusted_approver_accepts_a_restored_gateway_once(gateway, enrol, tmp_
     def stops():
         for _ in range(2):
             with pytest.raises(DisagreementError):
-                exchange(gateway, node)
+                compare_ledgers(gateway, node)
 
     gateway.save()
     gateway.grow(9)
-    exchange(gateway, node)
+    compare_ledgers(gateway, node)
     gateway.roll_back()
     for name in ("stranger", "panel:a:b"):
-        watch_acceptance.sign(gateway.home, str(tmp_path / name))
+        acceptance.sign(gateway.home, str(tmp_path / name))
         stops()
-    watch_acceptance.sign(gateway.home, str(tmp_path / "ann"))
-    signed = watch_acceptance.latest(gateway.home)
+    acceptance.sign(gateway.home, str(tmp_path / "ann"))
+    signed = acceptance.latest(gateway.home)
     moved = replace(signed, checkpoint=gateway.grow().latest().note.decode())
-    assert not watch_acceptance.take(node.home, node.of(gateway), moved)
+    assert not acceptance.take(node.home, node.of(gateway), moved)
     for suffix in ("saved", "lost"):
         shutil.rmtree(f"{gateway.place.state}.{suffix}")
     gateway.save()
     gateway.grow(9)
-    exchange(gateway, node)
+    compare_ledgers(gateway, node)
     assert next(node.home.ledger.newest("watch")).fields["by"] == "ann"
     gateway.roll_back()
     stops()
@@ -239,15 +239,13 @@ def test_a_node_cannot_halt_a_restored_gateway_again_and_again(gateway, enrol):
 def test_a_node_that_floods_does_not_keep_another_waiting(gateway, enrol, monkeypatch):
     enrol("loud"), enrol("quiet")
     handlers, released, show = {}, threading.Event(), watch.show
-    watch_exchange.serve(
-        SimpleNamespace(home=gateway.home, handlers=SimpleNamespace(on=handlers.__setitem__))
-    )
+    exchange.serve(SimpleNamespace(home=gateway.home, handlers=SimpleNamespace(on=handlers.__setitem__)))
     monkeypatch.setattr(
         watch, "show", lambda home, seen: (seen.size and released.wait(), show(home, seen))[1]
     )
 
     def compare(name, size):
-        message = watch_exchange.Compare(Seen(size))
+        message = exchange.Compare(Seen(size))
         return handlers[type(message)](SimpleNamespace(node=name), message)
 
     async def run():

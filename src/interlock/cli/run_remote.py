@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
-from interlock.gate.remote.referral import Gateway
+from interlock.gate.remote.gateway import Gateway
 from interlock.model.errors import InterlockError
 from interlock.sdk.remote import Remote
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import time
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
@@ -10,6 +9,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from interlock.formats import canonical
+from interlock.gate.actions import now_ms
+from interlock.gate.remote.wire import Count, Digest, Text
 from interlock.model.errors import InterlockError, LimitError, ProposalError
 
 ORDER_NAMESPACE = "interlock-order"
@@ -23,10 +24,9 @@ MOST_SIGNED_INPUT = 16 << 20
 ABSENT = "absent"
 _HEADING = "interlock-envelope-v1"
 
-Digest = Annotated[str, Meta(pattern="^[0-9a-f]{64}\\Z")]
 Name = Annotated[str, Meta(min_length=1, max_length=240, pattern="^[^\\x00-\\x1f\\x7f]*\\Z")]
-Time = Annotated[int, Meta(ge=0, le=2**53 - 1)]
-Path = Annotated[str, Meta(max_length=4096, pattern="^[^\\x00]*\\Z")]
+Time = Count
+"""In milliseconds."""
 Word = Annotated[str, Meta(pattern="^[^\\x00]*\\Z")]
 
 Fault = Literal[
@@ -56,11 +56,11 @@ class EnvelopeError(InterlockError):
         self.fault: Fault = fault
 
 
-class _Part(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    pass
+class Part(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Of what a gateway and a node send each other."""
 
 
-class Pathway(_Part, frozen=True, kw_only=True):
+class Pathway(Part, frozen=True, kw_only=True):
     """It runs only if the node has pinned the skill with this `hash`."""
 
     skill: Name
@@ -69,7 +69,7 @@ class Pathway(_Part, frozen=True, kw_only=True):
     inputs: dict[Name, Word] = {}
 
 
-class Order(_Part, frozen=True, kw_only=True):
+class Order(Part, frozen=True, kw_only=True):
     """A bash `script`, an `argv` or a `pathway`, for one node. The client makes it, with `new_order`."""
 
     node: Name
@@ -77,7 +77,7 @@ class Order(_Part, frozen=True, kw_only=True):
     script: Word | None = None
     argv: tuple[Word, ...] = ()
     pathway: Pathway | None = None
-    cwd: Path = "."
+    cwd: Text = "."
     """From the node's workspace, which it cannot leave."""
     task: Name | None = None
     """The gateway's. It grants nothing on the node."""
@@ -90,7 +90,7 @@ class Order(_Part, frozen=True, kw_only=True):
     """Input follows as it comes. No signature can cover that, so a signed order has none."""
     optional_input: bool = False
     """That input may never end, as a terminal's. A command that needs an approval then gets none."""
-    expects: Annotated[dict[Path, Name], Meta(max_length=1024)] = {}
+    expects: Annotated[dict[Text, Name], Meta(max_length=1024)] = {}
     """From paths in the workspace to the SHA-256 of their content, or to `absent`."""
     nonce: Annotated[str, Meta(pattern="^[0-9a-f]{32}\\Z")]
     expires: Time
@@ -113,14 +113,18 @@ class Order(_Part, frozen=True, kw_only=True):
         return canonical.digest(self)
 
 
+def checked_bytes(order: Order) -> bytes:
+    """Half of an envelope's room is kept for approvals."""
+    if len(data := order.signed_bytes()) > MOST_BYTES // 2:
+        raise LimitError(f"an order has at most {MOST_BYTES >> 11} KiB", hint="Send the data on stdin.")
+    return data
+
+
 def new_order(node: str, agent: str, **what: Any) -> Order:
-    expires = time.time_ns() // 1_000_000 + ORDER_MS
+    expires = now_ms() + ORDER_MS
     try:
         order = Order(node=node, agent=agent, nonce=os.urandom(16).hex(), expires=expires, **what)
-        # Half the room is kept for approvals.
-        if len(data := order.signed_bytes()) > MOST_BYTES // 2:
-            raise LimitError(f"an order has at most {MOST_BYTES >> 11} KiB", hint="Send the data on stdin.")
-        return msgspec.json.decode(data, type=Order)
+        return msgspec.json.decode(checked_bytes(order), type=Order)
     except (ValueError, msgspec.MsgspecError) as error:
         raise ProposalError(
             f"this cannot be sent to a node: {error}",
@@ -128,15 +132,15 @@ def new_order(node: str, agent: str, **what: Any) -> Order:
         ) from error
 
 
-class Terms(_Part, frozen=True, kw_only=True):
+class Terms(Part, frozen=True, kw_only=True):
     """The `Bounds` of the gateway's ruling. They can only narrow the node's own."""
 
     milliseconds: Time | None = None
-    grants: list[list[tuple[Path, ...]]] | None = None
-    circle: Path = ""
+    grants: list[list[tuple[Text, ...]]] | None = None
+    circle: Text = ""
 
 
-class Envelope(_Part, frozen=True, kw_only=True):
+class Envelope(Part, frozen=True, kw_only=True):
     order: Order
     run: Digest
     """The id of the gateway's action that allowed it."""
@@ -163,7 +167,7 @@ class Sealed(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def new_envelope(order: Order, run: str, **more: Any) -> Envelope:
-    now = time.time_ns() // 1_000_000
+    now = now_ms()
     return Envelope(order=order, run=run, issued=now, expires=now + ENVELOPE_MS, **more)
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 
 from interlock.fleet import roster
+from interlock.fleet.link import membership
 from interlock.fleet.node import register
 from interlock.gate.actions import now_ms
 from interlock.gate.keeping.backup_lapse import Restoring
@@ -18,7 +19,7 @@ def lapse(restoring: Restoring) -> Iterator[str]:
     if restoring.has("node_answers"):
         waiting = "state IN ('kept', 'queued', 'sent')"
         store.write(lambda tx: tx.execute(f"DELETE FROM node_answers WHERE {waiting}"))
-    if os.path.exists(f"{restoring.home.path}/node.json"):
+    if is_node := os.path.exists(f"{restoring.home.path}/{membership.FILE}"):
         register.after_restore(restoring.home)
     # A witness that forgot what it has seen could cosign a second history.
     for table in filter(restoring.has, ("carried_statements", "watched")):
@@ -27,7 +28,7 @@ def lapse(restoring: Restoring) -> Iterator[str]:
         yield from _nodes(restoring)
     if restoring.keep_vouched("node_trust", "kind", "name", "public_key"):
         yield "Some of this node's trust has ended: see `interlock node trust`."
-    if restoring.has("nodes") or os.path.exists(f"{restoring.home.path}/node.json"):
+    if restoring.has("nodes") or is_node:
         yield (
             "Peers that saw later records stop working with this one. On each, a person runs "
             "`interlock ledger accept NAME` (`gateway` on a node)."
@@ -58,7 +59,7 @@ def _doubt_orders(restoring: Restoring) -> None:
 def _nodes(restoring: Restoring) -> Iterator[str]:
     members = set(restoring.since("nodes", "name, public_key"))
 
-    def shut_out(tx: Transaction) -> tuple[int, int]:
+    def thin_out(tx: Transaction) -> tuple[int, int]:
         tx.execute("DELETE FROM node_gateways")
         tx.execute("UPDATE nodes SET gateway = NULL, link = NULL")
         rows = tx.query("SELECT name, public_key, standing FROM nodes WHERE standing != 'revoked'")
@@ -68,14 +69,10 @@ def _nodes(restoring: Restoring) -> Iterator[str]:
             if standing == "invited" or (restoring.later is not None and (name, key) not in members)
         ]
         for name in gone:
-            tx.execute(
-                "UPDATE nodes SET standing = 'revoked', invitation = NULL, public_key = NULL, "
-                "certificate = NULL WHERE name = ?",
-                (name,),
-            )
+            roster.shut_out(tx, name)
         return len(gone), len(rows) - len(gone)
 
-    gone, kept = restoring.home.store.write(shut_out)
+    gone, kept = restoring.home.store.write(thin_out)
     if gone:
         yield f"Revoked {count(gone, 'node')}, only invited at the time of the backup or revoked since."
     if kept:

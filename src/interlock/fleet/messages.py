@@ -2,11 +2,11 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
-from interlock.fleet.envelope import Digest, Fault, Sealed, Time
+from interlock.fleet.envelope import Fault, Part, Sealed, Time
 from interlock.gate.records import pack_skill
-from interlock.gate.remote.wire import Count, Dial, Result, Staged
+from interlock.gate.remote.wire import Count, Dial, Digest, Result, Staged
 from interlock.ledger import verify_receipt
 from interlock.model.errors import VerificationError
 from interlock.model.receipt import Receipt
@@ -16,15 +16,11 @@ CHUNK_BYTES = 256 << 10
 _Chunk = Annotated[bytes, Meta(max_length=CHUNK_BYTES)]
 
 
-class _Message(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    pass
-
-
-class Noted(_Message, frozen=True):
+class Noted(Part, frozen=True):
     """The reply that only says that a message has been dealt with."""
 
 
-class Outcome(_Message, frozen=True, kw_only=True):
+class Outcome(Part, frozen=True, kw_only=True):
     """How an order has ended. The node asks with it until a gateway, having recorded it, replies `Noted`."""
 
     run: Digest
@@ -46,7 +42,7 @@ class Outcome(_Message, frozen=True, kw_only=True):
     """Of the node's `order` record. See `check_receipt`."""
 
 
-class Fate(_Message, frozen=True, kw_only=True):
+class Fate(Part, frozen=True, kw_only=True):
     """With `refused` or `never`, this envelope has run nothing. A replay is `refused` too, so see `fault`."""
 
     state: Literal["running", "ended", "refused", "never", "unknown"]
@@ -55,13 +51,13 @@ class Fate(_Message, frozen=True, kw_only=True):
     reason: str = ""
 
 
-class Deliver(_Message, frozen=True, kw_only=True):
+class Deliver(Part, frozen=True, kw_only=True):
     """From the gateway. The reply is a `Fate`, at once: `running` or `refused`."""
 
     sealed: Sealed
 
 
-class Enquire(_Message, frozen=True, kw_only=True):
+class Enquire(Part, frozen=True, kw_only=True):
     """From the gateway: what has become of an envelope? The reply is a `Fate`.
 
     `never` is durable: the node then takes no envelope that was issued at or before `issued`. The same
@@ -72,7 +68,7 @@ class Enquire(_Message, frozen=True, kw_only=True):
     issued: Time
 
 
-class Input(_Message, frozen=True, kw_only=True):
+class Input(Part, frozen=True, kw_only=True):
     """From the gateway. The reply, `Received`, comes once there is room. Send one at a time."""
 
     run: Digest
@@ -81,21 +77,21 @@ class Input(_Message, frozen=True, kw_only=True):
     end: bool = False
 
 
-class Received(_Message, frozen=True, kw_only=True):
+class Received(Part, frozen=True, kw_only=True):
     offset: Count
     """Where the next `Input` must start."""
     closed: bool = False
     """The command takes no more."""
 
 
-class Cancel(_Message, frozen=True, kw_only=True):
+class Cancel(Part, frozen=True, kw_only=True):
     """From the gateway: as if the caller of a local run got this signal. The reply is `Noted`."""
 
     run: Digest
     signal: Literal[1, 2, 3, 15] = 15
 
 
-class Unheard(_Message, frozen=True, kw_only=True):
+class Unheard(Part, frozen=True, kw_only=True):
     """From the gateway: nobody reads these any more. The reply is `Noted`."""
 
     run: Digest
@@ -103,7 +99,7 @@ class Unheard(_Message, frozen=True, kw_only=True):
     """1 for stdout, 2 for stderr, 3 for both."""
 
 
-class Output(_Message, frozen=True, kw_only=True):
+class Output(Part, frozen=True, kw_only=True):
     """From the node, numbered from 0, one at a time. Without the reply `Noted`, it comes again."""
 
     run: Digest
@@ -112,14 +108,14 @@ class Output(_Message, frozen=True, kw_only=True):
     data: _Chunk
 
 
-class ReferChanges(_Message, frozen=True, kw_only=True):
+class ReferChanges(Part, frozen=True, kw_only=True):
     """From the node. The reply is a `Ruling`, as from `Umpire.judge`."""
 
     run: Digest
     staged: Staged
 
 
-class ReferDial(_Message, frozen=True, kw_only=True):
+class ReferDial(Part, frozen=True, kw_only=True):
     """From the node. The reply is a `Passage`, as from `Umpire.permit`."""
 
     run: Digest

@@ -27,10 +27,10 @@ async def running(gateway: Gateway) -> AsyncIterator[None]:
         gateway.dispatcher = Dispatcher(gateway.home, gateway.place, gateway.hub)
         await stack.enter_async_context(gateway.dispatcher.serving())
         if hub := gateway.hub:
-            from interlock.fleet import watch_exchange
             from interlock.fleet.questions.courier import Courier
+            from interlock.fleet.watch import exchange
 
             Courier(hub)
-            watch_exchange.serve(hub)
+            exchange.serve(hub)
             await stack.enter_async_context(hub.serving())
         yield

@@ -46,7 +46,7 @@ def show_node(call: Call, name: str) -> Node:
 @routes("POST", "/v1/nodes", ADMINS)
 def invite_node(call: Call, body: NodeInvitee) -> NodeInvitation:
     """Invite a node. The invitation cannot be shown again."""
-    from interlock.fleet.roster_enrolment import invite
+    from interlock.fleet.roster.enrolment import invite
 
     home, place, by = call.home, call.gateway.place, call.manager()
     made = invite(home, place, body.name, body.labels, seconds=body.seconds, addresses=body.addresses, by=by)

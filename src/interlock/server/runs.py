@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from interlock.gate.approvals.review_panel import connecting
-from interlock.gate.remote.umpire import Umpire
+from interlock.gate.remote.umpire import Umpire, changes, connections, intents, results
 from interlock.gate.remote.wire import Dial, Frame, Intent, Passage, PathwayIntent, Result, Ruling, Staged
 from interlock.gate.rules.policies import policy_for
 from interlock.model.decision import Answer
@@ -39,7 +39,7 @@ async def _heard(call: Call, admit: Callable[[], Ruling]) -> Ruling:
 @routes("POST", "/v1/runs", PROPOSERS, headers=PATIENCE, room=_ROOM)
 async def propose_run(call: Call, body: Intent) -> Ruling:
     """Decide on a command that the caller will run in its own sandbox, and record it."""
-    return await _heard(call, lambda: _umpire(call).admit(body))
+    return await _heard(call, lambda: intents.admit(_umpire(call), body))
 
 
 @routes("POST", "/v1/runs/pathways", PROPOSERS, headers=PATIENCE)
@@ -47,7 +47,9 @@ async def propose_pathway(call: Call, body: PathwayIntent) -> Ruling:
     """Decide on a pathway that the caller will run, from the gateway's own copy of its skill."""
     return await _heard(
         call,
-        lambda: _umpire(call).admit_pathway(body, outline_at(call.home, call.gateway.place, body.called)),
+        lambda: intents.admit_pathway(
+            _umpire(call), body, outline_at(call.home, call.gateway.place, body.called)
+        ),
     )
 
 
@@ -56,19 +58,19 @@ async def propose_connection(call: Call, id: str, body: Dial) -> Passage:
     """Decide on a connection of one's own run."""
     call.require_patience()
     policy = policy_for(call.home, call.gateway.place)
-    return await connecting(policy, lambda: _umpire(call).permit(id, body), call.on_thread)
+    return await connecting(policy, lambda: connections.permit(_umpire(call), id, body), call.on_thread)
 
 
 @routes("POST", "/v1/runs/{id}/changes", PROPOSERS, room=_ROOM)
 def propose_changes(call: Call, id: str, body: Staged) -> Ruling:
     """Decide whether the changes of one's own run may land. An approval of them is used once."""
-    return _logged(call, _umpire(call).judge(id, body))
+    return _logged(call, changes.judge(_umpire(call), id, body))
 
 
 @routes("POST", "/v1/runs/{id}/outcome", PROPOSERS, room=_ROOM)
 def report_run(call: Call, id: str, body: Result) -> Status:
     """Record how one's own run has ended."""
-    _umpire(call).conclude(id, body)
+    results.conclude(_umpire(call), id, body)
     status = call.door.status(id)
     call.action = status.id
     return status

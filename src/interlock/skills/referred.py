@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.remote.blind import veiled_host
+from interlock.gate.remote.gateway import Gateway
 from interlock.gate.remote.outline import Outline
-from interlock.gate.remote.referral import Gateway
 from interlock.gate.remote.veil import ForPathway
 from interlock.gate.remote.wire import Called
 from interlock.gate.rules.policies import policy_for

@@ -8,7 +8,7 @@ from fleet.liar import Liar
 from interlock.fleet.link.link import RefusedError
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.remote.umpire import Umpire
+from interlock.gate.remote.umpire import Umpire, connections, intents
 from interlock.gate.remote.wire import Dial, Intent
 from interlock.model.errors import LedgerError
 
@@ -63,12 +63,14 @@ def test_a_connection_that_cannot_be_recorded_is_not_refused(folder, monkeypatch
     place = Place(str(folder.path), str(folder.path), str(folder.home), str(folder.state), folder.env)
     umpire = Umpire(home := Home.of(place), place, "bot")
     paths = dict.fromkeys(("workspace", "cwd"), "/w")
-    run = umpire.admit(Intent(argv=("true",), home="/h", isolation="staged", seal="0" * 64, **paths)).id
-    assert "interlock approve" in umpire.permit(run, Dial(host="first.test", port=443)).refusal
+    run = intents.admit(
+        umpire, Intent(argv=("true",), home="/h", isolation="staged", seal="0" * 64, **paths)
+    ).id
+    assert "interlock approve" in connections.permit(umpire, run, Dial(host="first.test", port=443)).refusal
 
     def fail(*_):
         raise LedgerError("the database is away")
 
     monkeypatch.setattr(home.store, "write", fail)
     with pytest.raises(LedgerError, match="database is away"):
-        umpire.permit(run, Dial(host="a.test", port=443))
+        connections.permit(umpire, run, Dial(host="a.test", port=443))

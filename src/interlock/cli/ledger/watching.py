@@ -4,7 +4,8 @@ import click
 
 from interlock.cli.home import open_home
 from interlock.cli.terminal import json_option, moment, paint, print_json, visible
-from interlock.fleet import watch, watch_acceptance
+from interlock.fleet import watch
+from interlock.fleet.watch import acceptance
 from interlock.gate.reading.explain import count
 from interlock.model.errors import InterlockError
 
@@ -63,7 +64,7 @@ def accept(name: str | None, key_file: str | None) -> None:
         raise click.UsageError("--key is for this gateway's own ledger, so leave out PEER.")
     home, _ = open_home()
     if key_file is not None:
-        watch_acceptance.sign(home, key_file)
+        acceptance.sign(home, key_file)
         click.echo("Signed. For a week, each node that trusts this approver's key takes it when it connects.")
         click.echo("`interlock ledger witnesses` shows those that still disagree.")
         return

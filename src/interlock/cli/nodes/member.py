@@ -20,7 +20,7 @@ from interlock.fleet.node.answers import Answering
 from interlock.fleet.node.serving import JOBS, Node
 from interlock.fleet.roster import Profile
 from interlock.fleet.vault.retention import keep_sweeping
-from interlock.fleet.watch_exchange import Watcher
+from interlock.fleet.watch.exchange import Watcher
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 

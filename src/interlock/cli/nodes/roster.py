@@ -32,10 +32,10 @@ def _labels(node: Node) -> str:
 )
 def invite(name: str, labels: tuple[str, ...], seconds: int, addresses: tuple[str, ...]) -> None:
     """Print a one-time invitation for a node called NAME."""
-    from interlock.fleet import roster_enrolment
+    from interlock.fleet.roster import enrolment
 
     home, place = open_home()
-    invitation = roster_enrolment.invite(
+    invitation = enrolment.invite(
         home, place, name, roster.parse_labels(labels), seconds=seconds, addresses=addresses
     )
     click.echo(invitation.text())

@@ -15,12 +15,13 @@ from interlock.gate.actions import now_ms
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.remote.blind import built_in_guards
-from interlock.gate.remote.umpire import AlsoRuling, Umpire
+from interlock.gate.remote.umpire import Umpire
+from interlock.gate.remote.umpire.intents import AlsoRuling, admit, admit_pathway
 from interlock.gate.remote.wire import Called, Frame, Intent, PathwayIntent, Ruling
 from interlock.gate.rules.policies import policy_for
 from interlock.model.change import is_within
 from interlock.model.decision import Match
-from interlock.model.errors import InterlockError, LimitError, ProposalError
+from interlock.model.errors import InterlockError, ProposalError
 from interlock.model.report import Report
 from interlock.skills import library
 from interlock.skills.inputs import as_text
@@ -87,8 +88,7 @@ def _check(home: Home, order: Order) -> roster.Node:
         raise ProposalError(
             "the order has expired, or is dated in the future", hint="Compare your clock with the gateway's."
         )
-    if len(order.signed_bytes()) > envelope.MOST_BYTES // 2:
-        raise LimitError(f"an order has at most {envelope.MOST_BYTES >> 11} KiB", hint="Send data on stdin.")
+    envelope.checked_bytes(order)
     node = roster.find(home, order.node)
     if node.name != order.node:
         raise ProposalError(f"the order must spell its node {node.name}", hint="Use lower case.")
@@ -120,7 +120,7 @@ def _decide(
             dry_run=order.dry_run,
             unconfined=order.unconfined,
         )
-        return umpire.admit(intent, also, refusal)
+        return admit(umpire, intent, also, refusal)
     called = Called(
         skill=pathway.skill, pathway=pathway.pathway, hash=pathway.hash, inputs=tuple(pathway.inputs)
     )
@@ -146,7 +146,7 @@ def _decide(
         user=order.user,
         dry_run=order.dry_run,
     )
-    return umpire.admit_pathway(asked, outline, also, values, offer)
+    return admit_pathway(umpire, asked, outline, also, values, offer)
 
 
 def _value(name: str, input: Input, pathway: envelope.Pathway, profile: roster.Profile) -> str:

@@ -21,7 +21,7 @@ from interlock.gate.admit import stop_for
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.records import outcome_entry
-from interlock.gate.remote.umpire import FromNode, Umpire
+from interlock.gate.remote.umpire import Umpire, results
 from interlock.gate.remote.wire import Frame
 from interlock.gate.running.bounds import Bounds
 from interlock.model.decision import Match
@@ -170,8 +170,9 @@ def conclude(home: Home, place: Place, row: Row, outcome: Outcome) -> bool:
         )
         arrived(home, place, row.node, outcome)
         end = partial(queue.end, row=row, ending=ending)
-        Umpire(home, place, row.agent, row.node).conclude(
-            row.run, result, FromNode(report, row.envelope, outcome.receipt, end, money)
+        umpire = Umpire(home, place, row.agent, row.node)
+        results.conclude(
+            umpire, row.run, result, results.FromNode(report, row.envelope, outcome.receipt, end, money)
         )
     except (LedgerError, PolicyError, MovedOnError):
         raise

@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from interlock.fleet.envelope import Digest, Name, Order, Path
+from interlock.fleet.envelope import Name, Order
 from interlock.fleet.messages import CHUNK_BYTES
 from interlock.formats import canonical
-from interlock.gate.remote.wire import Count, Message
+from interlock.gate.remote.wire import Count, Digest, Message, Text
 from interlock.model.receipt import Receipt
 from interlock.model.report import Report
 
@@ -18,7 +18,7 @@ Seconds = Annotated[float, Meta(ge=0, le=60)]
 class Wish(Message, frozen=True, kw_only=True):
     """Each of `on` has names or labels. With `able`, only online nodes that have the `skill` count."""
 
-    on: Annotated[tuple[Path, ...], Meta(max_length=1024)] = ()
+    on: Annotated[tuple[Text, ...], Meta(max_length=1024)] = ()
     skill: Name | None = None
     hash: Digest | None = None
     """Of the skill. Without one, that of the gateway's own copy."""

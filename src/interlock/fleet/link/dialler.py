@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import cycle
 
-from interlock.fleet import authority_certificates as certificates
+from interlock.fleet.authority import certificates
 from interlock.fleet.link import dialling, greetings, membership
 from interlock.fleet.link.end import End
 from interlock.fleet.link.greetings import Hello, Welcome

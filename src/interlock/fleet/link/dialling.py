@@ -10,7 +10,7 @@ from contextlib import suppress
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
-from interlock.fleet import authority_certificates as certificates
+from interlock.fleet.authority import certificates
 from interlock.fleet.invitation import Invitation, split_address
 from interlock.fleet.link import greetings, membership
 from interlock.fleet.link.greetings import Application, Certified, Challenge

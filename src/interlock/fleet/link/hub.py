@@ -15,14 +15,13 @@ from typing import TypeVar
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from interlock.fleet import authority, roster, roster_enrolment
-from interlock.fleet import authority_certificates as certificates
-from interlock.fleet import roster_presence as presence
+from interlock.fleet import authority, roster
+from interlock.fleet.authority import certificates
 from interlock.fleet.link import greetings, strangers
 from interlock.fleet.link.end import End
 from interlock.fleet.link.greetings import Application, Certified, Challenge, Hello, Welcome
 from interlock.fleet.link.link import Handlers, Link, LinkLostError
-from interlock.fleet.roster import Profile
+from interlock.fleet.roster import Profile, enrolment, presence
 from interlock.gate.actions import now_ms
 from interlock.gate.place import Place
 from interlock.model.errors import InterlockError, LedgerError
@@ -192,7 +191,7 @@ class Hub(End):
                 raise InterlockError("the application is not signed by its key") from None
             if authority.generation(self.home.store) != issuer.generation:
                 raise InterlockError("this gateway has not taken up the new authority yet", hint="Try again.")
-            certificate = roster_enrolment.certify(
+            certificate = enrolment.certify(
                 self.home, issuer, message.name, message.key, message.secret, message.ledger_key
             )
             return Certified(certificate, issuer.roots[0], self.home.ledger.vkey())

@@ -10,7 +10,7 @@ import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec import Struct
 
-from interlock.fleet import authority_certificates as certificates
+from interlock.fleet.authority import certificates
 from interlock.gate.home import Home
 from interlock.model.errors import InterlockError
 from interlock.store.files import write_whole

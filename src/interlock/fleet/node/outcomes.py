@@ -18,7 +18,7 @@ from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.reading.history import story
 from interlock.gate.records import pack_skill
-from interlock.gate.remote.referral import result_of
+from interlock.gate.remote.result import result_of
 from interlock.gate.remote.wire import Effects, Frame, clean
 from interlock.gate.stages.landing import recover
 from interlock.ledger import Ledger, open_signed

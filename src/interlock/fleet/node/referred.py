@@ -15,7 +15,8 @@ from interlock.fleet.node.refusals import match_for
 from interlock.fleet.node.register import Taken
 from interlock.gate.actions import State
 from interlock.gate.identity import agents
-from interlock.gate.remote.referral import NOT_RUN_AGAIN, Gateway, Referral
+from interlock.gate.remote.gateway import Gateway
+from interlock.gate.remote.referral import NOT_RUN_AGAIN, Referral
 from interlock.gate.remote.wire import Dial
 from interlock.gate.running.bounds import Bounds
 from interlock.gate.running.request import Request
@@ -151,9 +152,8 @@ class Ordered(Referral):
         theirs = decision.matches[: len(decision.matches) - len(ours)]
         notes["theirs"] = " ".join(match.rule for match in theirs if match.rule not in ours)
         if theirs and not notes["theirs"] and not any(match.demand for match in theirs):
-            del notes[
-                "gateway"
-            ]  # Both ask the same, so one answer serves, and the node's operator may give it.
+            # Both ask the same, so one answer serves, and the node's operator may give it.
+            del notes["gateway"]
         # Under the name of one of the node's rules, the gateway puts neither its words nor its demand.
         by_rule = {match.rule: match for match in theirs}
         for rule, match in ours.items():

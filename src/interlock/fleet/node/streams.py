@@ -17,7 +17,7 @@ MOST_WAITING_BYTES = 4 << 20
 _COLLECTING_SECONDS = 120
 
 
-class Feed:
+class Inflow:
     """Standard input."""
 
     def __init__(self, order: Order) -> None:
@@ -156,11 +156,15 @@ class Outflow:
         if self.dropped or (self._bytes > MOST_WAITING_BYTES and not self._is_linked()):
             self.dropped += len(data)
             return
+        self._bytes += len(data)
+        # Each message costs the gateway a durable write, so what has piled up goes as one.
+        if self._waiting and self._waiting[-1].stream == stream:
+            data = self._waiting.pop().data + data
+            self.chunks -= 1
         for start in range(0, len(data), CHUNK_BYTES):
             piece = data[start : start + CHUNK_BYTES]
             self._waiting.append(Output(run=self._run, number=self.chunks, stream=stream, data=piece))
             self.chunks += 1
-        self._bytes += len(data)
         self._news.set()
 
     async def next(self) -> Output | None:

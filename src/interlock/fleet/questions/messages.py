@@ -2,11 +2,11 @@
 
 from msgspec import Struct
 
-from interlock.fleet.envelope import Digest, Name
+from interlock.fleet.envelope import Name
 from interlock.gate.approvals.motion import Opening
 from interlock.gate.inbox.picture import Picture
 from interlock.gate.on_node.copies import Standing
-from interlock.gate.remote.wire import Reason
+from interlock.gate.remote.wire import Digest, Reason
 from interlock.model.evidence import Evidence
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import re2
 
 from interlock.fleet.vault import rows
-from interlock.fleet.vault.readings import Reading, Span, readings
+from interlock.fleet.vault.readings import Reading, Span, is_plain, readings
 from interlock.fleet.vault.values import PLACEHOLDER
 from interlock.formats import personal, secret_files, secrets
 from interlock.formats.secret_marks import mark_for
@@ -18,6 +18,7 @@ Found = tuple[int, int, str, Reading]
 _Finder = Callable[[str], Iterable[Span]]
 
 SECRET = "SECRET"
+_AS_IT_IS = Reading()
 _SHORTEST_IN_BINARY = 12
 _SHORTEST_KEY = 40
 _WORD = re.compile(PLACEHOLDER.pattern.encode())
@@ -45,15 +46,35 @@ def _numbers(line: str) -> Iterator[Span]:
 
 
 @cache
-def _sieve() -> tuple[Any, list[tuple[Any, _Finder]]]:
+def _sieve() -> tuple[Any, list[Callable[[bytes], Iterator[Span]]]]:
+    """A set of hints, and the finder for each."""
     of_secrets = (*secrets.line_finders(), *secret_files.line_finders(), (rows.PASSWORD_HINT, rows.passwords))
     finders = [(hint, _of_kind(SECRET, find)) for hint, find in of_secrets]
     finders += (personal.ADDRESS_HINT, _addresses), (personal.NUMBER_HINT, _numbers)
     hints = re2.Set.SearchSet(_options())
-    for hint in (*(hint for hint, _ in finders), "^"):
+    for hint in (*(hint for hint, _ in finders), *(hint for hint, _ in _across_lines()), "^"):
         hints.Add(hint.encode())
     hints.Compile()
-    return hints, [(re2.compile(f"(?:{hint})[^\\n]*".encode(), _options()), find) for hint, find in finders]
+    by_line = (partial(_in_lines, f"(?:{hint})[^\\n]*", find) for hint, find in finders)
+    return hints, [*by_line, *(partial(_in_all, find) for _, find in _across_lines())]
+
+
+def _across_lines() -> list[tuple[str, _Finder]]:
+    return [
+        (secret_files.PAIR_HINT, _of_kind(SECRET, secret_files.pairs)),
+        (secret_files.TABLE_HINT, _of_kind(SECRET, secret_files.columns)),
+        ("PRIVATE KEY", _keys),
+    ]
+
+
+def _in_lines(hint: str, find: _Finder, data: bytes) -> Iterator[Span]:
+    for found in _hint(hint).finditer(data):
+        begin, end = found.span()
+        yield from _in_bytes(data, data.rfind(b"\n", 0, begin) + 1, end, find)
+
+
+def _in_all(find: _Finder, data: bytes) -> Iterator[Span]:
+    return _in_bytes(data, 0, len(data), find)
 
 
 @cache
@@ -90,29 +111,18 @@ def by_shape(data: bytes, headings: Sequence[str] = ()) -> list[Span]:
     """In order. `headings` are those of tables whose rows the data may have."""
     hints, finders = _sieve()
     hit = hints.Match(data) or ()
-    spans: list[Span] = []
-    for number, (lines, find) in enumerate(finders):
-        # A search that runs out of memory finds nothing, not even the last hint.
-        if number in hit or len(finders) not in hit:
-            for found in lines.finditer(data):
-                begin, end = found.span()
-                start = data.rfind(b"\n", 0, begin) + 1
-                spans += _in_bytes(data, start, end, find)
-    for hint, across in (
-        (secret_files.PAIR_HINT, secret_files.pairs),
-        (secret_files.TABLE_HINT, secret_files.columns),
-    ):
-        if _hint(hint).search(data):
-            spans += _in_bytes(data, 0, len(data), _of_kind(SECRET, across))
-    if b"PRIVATE KEY" in data:
-        spans += _in_bytes(data, 0, len(data), _keys)
+    # A search that runs out of memory finds nothing, not even the last hint.
+    wanted = [finders[number] for number in hit if number < len(finders)] if len(finders) in hit else finders
     if headings:
-        spans += _in_bytes(data, 0, len(data), _of_kind(SECRET, partial(rows.under, headings)))
+        wanted = [*wanted, partial(_in_all, _of_kind(SECRET, partial(rows.under, headings)))]
+    spans = (span for find in wanted for span in find(data))
     return merged(span for span in spans if not _WORD.fullmatch(data, span[0], span[1]))
 
 
 def in_each_reading(data: bytes, complete: int, find: Callable[[bytes, int], list[Span]]) -> list[Found]:
     """In order. Of two that overlap, the second has what the first leaves."""
+    if is_plain(data):
+        return [(*span, _AS_IT_IS) for span in find(data, complete)]
     every = [(*span, each) for each in readings(data) for span in each.find(data, complete, find)]
     found: list[Found] = []
     for begin, end, kind, reading in sorted(every, key=lambda each: (each[0], -each[1])):

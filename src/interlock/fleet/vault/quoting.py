@@ -47,18 +47,15 @@ def into_command(
     if special:
         # `eval` and `sh -c` read their words again. Then the value changes what runs.
         harmless = programs(filled({**values, **{name: name for name in special}}))
-        expected = {
-            tuple(PLACEHOLDER.sub(lambda at: values.get(at[0], at[0]), w) for w in each) for each in harmless
-        }
         if {_as_read(each, values) for each in programs(command)} != {
-            _as_read(each, values) for each in expected
+            _as_read(each, values) for each in harmless
         }:
             raise _as_code(min(special))
     return command
 
 
 def _as_read(argv: tuple[str, ...], values: Mapping[str, str]) -> tuple[str, ...]:
-    """A placeholder that is left is a variable's name, in a script that is quoted whole."""
+    """A placeholder stands for its value, also as a variable's name in a script that is quoted whole."""
     return tuple(PLACEHOLDER.sub(lambda at: values.get(at[0], at[0]), word) for word in argv)
 
 

@@ -90,6 +90,11 @@ def _with_codes(spans: list[Span], text: bytes) -> list[Span]:
     ]
 
 
+def is_plain(data: bytes) -> bool:
+    """Whether there is only one way to read it, and that leaves it as it is."""
+    return b"\0" not in data and b"\x1b" not in data and data[:2] not in _MARKS.values()
+
+
 def readings(data: bytes) -> Iterator[Reading]:
     """One stream can hold several files, so none of these rules out another."""
     yield Reading()

@@ -47,7 +47,7 @@ def proxy_for(request: Request, only: tuple[str, ...] | None) -> Proxy:
 
 def _permits(request: Request, only: tuple[str, ...] | None) -> "Connections":
     if request.referral is not None:
-        from interlock.gate.remote.dialling import Referred
+        from interlock.gate.remote.connections import Referred
 
         return Referred(request, request.referral, only)
     from interlock.gate.access.connect import Connections

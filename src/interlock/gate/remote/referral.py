@@ -1,16 +1,15 @@
 """The client's side: each decision on a run is referred to a gateway, and this machine may still refuse."""
 
 import hmac
-import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, Protocol
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
-from interlock.formats.secrets import is_secret_variable, learn
-from interlock.gate import actions, standing
+from interlock.gate import actions
 from interlock.gate.actions import State
 from interlock.gate.admit import Admission, preview
 from interlock.gate.approvals import review
@@ -19,13 +18,15 @@ from interlock.gate.fingerprint import fingerprint
 from interlock.gate.home import Home
 from interlock.gate.reading.history import story
 from interlock.gate.records import decision_entry, digest
+from interlock.gate.remote.deferring import Deferring, deferred, objecting
+from interlock.gate.remote.gateway import Gateway
+from interlock.gate.remote.result import result_of
 from interlock.gate.remote.wire import (
     Dial,
     Frame,
     Intent,
     Passage,
     PathwayIntent,
-    Result,
     Ruling,
     Staged,
     clean,
@@ -37,101 +38,15 @@ from interlock.gate.running.foresight import UNCONFINED
 from interlock.gate.running.request import Request
 from interlock.gate.running.whole_input import salt_of
 from interlock.gate.stages.ending import Ending, rejected
-from interlock.model.action import Action
 from interlock.model.decision import Decision, Match, Verdict
 from interlock.model.effect import Effect
-from interlock.model.errors import InterlockError, StageError, UnknownActionError
+from interlock.model.errors import InterlockError, UnknownActionError
 from interlock.model.proposal import Status
 from interlock.model.report import Isolation, Report
 from interlock.policy import Policy
-from interlock.policy.rule import BUILT_IN_SOURCE, UNMATCHED
-from interlock.sandbox.stage.journal import landed_manifest
 
 _NO_DECISION = "no-decision"
-_SHORTEST_SECRET = 8
 NOT_RUN_AGAIN = "The command was not run again. These are the changes of its earlier run."
-
-
-class Line(Protocol):
-    """The way to a gateway. Its methods raise an InterlockError when there is no usable answer."""
-
-    url: str
-    token: str
-
-    def request(self, method: str, path: str, body: Any = None, type: Any = Any, **options: Any) -> Any: ...
-
-    def wait(self, id: str, seconds: float) -> Status: ...
-
-
-class _Identity(Struct):
-    name: str
-
-
-class Gateway:
-    node: str | None = None
-    """This machine's name, if it is a node and the gateway has sent the work."""
-    order: str | None = None
-    """In that case, the gateway's id for the run."""
-    marks: Mapping[str, str] = {}
-    """What else the action's `args` say, so that an approval fits nothing else."""
-
-    def __init__(self, line: Line, token_file: str) -> None:
-        self.line, self.token_file = line, token_file
-        self.failure: InterlockError | None = None
-
-    def agent(self, unless_known: str) -> str:
-        """Whose token it is. Without an answer, the run is recorded as denied under the other name."""
-        try:
-            name: str = self.line.request("GET", "/v1/me", None, _Identity).name
-        except InterlockError as error:
-            self.failure, name = error, unless_known
-        return name
-
-    def referral(self, request: Request, task: str | None) -> "Referral":
-        """The `task` is one of the gateway's."""
-        return Referral(self, request, task)
-
-    @contextmanager
-    def guarding(self, environment: Mapping[str, str]) -> Iterator[dict[str, str]]:
-        """Gives the variables without the token. Meanwhile it and their secrets are scrubbed."""
-        secrets = [value for name, value in environment.items() if is_secret_variable(name, value)]
-        learn(
-            __name__,
-            [os.fsencode(each) for each in (self.line.token, *secrets) if len(each) >= _SHORTEST_SECRET],
-        )
-        try:
-            yield {name: value for name, value in environment.items() if self.line.token not in value}
-        finally:
-            learn(__name__, [])
-
-
-def deferred(decision: Decision, policy: Policy, asked_there: Collection[str]) -> Decision:
-    """This machine asks nothing for want of a rule, nor what the gateway asks by the same built-in rule."""
-    if decision.verdict != "ask":
-        return decision
-    built_in = {rule.id for rule in policy.rules if rule.source == BUILT_IN_SOURCE}
-    settled = {UNMATCHED, *built_in.intersection(asked_there)}
-    left = tuple(match for match in decision.matches if match.rule not in settled)
-    return replace(decision, verdict="ask" if left else "allow", matches=left)
-
-
-def _objecting(decision: Decision, asking: tuple[Match, ...]) -> Decision:
-    """With what is asked here whatever the policy says."""
-    if not asking or decision.verdict == "deny":
-        return decision
-    return replace(
-        decision, verdict="ask", matches=(*asking, *(decision.matches if decision.verdict == "ask" else ()))
-    )
-
-
-class _Deferring(Policy):
-    def __init__(self, policy: Policy, asked_there: Collection[str], asking: tuple[Match, ...]) -> None:
-        vars(self).update(vars(policy))
-        self._asked_there, self._asking = asked_there, asking
-
-    def decide(self, action: Action, effects: Sequence[Effect], **standing: Any) -> Decision:
-        decision = _objecting(super().decide(action, effects, **standing), self._asking)
-        return deferred(decision, self, self._asked_there)
 
 
 class Referral:
@@ -170,7 +85,7 @@ class Referral:
         asking = tuple(each for each in objections if each and each != self._left_to_gateway)
 
         def here(ruling: Ruling | None) -> Decision | Report:
-            policy = _Deferring(request.policy, _asked(ruling) if ruling else (), asking)
+            policy = Deferring(request.policy, _asked(ruling) if ruling else (), asking)
             return Admission(
                 home,
                 policy,
@@ -183,7 +98,7 @@ class Referral:
                 before_asking=request.before_asking,
             ).admit()
 
-        own = _objecting(preview(home, request.policy, action, effects), asking)
+        own = objecting(preview(home, request.policy, action, effects), asking)
         if own.verdict == "deny":
             return self._refuse(effects, own, "")
         intent = self._intent(effects, isolation)
@@ -286,9 +201,8 @@ class Referral:
         condition = "state = 'held' AND agent = ? ORDER BY serial"
         held = actions.select(home.store, condition, action.agent)
         for row in (each for each in held if each.workspace == action.workspace):
-            outcome = story(home, row).outcome
-            if (notes := (outcome and outcome.details) or {}).get("seal") == self._seal:
-                yield row.id, notes
+            if _seal_of(home, row.id) == self._seal:
+                yield row.id, _notes_of(home, row.id)
 
     def wait(self, report: Report, seconds: float) -> Report | None:
         """For the gateway's answer to `report`. None if the command may now be proposed again."""
@@ -310,7 +224,8 @@ class Referral:
         notes = report.notes
         if self._run:
             try:
-                self._post(f"/{self._run}/outcome", self._result(report), Status)
+                result = result_of(self._home, self._frame, report, is_judged=self._judged)
+                self._post(f"/{self._run}/outcome", result, Status)
             except InterlockError as error:
                 if _NO_DECISION not in report.rules:
                     notes += (f"The outcome is recorded only here: {error}.",)
@@ -345,9 +260,6 @@ class Referral:
             return rejected(story(home, home.find(id)).report, status.note)
         ending = Ending(home, request.policy, request.action, home.stage(id), self)
         return ending.resume()
-
-    def _result(self, report: Report) -> Result:
-        return result_of(self._home, self._frame, report, is_judged=self._judged)
 
     def _intent(self, effects: Sequence[Effect], isolation: Isolation) -> Intent | PathwayIntent:
         request, action = self._request, self._request.action
@@ -394,23 +306,15 @@ class Referral:
         return hmac.new(self._salt, value.encode(), "sha256").hexdigest()
 
 
-def result_of(home: Home, frame: Frame, report: Report, *, is_judged: bool) -> Result:
-    """Changes that the gateway has judged are not told again."""
-    effects, written = [], 0
-    if not is_judged and report.changes and (row := actions.get(home.store, report.id)):
-        effects = story(home, row).effects
-        with suppress(StageError):
-            written = standing.bytes_written(landed_manifest(home.stage(row.id)))
-    return Result(
-        outcome=report.outcome,
-        isolation=report.isolation,
-        exit_code=report.exit_code,
-        signal=report.interrupted,
-        usage=astuple(report.usage) if report.usage else None,
-        reasons=frame.reasons(report.matches),
-        effects=frame.pack(effects),
-        written=written,
-    )
+def _notes_of(home: Home, id: str) -> dict[str, str]:
+    outcome = story(home, home.find(id)).outcome
+    return (outcome and outcome.details) or {}
+
+
+@lru_cache(1 << 14)
+def _seal_of(home: Home, id: str) -> str | None:
+    """Of a hold. Each run looks at them all, and a hold's record lists every path that it changes."""
+    return _notes_of(home, id).get("seal")
 
 
 def _asked(ruling: Ruling) -> list[str]:

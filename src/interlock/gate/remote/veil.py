@@ -8,8 +8,9 @@ from interlock.effects.observe import THROUGH_LINK
 from interlock.formats.hosts import plain_host
 from interlock.gate.records import digest
 from interlock.gate.remote.blind import built_in_guards, is_unseen, known_folder, veiled_host
+from interlock.gate.remote.gateway import Gateway
 from interlock.gate.remote.outline import Outline
-from interlock.gate.remote.referral import Gateway, Referral
+from interlock.gate.remote.referral import Referral
 from interlock.gate.remote.wire import Called, Effects, Frame, Passage, PathwayIntent, Reason
 from interlock.gate.running.request import Request
 from interlock.model.change import is_within

@@ -18,7 +18,7 @@ from interlock.gate.calls.door import Door
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.reading.history import story
-from interlock.gate.remote.referral import Line
+from interlock.gate.remote.gateway import Line
 from interlock.gate.rules.policies import policy_for, predict_at, unseen_variables
 from interlock.gate.running.foresight import beyond_the_stage
 from interlock.model.action import Action

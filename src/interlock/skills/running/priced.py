@@ -20,7 +20,7 @@ from interlock.skills.library import Pinned
 from interlock.skills.running.output import MOST_OUTPUT_BYTES, Output, captured
 
 if TYPE_CHECKING:
-    from interlock.gate.remote.referral import Gateway
+    from interlock.gate.remote.gateway import Gateway
 
 _UNPAID_ERROR_BYTES: Final = 2048
 """Enough to say why a step has failed."""

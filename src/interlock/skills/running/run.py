@@ -38,7 +38,7 @@ from interlock.skills.running.steps import Execution
 from interlock.skills.skill import SkillError
 
 if TYPE_CHECKING:
-    from interlock.gate.remote.referral import Gateway
+    from interlock.gate.remote.gateway import Gateway
     from interlock.skills.running.priced import Sale
 
 

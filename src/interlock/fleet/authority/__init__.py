@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from msgspec import Struct
 
-from interlock.fleet import authority_certificates as certificates
+from interlock.fleet.authority import certificates
 from interlock.gate.actions import MovedOnError
 from interlock.gate.home import Home
 from interlock.model.errors import InterlockError

@@ -13,10 +13,10 @@ from typing import Any, NoReturn
 
 from msgspec import Struct
 
-from interlock.cli import run_on_words as words
 from interlock.cli.run import OWN_FAILURE, ReportFile
-from interlock.cli.run_on_errand import Errand, Terms
-from interlock.cli.run_on_streams import Printer, Stdin
+from interlock.cli.run_on import words
+from interlock.cli.run_on.errand import Errand, Terms
+from interlock.cli.run_on.streams import Printer, Stdin
 from interlock.cli.run_remote import line_to
 from interlock.cli.terminal import complain, say, visible
 from interlock.client import SIGNALS

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from interlock.cli.run import OWN_FAILURE, exit_status, report_as_json
-from interlock.cli.run_on_errand import Errand
+from interlock.cli.run_on.errand import Errand
 from interlock.cli.terminal import say, visible
 from interlock.formats.secrets import scrub
 from interlock.gate.reading.explain import count, describe_report

@@ -12,11 +12,11 @@ from contextlib import suppress
 from typing import IO
 
 from interlock.cli.terminal import say, visible
+from interlock.fleet.envelope import MOST_SIGNED_INPUT
 from interlock.fleet.messages import CHUNK_BYTES
 from interlock.model.errors import LimitError
 
 _LONGEST_LINE = 64 << 10
-_MOST_SIGNED_BYTES = 16 << 20
 _LOOK_SECONDS = 0.05
 _HINT_SECONDS = 3
 
@@ -71,9 +71,8 @@ class Stdin:
 
     def read(self, offset: int, bell: int) -> bytes | None:
         """Empty at the end, and None if nothing has come yet. It stops waiting if `bell` is readable."""
-        if (
-            offset >= self.size and not self.has_ended
-        ):  # without the lock, which an order that is behind needs
+        # Without the lock, which an order that is behind needs.
+        if offset >= self.size and not self.has_ended:
             select.select([self._descriptor, bell], [], [], _LOOK_SECONDS)
         with self._lock:
             if offset >= self.size:
@@ -95,9 +94,9 @@ class Stdin:
                 say(
                     "waiting for the end of stdin, which the signature covers. Without input, add </dev/null."
                 )
-            if self.size > _MOST_SIGNED_BYTES:
+            if self.size > MOST_SIGNED_INPUT:
                 raise LimitError(
-                    f"a signed order takes at most {_MOST_SIGNED_BYTES >> 20} MiB on stdin", hint="Send less."
+                    f"a signed order takes at most {MOST_SIGNED_INPUT >> 20} MiB on stdin", hint="Send less."
                 )
         if self._spool is None:
             return None

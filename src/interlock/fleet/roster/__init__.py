@@ -11,6 +11,7 @@ from interlock.gate.actions import now_ms
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.records import Also, operator_action, record_operator_action
+from interlock.gate.remote.wire import Folder
 from interlock.model.errors import InterlockError, LimitError
 from interlock.model.report import Isolation
 from interlock.store import Store, Transaction
@@ -36,7 +37,6 @@ _SCHEMA = (
     "CREATE TABLE node_gateways (id TEXT PRIMARY KEY, addresses TEXT NOT NULL, seen BIGINT NOT NULL)",
 )
 
-_Path = Annotated[str, Meta(max_length=4096, pattern="^/[^\\x00]*$")]
 _Word = Annotated[str, Meta(max_length=256)]
 
 
@@ -47,9 +47,9 @@ class UnknownNodeError(InterlockError):
 class Profile(Struct, frozen=True):
     """What a node says of itself. It is untrusted text."""
 
-    workspace: _Path
-    user_home: _Path
-    state: _Path
+    workspace: Folder
+    user_home: Folder
+    state: Folder
     """Interlock's home."""
     isolation: Isolation
     skills: Annotated[dict[_Word, _Word], Meta(max_length=10_000)] = {}
@@ -182,20 +182,21 @@ def label(
     return find(home, name)
 
 
+def shut_out(tx: Transaction, name: str) -> None:
+    for (link,) in tx.query("SELECT link FROM nodes WHERE name = ? AND link IS NOT NULL", (name,)):
+        tx.signal(OUSTED, link)
+    tx.execute(
+        "UPDATE nodes SET standing = 'revoked', invitation = NULL, public_key = NULL, "
+        "certificate = NULL, gateway = NULL, link = NULL, seen = ? WHERE name = ?",
+        (find(tx, name).seen, name),
+    )
+
+
 def revoke(home: Home, place: Place, name: str, *, by: str | None = None) -> Node:
     """Ends its link and its invitation. Its ledger's key stays, since its receipts still verify."""
     name = find(home, name).name
 
-    def shut_out(tx: Transaction) -> None:
-        for (link,) in tx.query("SELECT link FROM nodes WHERE name = ? AND link IS NOT NULL", (name,)):
-            tx.signal(OUSTED, link)
-        tx.execute(
-            "UPDATE nodes SET standing = 'revoked', invitation = NULL, public_key = NULL, "
-            "certificate = NULL, gateway = NULL, link = NULL, seen = ? WHERE name = ?",
-            (find(tx, name).seen, name),
-        )
-
-    change(home, place, "revoke", name, shut_out, by)
+    change(home, place, "revoke", name, lambda tx: shut_out(tx, name), by)
     return find(home, name)
 
 

@@ -10,13 +10,13 @@ from functools import partial
 
 from msgspec import Struct
 
-from interlock.fleet import roster, watch, watch_acceptance
+from interlock.fleet import roster, watch
 from interlock.fleet.link.dialler import Dialler
 from interlock.fleet.link.end import End
 from interlock.fleet.link.link import Link, LinkLostError
 from interlock.fleet.node import register
-from interlock.fleet.watch import GATEWAY, Note, Seen, Shown
-from interlock.fleet.watch_acceptance import Acceptance
+from interlock.fleet.watch import GATEWAY, Note, Seen, Shown, acceptance
+from interlock.fleet.watch.acceptance import Acceptance
 from interlock.model.errors import InterlockError
 
 BUSY_SECONDS = 3.0
@@ -53,8 +53,8 @@ def serve(hub: End) -> None:
 
     def compare(name: str, message: Compare) -> Compared:
         enrolled = roster.find(home, name).ledger_key or ""
-        acceptance = watch_acceptance.latest(home) if message.seen.is_alarmed else None
-        return Compared(watch.show(home, message.seen), watch.known(home, name, enrolled).seen, acceptance)
+        signed = acceptance.latest(home) if message.seen.is_alarmed else None
+        return Compared(watch.show(home, message.seen), watch.known(home, name, enrolled).seen, signed)
 
     def cosign(name: str, message: Cosign) -> Cosigned:
         enrolled = roster.find(home, name).ledger_key or ""
@@ -132,8 +132,8 @@ class Watcher:
 
         known = await asyncio.to_thread(watch.known, home, *gateway)
         compared = await link.ask(Compare(known.seen), Compared, _PATIENCE_SECONDS)
-        if (acceptance := compared.acceptance) is not None:
-            take = partial(watch_acceptance.take, home, known, acceptance)
+        if compared.acceptance is not None:
+            take = partial(acceptance.take, home, known, compared.acceptance)
             if await asyncio.to_thread(take):
                 return await self._compare(link)
         ours = await asyncio.to_thread(answer, compared)

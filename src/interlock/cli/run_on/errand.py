@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from interlock.cli.run_on_streams import Printer, Stdin
+from interlock.cli.run_on.streams import Printer, Stdin
 from interlock.fleet.dispatch.wire import Ending, Fed, Feed, Progress, Submission
 from interlock.gate.stages.ending import rejected
 from interlock.model.errors import InterlockError, UnknownActionError

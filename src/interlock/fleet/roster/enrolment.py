@@ -6,8 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from interlock.fleet import authority, roster
-from interlock.fleet import authority_certificates as certificates
-from interlock.fleet.authority import Authority
+from interlock.fleet.authority import Authority, certificates
 from interlock.fleet.invitation import Invitation, join_address, split_address
 from interlock.fleet.link.link import ShutOutError
 from interlock.formats.note import Verifier
@@ -61,7 +60,7 @@ def invite(
     return Invitation(name, list(dict.fromkeys(addresses)), root, secret)
 
 
-def shut_out(name: str, problem: str) -> ShutOutError:
+def _not_welcome(name: str, problem: str) -> ShutOutError:
     return ShutOutError(
         problem,
         hint=f"On the gateway, `interlock node invite {name}` makes a new invitation. "
@@ -70,7 +69,7 @@ def shut_out(name: str, problem: str) -> ShutOutError:
 
 
 def not_a_member(name: str) -> ShutOutError:
-    return shut_out(name, f"the gateway has revoked {name}, or does not know its key")
+    return _not_welcome(name, f"the gateway has revoked {name}, or does not know its key")
 
 
 def _standing(source: Store | Transaction, name: str, key: bytes, secret: bytes) -> bytes | None:
@@ -81,7 +80,7 @@ def _standing(source: Store | Transaction, name: str, key: bytes, secret: bytes)
     expires, invitation, pinned, certificate = rows[0] if rows else (0, None, None, None)
     if pinned is not None and bytes(pinned) == key:  # also one that missed the answer to its joining
         if expires + roster.GRACE_MS < now_ms():
-            raise shut_out(name, f"{name} has been away for more than 30 days")
+            raise _not_welcome(name, f"{name} has been away for more than 30 days")
         return bytes(certificate)
     if not secret:
         raise not_a_member(name)

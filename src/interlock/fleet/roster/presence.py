@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import msgspec
 
 from interlock.fleet import roster
-from interlock.fleet.authority_certificates import Facts
+from interlock.fleet.authority.certificates import Facts
 from interlock.fleet.roster import Profile
-from interlock.fleet.roster_enrolment import not_a_member
+from interlock.fleet.roster.enrolment import not_a_member
 from interlock.gate.actions import now_ms
 from interlock.store import Store, Transaction
 
