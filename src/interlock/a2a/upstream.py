@@ -79,7 +79,9 @@ class Upstream:
         is_card = given.path.endswith(".json")
         self._card_url = given if is_card else given.copy_with(path=given.path.rstrip("/") + CARD_PATH)
         self._card: Card | None = None
-        self._client = httpx2.AsyncClient(trust_env=not local, limits=httpx2.Limits(max_connections=None))
+        # Many servers close an idle connection after 5 s. A message that met that would count as sent.
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=2)
+        self._client = httpx2.AsyncClient(trust_env=not local, limits=limits)
         # All callers share the client, so a cookie would carry one's session over to another.
         self._client.cookies.jar.set_policy(DefaultCookiePolicy(allowed_domains=()))
 

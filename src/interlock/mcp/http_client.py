@@ -65,7 +65,7 @@ class Endpoint:
         """It follows no redirect, which could take the headers to another host."""
         return httpx2.AsyncClient(
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
-            limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=2),
             verify=self._trust,
             trust_env=not is_this_machine(self.url.host),
         )
