@@ -2,6 +2,7 @@
 
 import os
 import random
+import resource
 import signal
 import time
 from pathlib import Path
@@ -333,6 +334,16 @@ def test_a_foreground_command_lands_its_own_work_in_a_folder_that_was_mirrored(p
     assert (result.status, result.out) == (0, "own\nsub\nz\n")
     assert result.changes == {"created": ["assets/own"], "modified": [], "deleted": [], "git": []}
     assert project.sh("ls assets") == result.out
+
+
+@pytest.mark.slow
+def test_stop_needs_no_room_on_the_disk(project):
+    puppet = Puppet(project, "(trap 'echo 2 > last; exit' TERM; sleep 600 & wait) &")
+    puppet.lands("echo 1 > first")
+    resource.prlimit(puppet.watcher, resource.RLIMIT_FSIZE, (0, 0))
+    done = project.call("prlimit", "--fsize=0", "interlock", "stop")
+    assert done.returncode == 0 and "not recorded" in done.stderr and "not landed" in done.stderr, done
+    assert project.json("ps") == []
 
 
 def test_stop_ends_a_command_in_the_foreground(project):

@@ -18,7 +18,7 @@ from interlock.gate.background import control
 from interlock.gate.home import Home
 from interlock.gate.reading.history import story
 from interlock.gate.records import operator_action, record_operator_action
-from interlock.model.errors import InterlockError
+from interlock.model.errors import InterlockError, LedgerError
 
 _LANDING_SECONDS = 60
 
@@ -89,7 +89,11 @@ def stop(id: str | None, everything: bool, everywhere: bool) -> None:
     if not jobs:
         click.echo("Nothing is running." if id is None else f"Nothing of {id[:12]} is running.")
         return
-    record_operator_action(home, operator_action(place, "stop", of=[job.id for job in jobs]))
+    try:
+        record_operator_action(home, operator_action(place, "stop", of=[job.id for job in jobs]))
+    except LedgerError as error:
+        # They may be what has filled the disk.
+        say(visible(f"this stop is not recorded: {error}"), error.hint)
     for job in jobs:
         note = job.ask("stop")
         deadline = time.monotonic() + _LANDING_SECONDS

@@ -68,7 +68,8 @@ class Job(Struct, frozen=True):
 
     def clear(self, note: str | None = None) -> None:
         if note:
-            with open(f"{self.live}.note", "w", errors="backslashreplace") as file:
+            # On a full disk the rest matters more, since it is what makes room.
+            with suppress(OSError), open(f"{self.live}.note", "w", errors="backslashreplace") as file:
                 file.write(note)
         if not self.in_foreground:
             remove_tree(self.live)
@@ -125,7 +126,7 @@ def notes(home: Home, workspace: str, *, keep: bool = False) -> list[str]:
     for name in _names(folder):
         if name.endswith(".note"):
             with suppress(FileNotFoundError), open(f"{folder}/{name}") as file:
-                lines += file.read().split("\n")
+                lines += filter(None, file.read().split("\n"))
                 if not keep:
                     os.unlink(file.name)
     return lines

@@ -126,7 +126,9 @@ class _Watcher:
             with suppress(OSError), open(log_of(request.home, self._job.id), "a", errors="replace") as log:
                 log.write(f"interlock: {note}\n")
         # Nobody waits for a large stage to be removed.
-        spent = set_aside(request.home, self._job.live)
+        spent = self._job.live
+        with suppress(OSError):
+            spent = set_aside(request.home, spent)
         self._job.clear(note)
         answer(self._stopper, note or "")
         self._listener.close()
