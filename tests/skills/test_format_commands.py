@@ -68,3 +68,8 @@ def test_every_command_takes_the_pin_before_a_folder(folder, command):
         assert f"write ./{target}" in folder.interlock("skill", command, target).err
     for target in "./count", "count/":
         assert "skill.toml" in folder.interlock("skill", command, target, status=1).err
+
+
+def test_an_input_without_its_option_is_pointed_to_it(folder):
+    said = folder.interlock("skill", "run", "words/count", "FILE=private", status=125).err
+    assert "--set FILE=VALUE" in said and "private" not in said

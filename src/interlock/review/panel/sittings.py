@@ -101,7 +101,7 @@ def _others(source: Store | Transaction, matter: Matter, state: str) -> int:
 
 
 def is_crowded(home: Home, matter: Matter) -> bool:
-    return _others(home.store, matter, "waiting") > _MOST_WAITING
+    return _others(home.store, matter, "waiting") >= _MOST_WAITING
 
 
 def check_turn(source: Store | Transaction, matter: Matter) -> None:

@@ -10,7 +10,7 @@ from interlock.skills.blueprint.expressions import TRUE, BlueprintError, Express
 from interlock.skills.skill import Skill
 
 MOST_STATES = 500
-MOST_TRANSITIONS = 2000
+MOST_TRANSITIONS = 1000
 MOST_INVARIANTS = 500
 _MOST_COMPARED = 64
 """Atoms on each side, and characters of each. The work is the product of all four."""
