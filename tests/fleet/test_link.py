@@ -79,7 +79,7 @@ def test_an_error_reaches_the_asker_and_a_fault_tells_nothing():
         with pytest.raises(LimitError):
             await near.ask(Echo(bytes(links.MOST_BYTES)))
         assert near.is_up
-        await near.tell(Echo(b"error"))
+        near.post(Echo(b"error"))
         assert "no " in str(await near.wait())
 
     linked(fail, test)
@@ -106,32 +106,30 @@ def test_a_lost_link_fails_its_questions_and_lets_its_handlers_finish():
             await near.ask(Echo(b""))
         assert isinstance(await near.wait(), ShutOutError)
         with pytest.raises(LinkLostError):
-            await near.tell(Echo(b""))
+            await near.ask(Echo(b""))
         while not finished:
             await asyncio.sleep(0.005)
 
     linked(slow, test)
 
 
-def test_a_sender_waits_for_a_slow_receiver_and_nothing_is_lost(monkeypatch):
+def test_a_slow_receiver_stops_reading_and_nothing_is_lost(monkeypatch):
     monkeypatch.setattr(links, "_MOST_AT_WORK", 4)
-    go, taken, sent = asyncio.Event(), [], []
+    go, begun, taken = asyncio.Event(), [], []
 
     async def take(_, message):
+        begun.append(message)
         await go.wait()
         taken.append(message.data[0])
 
     async def test(near, _):
-        async def send():
-            for number in range(200):
-                await near.tell(Echo(bytes([number]) * 65536))
-                sent.append(number)
-
-        sending = asyncio.ensure_future(send())
+        for number in range(200):
+            near.post(Echo(bytes([number]) * 65536))
         await asyncio.sleep(0.1)
-        assert len(sent) < 50
+        assert len(begun) <= 4
         go.set()
-        await sending
+        while len(taken) < 200:
+            await asyncio.sleep(0.005)
         await near.ask(Echo(b"\xff"))
         assert taken == [*range(200), 255]
 

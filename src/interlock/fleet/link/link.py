@@ -127,20 +127,15 @@ class Link(asyncio.Protocol):
         return await asyncio.shield(self.ended)
 
     def post(self, message: Struct) -> None:
-        """`tell` for a small message, without waiting. It is dropped if the link has ended."""
+        """For a small message that needs no reply. It is dropped if the link has ended."""
         self._send(_Kind.TELL, 0, message)
-
-    async def tell(self, message: Struct) -> None:
-        """Waits while the peer is behind with reading."""
-        await self._room()
-        self.post(message)
 
     @overload
     async def ask(self, message: Struct, reply: type[Reply], timeout: float | None = None) -> Reply: ...
     @overload
     async def ask(self, message: Struct, reply: Any = None, timeout: float | None = None) -> Any: ...
     async def ask(self, message: Struct, reply: Any = None, timeout: float | None = None) -> Any:
-        """Returns the peer's reply, which must be of the type `reply`."""
+        """Returns the peer's reply, of the type `reply`. It waits while the peer is behind with reading."""
         number = next(self._numbers)
         try:
             async with asyncio.timeout(timeout):

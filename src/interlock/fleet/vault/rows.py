@@ -14,7 +14,14 @@ _MOST_FILES = 1000
 _MOST_HEADINGS = 8
 _HEADING_BYTES = 4 << 10
 _IN_PASSWORD = r"[A-Za-z0-9!#$%&*?^@+~_.-]"
-_MIXED = "|".join(f"{_IN_PASSWORD}*".join(each) for each in permutations(("[A-Z]", "[a-z]", "[0-9]")))
+_SIGN = "[!#$%&*?^@]"
+_TELLING = (
+    *permutations((_SIGN, "[A-Z]", "[0-9]")),
+    *permutations(("[0-9][a-z]", "[A-Z]")),
+    *permutations(("[0-9][A-Z]", "[a-z]")),
+    ("[a-z][A-Z]", "[0-9]"),
+)
+_MIXED = "|".join(f"{_IN_PASSWORD}*".join(each) for each in _TELLING)
 PASSWORD_HINT = (
     rf'[,;\t]"?{_IN_PASSWORD}*(?:{_MIXED}){_IN_PASSWORD}*"?(?:[,;\t\r]|(?m:$))'
     rf'|(?m:^)"?{_IN_PASSWORD}*(?:{_MIXED}){_IN_PASSWORD}*"?[,;\t]'
@@ -35,7 +42,7 @@ def passwords(line: str) -> Iterator[tuple[int, int]]:
         if all(re.search(each, cell) for each in ("[A-Z]", "[a-z]", r"\d")) and not _NAME.fullmatch(cell):
             pieces = _PIECES.findall(cell)
             is_jumbled = len(pieces) >= 5 + len(re.findall("[_.-]", cell)) and len(cell) < 3 * len(pieces)
-            if is_jumbled or re.search(r"[!#$%&*?^@]", cell):
+            if is_jumbled or re.search(_SIGN, cell):
                 yield found.span(1)
 
 
