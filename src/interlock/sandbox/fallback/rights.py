@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from interlock.model.change import is_within
 from interlock.model.errors import SandboxError
-from interlock.sandbox.confine import environment, linux
+from interlock.sandbox.confine import bpf, environment, linux
 from interlock.sandbox.confine.plan import Access, Plan, Shared
 from interlock.sandbox.confine.spec import Spec
 from interlock.sandbox.fallback import calls
@@ -40,7 +40,7 @@ def landlock_version() -> int | None:
     with suppress(RuntimeError):
         version = int(nono_py.detect_abi().version.lstrip("V"))
     # Before version 3, any file of the user's can be emptied.
-    if version < 3 or os.uname().machine not in calls.ARCHITECTURES:
+    if version < 3 or not bpf.is_supported():
         raise SandboxError(
             "the level `confined` needs Landlock 3 or later, and this machine "
             + (f"has version {version} on {os.uname().machine}" if version else "does not enforce it"),
