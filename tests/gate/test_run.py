@@ -164,3 +164,11 @@ def test_a_path_too_long_to_land(project):
     assert (result.status, result.outcome) == (125, "failed")
     assert "longer than" in result.err
     assert (project.tree(), os.listdir(project.state / "stages")) == (before, [])
+
+
+def test_a_script_given_as_a_program_is_pointed_to_the_option(project):
+    result = project.run(["echo hi"])
+    assert (result.status, result.err) == (
+        127,
+        "interlock: echo hi: command not found. For a script, use -c.\n",
+    )

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from interlock.cli import ask_words as words
-from interlock.cli.run import DENIED, OWN_FAILURE
+from interlock.cli.run import DENIED, OWN_FAILURE, CarryingCommand
 from interlock.cli.terminal import complain, json_option, print_json, say, visible
 from interlock.formats.secrets import scrub
 from interlock.gate.admit import stop_for
@@ -60,18 +60,10 @@ class _Options(Struct, kw_only=True):
         return None
 
 
-class _Command(click.Command):
-    """As for `run`, any other status could be a command's own."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        try:
-            rest = super().parse_args(ctx, args)
-            if not ctx.resilient_parsing and (misuse := _Options(**ctx.params).misuse()):
-                raise click.UsageError(misuse, ctx)
-        except click.UsageError as error:
-            error.exit_code = OWN_FAILURE  # type: ignore[misc]
-            raise
-        return rest
+class _Command(CarryingCommand):
+    def check_usage(self, ctx: click.Context) -> None:
+        if misuse := _Options(**ctx.params).misuse():
+            raise click.UsageError(misuse, ctx)
 
 
 @click.command(cls=_Command)

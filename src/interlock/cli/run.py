@@ -90,14 +90,17 @@ def run_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-class RunCommand(click.Command):
-    """Any other status could be the command's own."""
+class CarryingCommand(click.Command):
+    """One that runs others. Its misuse exits with 125, since any other status could be theirs."""
+
+    def check_usage(self, ctx: click.Context) -> None:
+        raise NotImplementedError
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
             rest = super().parse_args(ctx, args)
             if not ctx.resilient_parsing:
-                _check_usage(ctx)
+                self.check_usage(ctx)
         except click.UsageError as error:
             error.exit_code = OWN_FAILURE  # type: ignore[misc]
             raise
@@ -116,20 +119,23 @@ def _refuse(ctx: click.Context, names: set[str], why: str) -> None:
             )
 
 
-def _check_usage(ctx: click.Context) -> None:
-    given = ctx.params
-    if given.get("follow") is not None:
-        _refuse(ctx, set(given) - _FOR_FOLLOWING, "does not go with --follow")
-    elif "script" in given and (given["script"] is None) == (not given["argv"]):
-        raise click.UsageError("Give either -c SCRIPT or -- COMMAND.", ctx)
-    elif not given["on"]:
-        _refuse(ctx, {*_ROUTING, "cwd"}, "needs --on")
-    if given["url"] is None:
-        _refuse(ctx, {"on", "follow"}, "needs the gateway's --url and --token-file")
-    if (given["url"] is None) != (given["token_file"] is None):
-        raise click.UsageError("Give --url and --token-file together.", ctx)
-    if given["dry_run"] and given.get("unconfined"):
-        raise click.UsageError("Only the sandbox can make a run dry. Drop --unconfined or --dry-run.", ctx)
+class RunCommand(CarryingCommand):
+    def check_usage(self, ctx: click.Context) -> None:
+        given = ctx.params
+        if given.get("follow") is not None:
+            _refuse(ctx, set(given) - _FOR_FOLLOWING, "does not go with --follow")
+        elif "script" in given and (given["script"] is None) == (not given["argv"]):
+            raise click.UsageError("Give either -c SCRIPT or -- COMMAND.", ctx)
+        elif not given["on"]:
+            _refuse(ctx, {*_ROUTING, "cwd"}, "needs --on")
+        if given["url"] is None:
+            _refuse(ctx, {"on", "follow"}, "needs the gateway's --url and --token-file")
+        if (given["url"] is None) != (given["token_file"] is None):
+            raise click.UsageError("Give --url and --token-file together.", ctx)
+        if given["dry_run"] and given.get("unconfined"):
+            raise click.UsageError(
+                "Only the sandbox can make a run dry. Drop --unconfined or --dry-run.", ctx
+            )
 
 
 @click.command(cls=RunCommand, context_settings={"allow_interspersed_args": False})

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
-from interlock.effects.observe import moved_paths, observe, through_links
+from interlock.effects.observe import through_links
 from interlock.effects.rebuildable import find_rebuildable
 from interlock.gate import actions, standing
 from interlock.gate.calls import saved
@@ -15,7 +15,15 @@ from interlock.gate.home import Home
 from interlock.gate.reading.explain import describe_matches
 from interlock.gate.records import record_outcome
 from interlock.gate.running.request import Request
-from interlock.gate.stages.judge import command_digest, is_worth_a_diff, own_files, relative, summarise
+from interlock.gate.stages.judge import (
+    Scene,
+    assess,
+    command_digest,
+    own_files,
+    relative,
+    summarise,
+    worth_a_diff,
+)
 from interlock.gate.stages.landing import changes_something, committing
 from interlock.model.change import Change, Entry
 from interlock.model.effect import Effect
@@ -23,10 +31,8 @@ from interlock.model.report import Report
 from interlock.sandbox.facts import StageFacts, protected_links
 from interlock.sandbox.fallback.rewind import Rewound
 from interlock.sandbox.fallback.snapshot import Listing, Snapshot
-from interlock.sandbox.git.layout import find_git_dirs, owners_among
 from interlock.sandbox.git.reader import Git, Repositories
-from interlock.sandbox.git.state import FirstIndex, annotate
-from interlock.sandbox.stage.entries import with_digest
+from interlock.sandbox.git.state import FirstIndex
 from interlock.sandbox.stage.stage import Manifest, Stage
 from interlock.store import Transaction
 
@@ -70,9 +76,7 @@ def _wind_up(
     notes = (*report.notes, *_warnings(request, effects, written), *_not_kept(listing, manifest))
     report = replace(report, changes=summarise(effects, workspace), notes=notes)
     if changed := changes_something(manifest):
-        owners = owners_among(manifest)
-        shown = (change for change in manifest.changes if is_worth_a_diff(change, owners.get(change.path)))
-        stage.save_excerpts(shown, landed=True)
+        stage.save_excerpts(worth_a_diff(manifest), landed=True)
         stage.sync(Change(change.path, None, change.before) for change in manifest.changes)
         saved.mark_landed(stage, manifest)
 
@@ -94,39 +98,29 @@ def _wind_up(
 
 
 def _judge(stage: Stage, manifest: Manifest, request: Request | None) -> tuple[Manifest, list[Effect]]:
+    command = command_digest(request.action, {change.path for change in manifest.changes}) if request else ""
     with Rewound(stage.scratch, stage.tree, manifest.roots, manifest.changes) as view:
-        workspace, real = view.roots[0], view.real
-        owners = find_git_dirs(view.changes, view.tree, view.roots)
-        repositories = Repositories(view.git, view.tree, view.changes, owners)
-        changes, refs = annotate(repositories, FirstIndex(stage.scratch), lambda entry: False)
-        facts = StageFacts(repositories, workspace, refs)
-        rebuildable, named, command = set(), set(), ""
-        if request is not None:
-            rebuildable = find_rebuildable(changes, workspace, request.policy.settings.stage, facts)
-            named = {view.prefix + path for path in request.prediction.named}
-            command = command_digest(request.action, {change.path for change in manifest.changes})
-        changes = [_sealed(change, real(change.path), change.path in rebuildable) for change in changes]
 
         def own() -> Sequence[dict[str, Entry]]:
             found = own_files(request.home, request.action, command) if request else ({}, {})
             return [{view.prefix + path: entry for path, entry in files.items()} for files in found]
 
-        seen = observe(changes, facts, rebuildable=rebuildable, named=named, own_files=own)
-    effects = [replace(effect, path=effect.path and real(effect.path)) for effect in seen]
+        seen, effects = assess(
+            replace(manifest, roots=view.roots, changes=view.changes),
+            Scene(view.git, view.tree, FirstIndex(stage.scratch), lambda entry: False),
+            request.policy.settings.stage if request else None,
+            {view.prefix + path for path in request.prediction.named} if request else (),
+            own,
+        )
+    real = view.real
     return replace(
         manifest,
-        changes=[replace(change, path=real(change.path)) for change in changes],
-        git_dirs=sorted(map(real, set(owners.values()))),
-        refs={real(git_dir): moves for git_dir, moves in refs.items()},
+        changes=[replace(change, path=real(change.path)) for change in seen.changes],
+        git_dirs=list(map(real, seen.git_dirs)),
+        refs={real(git_dir): moves for git_dir, moves in seen.refs.items()},
         command=command,
-        moved=moved_paths(effects),
-    ), effects
-
-
-def _sealed(change: Change, path: str, rebuildable: bool) -> Change:
-    if rebuildable or change.on_conflict == "replace":
-        return replace(change, on_conflict="replace")
-    return replace(change, after=change.after and with_digest(path, change.after))
+        moved=list(map(real, seen.moved)),
+    ), [replace(effect, path=effect.path and real(effect.path)) for effect in effects]
 
 
 def _warnings(request: Request | None, effects: list[Effect], written: int) -> list[str]:

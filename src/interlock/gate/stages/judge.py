@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -21,9 +21,10 @@ from interlock.model.errors import StageError
 from interlock.model.report import Changes
 from interlock.model.settings import StageSettings
 from interlock.sandbox.facts import StageFacts, protected_links
-from interlock.sandbox.git.layout import find_git_dirs
+from interlock.sandbox.git.layout import find_git_dirs, owners_among
 from interlock.sandbox.git.reader import Git, Repositories
 from interlock.sandbox.git.state import FirstIndex, annotate
+from interlock.sandbox.stage.entries import with_digest
 from interlock.sandbox.stage.journal import landed_manifest
 from interlock.sandbox.stage.scan import Period, Scan
 from interlock.sandbox.stage.stage import Manifest, Stage
@@ -53,30 +54,60 @@ def judge(
     scan = Scan(stage.tree, start.period, (change for landed in meanwhile for change in landed.changes))
     changes = scan.changes(start.roots)
     changes, grown = start.review(changes, stage.tree) if start.review else (changes, [])
-    owners = find_git_dirs(changes, stage.tree, start.roots)
-    repositories = Repositories(Git(workspace, stage.scratch), stage.tree, changes, owners)
-    changes, refs = annotate(repositories, start.index, scan.is_recent)
-    facts = StageFacts(repositories, workspace, refs)
-
-    rebuildable = find_rebuildable(changes, workspace, settings, facts)
-    changes = stage.seal(
-        replace(change, on_conflict="replace") if change.path in rebuildable else change for change in changes
+    command = start.command or command_digest(action, {change.path for change in changes})
+    manifest, effects = assess(
+        Manifest(start.roots, start.period.start, changes, command=command, grown=grown),
+        Scene(Git(workspace, stage.scratch), stage.tree, start.index, scan.is_recent),
+        settings,
+        named,
+        partial(own_files, home, action, command),
     )
-    command = start.command or command_digest(action, repositories.changes)
-    own = partial(own_files, home, action, command)
-    effects = observe(changes, facts, rebuildable=rebuildable, named=named, own_files=own)
-    moved = moved_paths(effects)
     if effects:
         effects += through_links(effects, protected_links(workspace, os.path.expanduser("~"), home.path))
-    stage.save_excerpts(
-        change
-        for change in changes
-        if is_worth_a_diff(change, owners.get(change.path)) and change.path not in grown
-    )
+    logs = set(grown)
+    stage.save_excerpts(change for change in worth_a_diff(manifest) if change.path not in logs)
+    return manifest, effects
+
+
+class Scene(Struct, frozen=True):
+    """Where changes that have not landed can be looked at."""
+
+    git: Git
+    tree: str
+    """Holds the new content, each file at its absolute path."""
+    index: FirstIndex
+    is_recent: Callable[[Entry], bool]
+
+
+def assess(
+    scanned: Manifest,
+    scene: Scene,
+    settings: StageSettings | None,
+    named: Collection[str],
+    own: Callable[[], Sequence[Mapping[str, Entry]]],
+) -> tuple[Manifest, list[Effect]]:
+    """Complete a manifest, and observe its effects. Without `settings`, nothing counts as rebuildable."""
+    workspace = scene.git.workspace
+    owners = find_git_dirs(scanned.changes, scene.tree, scanned.roots)
+    repositories = Repositories(scene.git, scene.tree, scanned.changes, owners)
+    changes, refs = annotate(repositories, scene.index, scene.is_recent)
+    facts = StageFacts(repositories, workspace, refs)
+    rebuildable = find_rebuildable(changes, workspace, settings, facts) if settings else set()
+    changes = [_sealed(change, scene.tree, is_rebuildable=change.path in rebuildable) for change in changes]
+    effects = observe(changes, facts, rebuildable=rebuildable, named=named, own_files=own)
     git_dirs = sorted(set(owners.values()))
-    return Manifest(
-        start.roots, start.period.start, changes, git_dirs, refs, command=command, moved=moved, grown=grown
+    return replace(
+        scanned, changes=changes, git_dirs=git_dirs, refs=refs, moved=moved_paths(effects)
     ), effects
+
+
+def _sealed(change: Change, tree: str, *, is_rebuildable: bool) -> Change:
+    """With a digest of the new content, so that a later edit can be told from it."""
+    if is_rebuildable:
+        return replace(change, on_conflict="replace")
+    if change.after is None or change.on_conflict == "replace":
+        return change
+    return replace(change, after=with_digest(tree + change.path, change.after))
 
 
 def command_digest(action: Action, changed: Container[str]) -> str:
@@ -91,6 +122,11 @@ def command_digest(action: Action, changed: Container[str]) -> str:
             if path not in changed and os.path.isfile(path):
                 versions.append(str(os.stat(path).st_mtime_ns))
     return digest([action.cwd, action.script, action.argv, versions])
+
+
+def worth_a_diff(manifest: Manifest) -> Iterator[Change]:
+    owners = owners_among(manifest)
+    return (change for change in manifest.changes if is_worth_a_diff(change, owners.get(change.path)))
 
 
 def is_worth_a_diff(change: Change, git_dir: str | None) -> bool:

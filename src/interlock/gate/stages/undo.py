@@ -18,7 +18,7 @@ from interlock.gate.place import Place
 from interlock.gate.reading.history import story
 from interlock.gate.records import Also, digest, operator_action, record_operator_action, record_outcome
 from interlock.gate.stages.held import explain_conflicts, leaving_out
-from interlock.gate.stages.judge import is_worth_a_diff, summarise
+from interlock.gate.stages.judge import summarise, worth_a_diff
 from interlock.gate.stages.landing import exclusive, land
 from interlock.model.errors import InterlockError, RecoveryError, StageError
 from interlock.model.report import Report
@@ -151,10 +151,7 @@ class _Undo:
             stage.create(())
             record_operator_action(home, self._action, "running")
             manifest = replace(self._manifest, changes=fill(stage, self._manifest.changes, self._sources))
-            owners = owners_among(manifest)
-            stage.save_excerpts(
-                change for change in manifest.changes if is_worth_a_diff(change, owners.get(change.path))
-            )
+            stage.save_excerpts(worth_a_diff(manifest))
             land(home, stage, manifest, "running", self._record)
         except RecoveryError:
             raise

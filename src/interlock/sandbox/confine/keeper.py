@@ -213,8 +213,9 @@ class _Keeper:
             missing = error.errno in (errno.ENOENT, errno.ENOTDIR)
             name = command.argv[0]
             reason = "command not found" if missing and "/" not in name else error.strerror
+            advice = ". For a script, use -c." * (missing and " " in name)
             with suppress(OSError):
-                os.write(2, os.fsencode(f"interlock: {name}: {reason}\n"))
+                os.write(2, os.fsencode(f"interlock: {name}: {reason}{advice}\n"))
             return 127 if missing else 126, 0, 0
         finally:
             if side_channel is not None:

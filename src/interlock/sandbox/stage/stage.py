@@ -145,15 +145,6 @@ class Stage:
         """The tree that holds what a landed stage replaced."""
         return self.replaced if os.path.isdir(self.replaced) else self.tree
 
-    def seal(self, changes: Iterable[Change]) -> list[Change]:
-        """Digest the new content, so that a later edit can be told from it."""
-        return [
-            replace(change, after=with_digest(self.tree + change.path, change.after))
-            if change.after is not None and change.on_conflict != "replace"
-            else change
-            for change in changes
-        ]
-
     def sync(self, changes: Iterable[Change]) -> None:
         paths = {
             self.tree + change.path
