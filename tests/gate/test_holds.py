@@ -1,8 +1,11 @@
 """What the default policy holds, and what it lets land."""
 
-import sqlite3
+import shutil
+from contextlib import closing
 
 import pytest
+
+from interlock.store import Store
 
 MANY = 'mkdir lib; for n in $(seq 30); do echo "module $n" > lib/m$n.py; done'
 COMMIT_MANY = f"{MANY}; git add lib; git commit -qm Many"
@@ -381,6 +384,36 @@ def test_judging_runs_nothing_that_the_repository_names(project):
 
 def test_old_work_is_no_longer_scratch(project):
     project.lands("mkdir out; echo a > out/a")
-    with sqlite3.connect(project.state / "interlock.db") as database:
-        database.execute("UPDATE actions SET landed = landed - 3 * 3600 * 1000")
+    with closing(Store(project.state)) as store:
+        store.write(lambda tx: tx.execute("UPDATE actions SET landed = landed - 3 * 3600 * 1000"))
     project.held("rm -r out", "uncommitted-work")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("set_up", "script"),
+    [
+        ("git stash -q", "git stash pop -q"),
+        (
+            "git checkout -qb b; git commit -qam B; git checkout -q -; git merge --no-ff --no-commit b",
+            "git merge --abort",
+        ),
+    ],
+)
+def test_git_is_not_asked_once_for_each_file(project, set_up, script):
+    project.sh("mkdir lib; for n in {1..250}; do echo $n > lib/$n; done; git add -A; git commit -qm Many")
+    project.sh(f"for n in {{1..250}}; do echo edit >> lib/$n; done; {set_up}")
+    (counter := project.root / "bin/git").parent.mkdir()
+    counter.write_text(
+        f'#!/bin/sh\necho 2>/dev/null >> {project.root}/calls\nexec {shutil.which("git")} "$@"\n'
+    )
+    counter.chmod(0o755)
+    project.lands(script, env={"PATH": f"{counter.parent}:{project.env['PATH']}"})
+    assert 0 < len((project.root / "calls").read_text()) < 50
+
+
+@pytest.mark.slow
+def test_a_stash_of_a_large_file_is_compared_whole(project):
+    project.sh("truncate -s 40M large; git stash -qu -- large")
+    project.held("git stash pop -q; echo x >> large", "removed-history")
+    project.lands("git stash pop -q")

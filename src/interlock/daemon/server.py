@@ -20,6 +20,7 @@ from interlock.cli.app import app
 from interlock.daemon.context import umask_if_alike
 from interlock.daemon.request import Request
 from interlock.gate.outbox import waking
+from interlock.gate.rules import policies
 from interlock.sandbox import afterwards, confine
 
 IDLE_SECONDS = 30 * 60
@@ -27,7 +28,7 @@ _SPARE_SECONDS = 20
 """How long a process stays when another one is idle too."""
 _LOOK_SECONDS = 5
 _MOST_KILOBYTES = 75 << 10
-"""Python seldom gives memory back, so a process that has grown past this leaves."""
+"""Python seldom gives memory back, so a process that has grown past this and its policies leaves."""
 
 
 def serve(home: str) -> None:
@@ -106,7 +107,8 @@ class _Server:
             if time.monotonic() - last_looked > _LOOK_SECONDS and self._is_current():
                 last_looked, has_deliveries = time.monotonic(), waking.revive(self._home)
             idle = time.monotonic() - last_used
-            grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss > _MOST_KILOBYTES
+            kilobytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            grown = kilobytes > _MOST_KILOBYTES + policies.loaded_kilobytes()
             if grown or idle > _SPARE_SECONDS:
                 if not self._is_alone():
                     return

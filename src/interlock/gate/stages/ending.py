@@ -1,7 +1,7 @@
 """What becomes of a stage once nothing writes to it: it is judged, then landed, held or dropped."""
 
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -26,6 +26,7 @@ from interlock.model.errors import InterlockError, StageError
 from interlock.model.report import Report
 from interlock.policy import Policy
 from interlock.sandbox import afterwards
+from interlock.sandbox.stage.disk import syncing
 from interlock.sandbox.stage.rebase import ConflictError, rebase
 from interlock.sandbox.stage.stage import Manifest, Stage, digest_changes
 from interlock.store import Transaction
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
     from interlock.gate.remote.referral import Referral
 
 _LEAK = "secret-in-stage"
+_LARGE_BYTES = 8 << 20
+"""A larger stage goes to disk while it is judged."""
 
 
 class RunError(InterlockError):
@@ -93,7 +96,9 @@ class Ending:
             self._stage.discard()
             return report
         with exclusive(self._home, self._action.workspace):
-            manifest, objections = self._judge(start, named)
+            is_large = self.report.usage is not None and self.report.usage.stage_bytes > _LARGE_BYTES
+            with syncing(self._stage.folder) if is_large and not dry_run else nullcontext():
+                manifest, objections = self._judge(start, named)
             self.command = manifest.command
             if job is not None and (effects := job.undeclared(self._effects)):
                 reason = "The pathway has changed more than it declares. Its author should know."

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from interlock.sandbox.git.reader import Repositories, Snapshot, few, split
-from interlock.sandbox.stage.entries import open_file, read_entry
+from interlock.sandbox.git.reader import SMALL_BYTES, Repositories, Snapshot, few, split
+from interlock.sandbox.stage.entries import open_file, read_entry, read_file
 from interlock.sandbox.stage.stage import small_content
 
-_SMALL_BYTES = 32 << 20
+_CHUNK_BYTES = 1 << 20
 _CONFLICT_MARKER = re.compile(rb"([<=>|])\1{6,}( .*)?")
 _LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize {}\n"
 
@@ -26,15 +26,17 @@ def blob_ids(path: str, hash_name: str) -> set[str]:
             return {blob(os.fsencode(os.readlink(path)))}
         with open_file(path) as file:
             size = os.fstat(file.fileno()).st_size
-            whole, plain, chunk = hashlib.new(hash_name, b"blob %d\0" % size), hashlib.sha256(), b""
-            for chunk in iter(lambda: file.read(min(size + 1, _SMALL_BYTES)), b""):
+            whole, plain = hashlib.new(hash_name, b"blob %d\0" % size), hashlib.sha256()
+            has_returns = False
+            while chunk := file.read(min(size + 1, _CHUNK_BYTES)):
                 whole.update(chunk)
                 plain.update(chunk)
+                has_returns = has_returns or b"\r" in chunk
+        ids = {whole.hexdigest(), blob(_LFS_POINTER.format(plain.hexdigest(), size).encode())}
+        if has_returns and size <= SMALL_BYTES:
+            ids.add(blob(read_file(path).replace(b"\r\n", b"\n")))
     except OSError:
         return set()
-    ids = {whole.hexdigest(), blob(_LFS_POINTER.format(plain.hexdigest(), size).encode())}
-    if len(chunk) == size and b"\r\n" in chunk:
-        ids.add(blob(chunk.replace(b"\r\n", b"\n")))
     return ids
 
 
@@ -67,17 +69,8 @@ class WorkTree:
                 self._ids_of(location).add(blob)
 
     def _blobs_in(self, commit: str, paths: Sequence[str], *, after: bool = False) -> dict[str, str]:
-        snapshot = self._after if after else self._before
-        if len(paths) > 200:
-            # Git would read each folder again for every path in it.
-            if not snapshot.objects([commit])[0]:
-                return {}
-            rows = (item.partition("\t") for item in split(snapshot.run("ls-tree", "-r", "-z", commit)))
-            listed = {name: facts.split(" ")[2] for facts, _, name in rows}
-            blobs = [listed.get(self._name(path)) for path in paths]
-        else:
-            blobs = snapshot.objects([f"{commit}:{self._name(path)}" for path in paths])
-        return {path: blob for path, blob in zip(paths, blobs, strict=True) if blob}
+        blobs = (self._after if after else self._before).blobs_in(commit, list(map(self._name, paths)))
+        return {f"{self._root}/{name}": blob for name, blob in blobs.items()}
 
     def _existing(self, locations: Iterable[str], *, after: bool) -> set[str]:
         ids = sorted({blob for location in locations for blob in self._ids_of(location)})
@@ -118,19 +111,20 @@ class WorkTree:
         before = self._before
         if not before.merging:
             return set()
-        merged = set()
-        for path in self._found_in("AUTO_MERGE", paths):
-            # `git stash pop` sets AUTO_MERGE too, to lines that no commit has.
-            sides = before.objects([f"{side}:{self._name(path)}" for side in ("HEAD", ":1", *before.merging)])
-            known = {
-                line for blob in sides if blob for line in before.run("cat-file", "blob", blob).splitlines()
-            }
-            content = small_content(path, read_entry(path), _SMALL_BYTES)
-            if content is not None and all(
-                line in known or _CONFLICT_MARKER.fullmatch(line) for line in content.splitlines()
-            ):
-                merged.add(path)
-        return merged
+        found = sorted(self._found_in("AUTO_MERGE", paths))
+        # `git stash pop` sets AUTO_MERGE too, to lines that no commit has.
+        sides = [self._blobs_in(side, found) for side in ("HEAD", ":1", *before.merging)]
+        return {
+            path for path in found if self._is_made_of(path, {side[path] for side in sides if path in side})
+        }
+
+    def _is_made_of(self, path: str, blobs: set[str]) -> bool:
+        if blobs & self._ids_of(path):
+            return True
+        if (content := small_content(path, read_entry(path), SMALL_BYTES)) is None:
+            return False
+        known = {line for blob in blobs for line in (self._before.small_blob(blob) or b"").splitlines()}
+        return all(line in known or _CONFLICT_MARKER.fullmatch(line) for line in content.splitlines())
 
     @cached_property
     def _new_objects(self) -> set[str]:
@@ -216,7 +210,7 @@ class WorkTree:
         tree = self._repositories.tree
         if self._writes_index:
             self._learn_converted(paths, self._after, tree)
-        elif len(paths) > 200 or sum(os.path.getsize(tree + path) for path in paths) > _SMALL_BYTES:
+        elif len(paths) > 200 or sum(os.path.getsize(tree + path) for path in paths) > SMALL_BYTES:
             # Asking git first is then quicker than reading files that it has never had.
             in_head = self._blobs_in("HEAD", paths)
             paths = [path for path in paths if path in in_head or self._name(path) in self._before.index]

@@ -6,9 +6,10 @@ import time
 from collections.abc import Iterator
 
 from interlock.model.change import Change, is_file
+from interlock.sandbox.git.content import blob_ids
 from interlock.sandbox.git.layout import read_small
-from interlock.sandbox.git.reader import GitError, Repositories, Snapshot, lines, split
-from interlock.sandbox.stage.stage import RefMoves
+from interlock.sandbox.git.reader import SMALL_BYTES, GitError, Repositories, Snapshot, lines, split
+from interlock.sandbox.stage.stage import RefMoves, small_content
 
 _REFLOG_DAYS = 30
 """`git gc` keeps every reflog entry for at least this long."""
@@ -125,27 +126,26 @@ def _is_applied(stash: str, before: Snapshot, after: Snapshot, repositories: Rep
     """Whether all that a stash adds is in the work tree or in a commit, as after `git stash pop`."""
     if _is_reachable(stash, after):
         return True
-    work_tree = repositories.work_tree_of(before.git_dir)
     # The second parent has what was staged, which matters where the file itself had been put back.
     sides = [[f"{stash}^", stash], [f"{stash}^", f"{stash}^2"]]
-    seen = set()
     if before.objects([f"{stash}^3"])[0]:
         sides.append(["--root", "--no-commit-id", f"{stash}^3"])
+    edits: dict[str, str] = {}
     for side in sides:
         items = split(before.run("diff-tree", "-r", "-z", "--no-renames", *side))
-        for facts, name in zip(items[::2], items[1::2], strict=True):
-            _, mode, base, blob, status = facts.split(" ")
-            if name in seen:
-                continue
-            seen.add(name)
-            if status == "D" or mode == "160000" or after.objects([f"HEAD:{name}"]) == [blob]:
-                continue
-            now = repositories.content_after(f"{work_tree}/{name}")
-            stashed = before.run("cat-file", "blob", blob)
-            if now is None or not _has_edit(
-                now, stashed, b"" if status == "A" else before.run("cat-file", "blob", base)
-            ):
-                return False
+        edits = dict(zip(items[1::2], items[::2], strict=True)) | edits
+    work_tree, committed = repositories.work_tree_of(before.git_dir), after.blobs_in("HEAD", list(edits))
+    for name, facts in edits.items():
+        _, mode, base, blob, status = facts.split(" ")
+        if status == "D" or mode == "160000" or committed.get(name) == blob:
+            continue
+        location, entry = repositories.locate_after(f"{work_tree}/{name}")
+        if is_file(entry) and blob in blob_ids(location, before.hash_name):
+            continue
+        now = small_content(location, entry, SMALL_BYTES)
+        stashed, old = before.small_blob(blob), b"" if status == "A" else before.small_blob(base)
+        if now is None or stashed is None or old is None or not _has_edit(now, stashed, old):
+            return False
     return True
 
 

@@ -1,7 +1,7 @@
 """Where git keeps what."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from interlock.model.change import Change, is_folder, is_within, name_of, parent_of
 from interlock.sandbox.stage.entries import read_entry, read_file
@@ -97,6 +97,15 @@ def owners_among(manifest: Manifest) -> dict[str, str]:
         if owner := change.path if change.path in git_dirs else owners.get(parent_of(change.path)):
             owners[change.path] = owner
     return owners
+
+
+def by_git_dir(changes: Mapping[str, Change], owners: Mapping[str, str]) -> dict[str, dict[str, Change]]:
+    """The changes in each git directory, by their names there."""
+    found: dict[str, dict[str, Change]] = {}
+    for path, git_dir in owners.items():
+        if path != git_dir:
+            found.setdefault(git_dir, {})[path[len(git_dir) + 1 :]] = changes[path]
+    return found
 
 
 def is_object(name: str) -> bool:

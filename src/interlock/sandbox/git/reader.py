@@ -13,15 +13,18 @@ import tempfile
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
-from interlock.model.change import Change, is_folder, name_of, parent_of
+from interlock.model.change import Change, Entry, is_folder, name_of, parent_of
 from interlock.model.errors import StageError
 from interlock.sandbox.confine import find_program
-from interlock.sandbox.git.layout import common_dir, git_dir_in, read_small
+from interlock.sandbox.git.layout import by_git_dir, common_dir, git_dir_in, read_small
 from interlock.sandbox.stage.entries import read_entry
 from interlock.sandbox.stage.stage import small_content
 
 _SECONDS = 300
 _MOST_BYTES = 256 << 20
+SMALL_BYTES = 32 << 20
+"""A larger file is compared only whole, and never line by line."""
+_FEW_PATHS = 200
 _MERGING = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REBASE_HEAD", "REVERT_HEAD")
 _AUTOSTASHES = ("MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash")
 _INDEX_ROW = re.compile(
@@ -99,8 +102,8 @@ def lines(items: Iterable[str], separator: bytes = b"\n") -> bytes:
 
 
 def few(names: Collection[str]) -> Collection[str]:
-    """Paths to limit a listing to. With many, it is quicker to list everything."""
-    return names if len(names) < 1000 else ()
+    """Paths to limit a listing to. Git tries each on every file, so with many it is quicker to list all."""
+    return names if len(names) <= _FEW_PATHS else ()
 
 
 class Snapshot:
@@ -217,8 +220,24 @@ class Snapshot:
         asked = [name if "\n" not in name and not name.endswith("\r") else "-" for name in names]
         if not asked:
             return []
-        answers = split(self.run("cat-file", "--batch-check=%(objectname)", feed=lines(asked)), b"\n")
-        return [None if " " in answer else answer for answer in answers]
+        answers = self.run("cat-file", "--batch-check=%(objectname)", "--buffer", feed=lines(asked))
+        return [None if " " in answer else answer for answer in split(answers, b"\n")]
+
+    def blobs_in(self, commit: str, names: Sequence[str]) -> dict[str, str]:
+        """The ids of those files that a commit has, or a side of the index such as `:1`."""
+        if len(names) <= _FEW_PATHS or commit.startswith(":"):
+            blobs = self.objects([f"{commit}:{name}" for name in names])
+            return {name: blob for name, blob in zip(names, blobs, strict=True) if blob}
+        # Git would read each folder again for every path in it.
+        if not self.objects([commit])[0]:
+            return {}
+        wanted = set(names)
+        rows = (item.partition("\t") for item in split(self.run("ls-tree", "-r", "-z", commit)))
+        return {name: facts.split(" ")[2] for facts, _, name in rows if name in wanted}
+
+    def small_blob(self, blob: str) -> bytes | None:
+        is_small = int(self.run("cat-file", "-s", blob)) <= SMALL_BYTES
+        return self.run("cat-file", "blob", blob) if is_small else None
 
     @cached_property
     def head(self) -> str | None:
@@ -301,6 +320,7 @@ class Repositories:
         self.owners = owners
         self.changes = {change.path: change for change in changes}
         self._git_changes = {path: self.changes[path] for path in owners}
+        self._by_git_dir = by_git_dir(self.changes, owners)
         self._before: dict[str, Snapshot] = {}
         self._after: dict[str, Snapshot] = {}
 
@@ -322,11 +342,13 @@ class Repositories:
         own = git_dir_in(self.git.workspace)
         return self.git.workspace if own is not None and common_dir(own) == git_dir else parent_of(git_dir)
 
-    def content_after(self, path: str) -> bytes | None:
+    def locate_after(self, path: str) -> tuple[str, Entry | None]:
+        """Where to find what a path will hold, and what that is."""
         change = self.changes.get(path)
-        if change is None:
-            return small_content(path, read_entry(path), _MOST_BYTES)
-        return small_content(self.tree + path, change.after, _MOST_BYTES)
+        return (path, read_entry(path)) if change is None else (self.tree + path, change.after)
+
+    def content_after(self, path: str) -> bytes | None:
+        return small_content(*self.locate_after(path), _MOST_BYTES)
 
     def lasting(self) -> list[str]:
         """The touched git directories that are repositories both before and after."""
@@ -340,8 +362,4 @@ class Repositories:
 
     def within(self, git_dir: str) -> dict[str, Change]:
         """The changes in one git directory, by their names there."""
-        return {
-            path[len(git_dir) + 1 :]: self.changes[path]
-            for path, owner in self.owners.items()
-            if owner == git_dir and path != git_dir
-        }
+        return self._by_git_dir.get(git_dir, {})

@@ -8,7 +8,14 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from interlock.model.change import Change, Entry, in_tree_order, is_file, is_folder, is_within, parent_of
-from interlock.sandbox.git.layout import git_dir_in, is_object, is_ref_storage, read_small
+from interlock.sandbox.git.layout import (
+    by_git_dir,
+    git_dir_in,
+    is_object,
+    is_ref_storage,
+    owners_among,
+    read_small,
+)
 from interlock.sandbox.git.reader import Git, GitError, Repositories, Snapshot, split
 from interlock.sandbox.stage.entries import holds, read_entry, with_digest
 from interlock.sandbox.stage.rebase import Conflict, ConflictError
@@ -125,20 +132,19 @@ def keep_objects(manifest: Manifest) -> Manifest:
 
 def lock_paths(manifest: Manifest) -> list[str]:
     """The lock files by which git would know that these paths are being changed."""
-    kept = {change.path for change in manifest.changes if change.keeps_folder}
+    changes = {change.path: change for change in manifest.changes}
+    kept = {path for path, change in changes.items() if change.keeps_folder}
+    within = by_git_dir(changes, owners_among(manifest))
     locks: set[str] = set()
     for git_dir in kept.intersection(manifest.git_dirs):
-        names = {
-            change.path[len(git_dir) + 1 :]
-            for change in manifest.changes
-            if is_within(change.path, git_dir) and (is_file(change.before) or is_file(change.after))
-        }
+        inner = within.get(git_dir, {})
+        names = {name for name, change in inner.items() if is_file(change.before) or is_file(change.after)}
         if manifest.refs.get(git_dir):
             names.update(manifest.refs[git_dir], ["packed-refs"])
         locked = (name for name in names if name in _LOCKED or name.startswith("refs/"))
         locks.update(f"{git_dir}/{name}.lock" for name in locked if parent_of(f"{git_dir}/{name}") in kept)
     # A lock that the command itself left or removed is a file like any other.
-    return sorted(locks.difference(change.path for change in manifest.changes))
+    return sorted(locks.difference(changes))
 
 
 def take_locks(locks: list[str], owner: str) -> None:
@@ -161,6 +167,8 @@ def take_locks(locks: list[str], owner: str) -> None:
 
 def reconcile(manifest: Manifest, git: Git, tree: str) -> Manifest:
     """Restate the changes to indexes and refs for the files as git has arranged them by now."""
+    if not manifest.git_dirs:
+        return manifest
     changes = {change.path: change for change in manifest.changes}
     for git_dir in manifest.git_dirs:
         if (index := changes.get(f"{git_dir}/index")) is not None:
@@ -168,14 +176,10 @@ def reconcile(manifest: Manifest, git: Git, tree: str) -> Manifest:
     conflicts = [
         conflict for git_dir in manifest.git_dirs for conflict in _keep_tables_whole(git_dir, tree, changes)
     ]
+    within = by_git_dir(changes, owners_among(replace(manifest, changes=list(changes.values()))))
     for git_dir, moves in manifest.refs.items():
-        storage = [
-            change
-            for path, change in changes.items()
-            if is_within(path, git_dir)
-            and is_ref_storage(path[len(git_dir) + 1 :])
-            and not is_folder(change.after)
-        ]
+        inner = within.get(git_dir, {})
+        storage = [each for name, each in inner.items() if is_ref_storage(name) and not is_folder(each.after)]
         if (
             git_dir not in changes
             or not changes[git_dir].keeps_folder
@@ -195,7 +199,7 @@ def reconcile(manifest: Manifest, git: Git, tree: str) -> Manifest:
         _write_refs({name: new for name, (_, new) in moves.items()}, git_dir, tree, changes)
     if conflicts:
         raise ConflictError(conflicts)
-    return replace(manifest, changes=in_tree_order(list(changes.values()))) if manifest.git_dirs else manifest
+    return replace(manifest, changes=in_tree_order(list(changes.values())))
 
 
 def _keep_tables_whole(git_dir: str, tree: str, changes: dict[str, Change]) -> list[Conflict]:

@@ -6,8 +6,8 @@ import os
 import shutil
 import stat
 import sys
-from collections.abc import Collection
-from contextlib import ExitStack, suppress
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from interlock.model.change import Entry, parent_of
 from interlock.sandbox.stage.entries import enter_folder, open_file, permitted, read_entry, walk
@@ -68,6 +68,17 @@ def sync(paths: Collection[str], roots: Collection[str]) -> None:
 def sync_all(roots: Collection[str]) -> None:
     for root in roots:
         _flush(root, whole_file_system=True)
+
+
+@contextmanager
+def syncing(root: str) -> Iterator[None]:
+    """Flush a file system meanwhile, so that a later sync finds little to do."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as pool:
+        flushed = pool.submit(sync_all, [root])
+        yield
+        flushed.result()  # The kernel reports a failed write once, so the later sync would not.
 
 
 def _flush(path: str, *, whole_file_system: bool) -> None:
