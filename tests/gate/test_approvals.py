@@ -1,9 +1,11 @@
 """Questions before a run, holds after it, and the stop switch."""
 
 import json
-import sqlite3
+from contextlib import closing
 
 import pytest
+
+from interlock.store import Store
 
 RULES = """
 [[rule]]
@@ -70,8 +72,8 @@ def test_an_approval_expires_and_can_be_withdrawn(guarded):
     guarded.interlock("reject", first)
     assert guarded.run("bash deploy.sh").rules == ["rejected"]
     guarded.interlock("approve", second := asked(guarded, "bash deploy.sh"))
-    with sqlite3.connect(guarded.state / "interlock.db") as database:
-        database.execute("UPDATE actions SET expires = 1")
+    with closing(Store(guarded.state)) as store:
+        store.write(lambda tx: tx.execute("UPDATE actions SET expires = 1"))
     assert asked(guarded, "bash deploy.sh") not in (first, second)
 
 

@@ -1,8 +1,10 @@
 import os
 import shutil
-import sqlite3
+from contextlib import closing
 
 import pytest
+
+from interlock.store import Store
 
 
 def test_undo_walks_back_and_is_undoable(project):
@@ -208,8 +210,8 @@ def test_gc_removes_old_stages_and_spares_fresh_holds(project):
     project.interlock("gc", "--max-megabytes", 0)
     assert os.listdir(project.state / "stages") == [held.id]
     assert project.json("show", landed.id)["changes"]["modified"] == ["README.md"]
-    with sqlite3.connect(project.state / "interlock.db") as database:
-        database.execute("UPDATE actions SET created = 1")
+    with closing(Store(project.state)) as store:
+        store.write(lambda tx: tx.execute("UPDATE actions SET created = 1"))
     project.interlock("gc")
     assert (os.listdir(project.state / "stages"), project.json("pending")) == ([], [])
     project.interlock("ledger", "verify")

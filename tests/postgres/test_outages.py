@@ -128,7 +128,7 @@ def test_sessions_that_the_server_ends_are_replaced(store, url):
 def test_a_lock_held_too_long(store):
     with closing(Store(store.home, timeout=0.05)) as other, pytest.raises(LedgerError) as caught:
         store.write(lambda tx: other.write(add(1)))
-    assert "another process" in caught.value.hint
+    assert "Another process" in caught.value.hint
 
 
 def test_commits_wait_for_the_disk_whatever_the_servers_default(store, url):

@@ -93,7 +93,7 @@ def test_an_interrupt_fails_its_batch_and_blocks_nothing(store):
 def test_on_a_full_disk_exactly_the_acknowledged_writes_are_stored(store):
     store.write(lambda tx: tx.query("PRAGMA max_page_count = 20"))
     futures = in_one_batch(store, [add(1), add(2, bytes(2**20)), add(3)])
-    assert "free some space" in futures[1].exception().hint
+    assert "Free some space" in futures[1].exception().hint
     assert numbers(store) == [n for n, future in enumerate(futures, 1) if not future.exception()]
     assert store.write(add(4)) == 1
 
@@ -146,7 +146,7 @@ def test_a_lock_held_too_long(store):
         other.execute("BEGIN IMMEDIATE")
         with pytest.raises(LedgerError, match="locked") as caught:
             store.write(add(1))
-    assert "another process" in caught.value.hint
+    assert "Another process" in caught.value.hint
     assert store.write(add(1)) == 1
 
 

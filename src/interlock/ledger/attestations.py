@@ -119,7 +119,7 @@ def demand(
     if missing:
         raise VerificationError(
             f"the ledger has no cosignature by {min(missing)}",
-            hint="check that this is the witness's current key; if so, the ledger was cut off from it",
+            hint="Check that this is the witness's current key; if so, the ledger was cut off from it.",
         )
     if roots is not None and not stamps:
         raise VerificationError("the ledger has no time stamp", hint="`interlock ledger stamp` gets one")

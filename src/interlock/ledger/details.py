@@ -34,11 +34,11 @@ def seal(details: Mapping[str, Any]) -> bytes:
     except RecursionError:
         raise _too_deep() from None
     except (TypeError, ValueError) as error:
-        raise LedgerError(f"cannot record these details: {error}", hint="pass only JSON's types") from error
+        raise LedgerError(f"cannot record these details: {error}", hint="Pass only JSON's types.") from error
     if len(text) > MAX_BYTES:
         raise LimitError(
             f"the action's details are larger than {MAX_BYTES // 2**20} MiB",
-            hint="split it into smaller ones",
+            hint="Split it into smaller ones.",
         )
     return os.urandom(_SALT_BYTES) + text
 
@@ -65,7 +65,7 @@ def _encode_if_clean(details: Mapping[str, Any]) -> bytes | None:
 
 def _too_deep() -> LimitError:
     return LimitError(
-        f"the action's details are nested more than {MAX_DEPTH} levels deep", hint="flatten them"
+        f"the action's details are nested more than {MAX_DEPTH} levels deep", hint="Flatten them."
     )
 
 

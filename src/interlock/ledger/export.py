@@ -47,7 +47,7 @@ def write_export(snapshot: Snapshot, folder: Path) -> int:
         )
     except OSError as error:
         raise LedgerError(
-            f"cannot export to {folder}: {error}", hint="name a writable folder on a disk with space"
+            f"cannot export to {folder}: {error}", hint="Name a writable folder on a disk with space."
         ) from error
     return signed.size
 
@@ -64,7 +64,7 @@ def _check_replaceable(folder: Path, snapshot: Snapshot, keys: Succession) -> No
             ours = open_key(_read_small(folder / VKEY)).vkey in keys.vkeys
     if not ours:
         raise LedgerError(
-            f"{taken[0]} exists and is not part of an export of this ledger", hint="export to another folder"
+            f"{taken[0]} exists and is not part of an export of this ledger", hint="Export to another folder."
         )
     try:
         # By its own signer, since a retired key's fork is evidence too.
@@ -75,7 +75,7 @@ def _check_replaceable(folder: Path, snapshot: Snapshot, keys: Succession) -> No
     if not tree.extends(snapshot, earlier):
         raise VerificationError(
             f"the ledger does not extend its earlier export in {folder}",
-            hint="keep that export as evidence, and export to another folder",
+            hint="Keep that export as evidence, and export to another folder.",
         )
 
 
@@ -127,7 +127,7 @@ def _check_not_converted(path: Path, line: bytes) -> None:
     if has_mark or line.endswith(b"\r"):
         raise VerificationError(
             f"record 0 was changed: {path} has {'a byte order mark' if has_mark else 'CRLF line ends'}",
-            hint="an editor or git converted the file: export it again, or copy it byte for byte",
+            hint="An editor or git converted the file: export it again, or copy it byte for byte.",
         )
 
 
@@ -150,6 +150,6 @@ def verify_export(
     except OSError as error:
         raise VerificationError(
             f"cannot read the export: {error}",
-            hint="name a folder that `interlock ledger export` or `mirror` wrote",
+            hint="Name a folder that `interlock ledger export` or `mirror` wrote.",
         ) from error
     return audit.finish()

@@ -13,7 +13,7 @@ from interlock.formats.note import Signer
 from interlock.model.errors import LedgerError, VerificationError
 from interlock.store.database import UNWRITABLE_HINT, sync_folder
 
-RESTORE_HINT = "restore it from a backup; or, to start a new ledger, move Interlock's home aside"
+RESTORE_HINT = "Restore it from a backup; or, to start a new ledger, move Interlock's home aside."
 
 
 def _read(path: Path) -> Signer:
@@ -64,7 +64,7 @@ class KeyFile:
         with self._reporting():
             signer = _read(path := self.successor_path(key_id))
         if signer.verifier.id.hex() != key_id:
-            raise LedgerError(f"{path} holds another key than {key_id}", hint="copy it again")
+            raise LedgerError(f"{path} holds another key than {key_id}", hint="Copy it again.")
         return signer
 
     def adopt(self, signer: Signer) -> None:

@@ -111,7 +111,7 @@ class Ledger:
         signer, _, signed, keys = self.latest()
         reserved = (f"{signed.origin}\n", succession.HEADER, COSIGNATURE_HEADER)
         if text.startswith(reserved) or succession.split(text)[1]:
-            raise LedgerError("this text could pass for the ledger's own", hint="start it with its purpose")
+            raise LedgerError("this text could pass for the ledger's own", hint="Start it with its purpose.")
         return signer.sign(text + keys.lines)
 
     def prepare_key(self) -> Path:
@@ -137,14 +137,14 @@ class Ledger:
         # No snapshot is needed: the rows under a committed checkpoint never change.
         signer, note, (_, size, _), _ = self.latest()
         if not 0 <= index < size:
-            raise LedgerError(f"the ledger has no record {index}", hint=f"it has {size}, numbered from 0")
+            raise LedgerError(f"the ledger has no record {index}", hint=f"It has {size}, numbered from 0.")
         leaf = b"".join(tree.as_bytes(row[0]) for row in self._select("record", "idx = ?", index))
         proof = merkle.prove_inclusion(index, size, tree.subtrees(self._store))
         receipt = Receipt(leaf.decode(errors="replace"), index, tuple(map(to_base64, proof)), note.decode())
         try:
             return receipt, verify_receipt(receipt, signer.verifier.vkey)
         except VerificationError as error:
-            error.hint = "run `interlock ledger verify` to find what was changed"
+            error.hint = "Run `interlock ledger verify` to find what was changed."
             raise
 
     def export(self, folder: Path) -> int:

@@ -68,17 +68,17 @@ class _Repository:
 def write_mirror(snapshot: Snapshot, folder: Path, *, push: bool) -> Mirrored:
     try:
         repository = _Repository(folder)
-        branch = os.fsdecode(repository.git("symbolic-ref", "HEAD", hint="check out a branch").strip())
+        branch = os.fsdecode(repository.git("symbolic-ref", "HEAD", hint="Check out a branch.").strip())
         mirrored = _commit(snapshot, repository, branch)
         if not repository.is_bare:
             paths = _PATHS if mirrored.size else _PATHS[:-1]
             repository.git("restore", "--source=HEAD", "--staged", "--worktree", "--", *paths)
         if push:
-            hint = "the commit is made. Check the remote `origin`, pull what it has, and mirror again"
+            hint = "The commit is made. Check the remote `origin`, pull what it has, and mirror again."
             repository.git("push", "--quiet", "origin", branch, hint=hint)
     except OSError as error:
         raise LedgerError(
-            f"cannot mirror to {folder}: {error}", hint="it takes git, and a writable folder"
+            f"cannot mirror to {folder}: {error}", hint="It takes git, and a writable folder."
         ) from error
     return mirrored
 
@@ -103,7 +103,7 @@ def _commit(snapshot: Snapshot, repository: _Repository, branch: str) -> Mirrore
         if not tree.extends(snapshot, earlier):
             raise VerificationError(
                 f"the ledger does not extend its mirror in {repository.folder}: it went back, or forked",
-                hint="keep that mirror as evidence. After a deliberate restore, mirror to another folder",
+                hint="Keep that mirror as evidence. After a deliberate restore, mirror to another folder.",
             )
         size = earlier.size
     elif committed or any(os.path.lexists(repository.folder / name) for name in _PATHS):
@@ -147,5 +147,5 @@ def _record_files(snapshot: Snapshot, start: int, signed: Checkpoint) -> Iterato
     if (frontier.size, frontier.root()) != (signed.size, signed.root):
         raise VerificationError(
             "the records do not give the signed root, so nothing was mirrored",
-            hint="run `interlock ledger verify` to find what was changed",
+            hint="Run `interlock ledger verify` to find what was changed.",
         )

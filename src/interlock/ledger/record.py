@@ -20,7 +20,7 @@ _MAX_FIELDS_BYTES = MAX_RECORD_BYTES - 2048
 ERASE = "erase"
 """A record of this kind explains why earlier records of its action have no details."""
 
-TAMPERED_HINT = "keep this copy as evidence, and compare it with a backup or an earlier export"
+TAMPERED_HINT = "Keep this copy as evidence, and compare it with a backup or an earlier export."
 
 
 class Record(Struct, frozen=True):
@@ -75,7 +75,7 @@ def read_envelope(leaf: bytes, index: int) -> Envelope:
     if version > VERSION:
         raise VerificationError(
             f"record {index} has format {version}, and this Interlock knows only {VERSION}",
-            hint="upgrade Interlock; if none that is newer wrote this ledger, the record was changed",
+            hint="Upgrade Interlock; if none that is newer wrote this ledger, the record was changed.",
         )
     if envelope is None or version != VERSION:
         raise bad_record(index, "was changed or cut short: it is not a well-formed record")
@@ -136,16 +136,16 @@ def prepare(
     if not (kind and is_name(kind) and is_name(action)):
         raise LedgerError(
             "cannot record this kind and action id",
-            hint=f"use up to {_MAX_NAME} printable characters for each",
+            hint=f"Use up to {_MAX_NAME} printable characters for each.",
         )
     try:
         encoded = canonical.encode(fields if isinstance(fields, dict) else dict(fields), floats=False)
     except canonical.CanonicalError as error:
         raise LedgerError(
-            f"cannot record these fields: {error}", hint="put such values in the details"
+            f"cannot record these fields: {error}", hint="Put such values in the details."
         ) from error
     if len(encoded) > _MAX_FIELDS_BYTES:
-        raise LimitError("a record must be smaller than 1 MiB", hint="put large values in the details")
+        raise LimitError("a record must be smaller than 1 MiB", hint="Put large values in the details.")
     if details is None:
         return Entry(kind, action, Raw(encoded), None, None, also, together, item, then)
     sealed = sealing.seal(details)

@@ -14,7 +14,7 @@ from interlock.model.errors import InterlockError, VerificationError
 
 _MOST_BYTES = 2**18
 _PATIENCE_SECONDS = 30
-_ROOT_HINT = "give the authority's root certificate, as DER or as PEM in UTF-8, with --ca"
+_ROOT_HINT = "Give the authority's root certificate, as DER or as PEM in UTF-8, with --ca."
 
 
 class Vouched(NamedTuple):
@@ -54,7 +54,7 @@ def check(reply: bytes, data: bytes, roots: Sequence[x509.Certificate], nonce: i
     if response is None or response.status != tsp.PKIStatus.GRANTED:
         raise VerificationError(
             "the time stamp is not a granted RFC 3161 reply",
-            hint="check the authority's address, and that it takes SHA-256",
+            hint="Check the authority's address, and that it takes SHA-256.",
         )
     # One at a time, to learn which of a bundle is worth keeping with the stamp.
     for root in roots:
@@ -63,7 +63,7 @@ def check(reply: bytes, data: bytes, roots: Sequence[x509.Certificate], nonce: i
         except (tsp.VerificationError, ValueError) as error:
             if "while verifying certificates" not in str(error):
                 raise VerificationError(
-                    f"the time stamp is refused: {error}", hint="it was not granted for this request"
+                    f"the time stamp is refused: {error}", hint="It was not granted for this request."
                 ) from None
         else:
             time = int(response.tst_info.gen_time.timestamp())

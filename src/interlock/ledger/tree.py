@@ -58,7 +58,7 @@ def require_head(reader: Store | Snapshot) -> Head:
 def checkpoint_missing() -> VerificationError:
     return VerificationError(
         "the ledger's checkpoint is missing: its database was emptied, removed or replaced",
-        hint="restore interlock.db from a backup; or, to start a new ledger, move Interlock's home aside",
+        hint="Restore interlock.db from a backup; or, to start a new ledger, move Interlock's home aside.",
     )
 
 

@@ -91,7 +91,7 @@ def _as_written(saved: bytes, what: str) -> str:
         return "\n".join(line.strip() for line in saved.decode("utf-8-sig").strip().splitlines())
     except UnicodeDecodeError:
         raise VerificationError(
-            f"{what} is not UTF-8 text", hint="save it as UTF-8, or copy it again"
+            f"{what} is not UTF-8 text", hint="Save it as UTF-8, or copy it again."
         ) from None
 
 
@@ -102,7 +102,7 @@ def open_key(vkey: bytes | str, what: str = "the given key") -> Verifier:
         return Verifier.parse(_as_written(saved, what))
     except NoteError as error:
         raise VerificationError(
-            f"{what} cannot be used: {error}", hint="give the line in the `vkey` file of an export"
+            f"{what} cannot be used: {error}", hint="Give the line in the `vkey` file of an export."
         ) from error
 
 
@@ -112,7 +112,7 @@ def _read_note(read: Callable[[bytes], Read], note: bytes, what: str) -> Read:
     except NoteError as error:
         raise VerificationError(
             f"{what} does not verify: {error}",
-            hint="check that the key and the checkpoint are of the same ledger; if so, one was changed",
+            hint="Check that the key and the checkpoint are of the same ledger; if so, one was changed.",
         ) from error
 
 
@@ -135,7 +135,7 @@ def open_signed(note: bytes, key: str) -> tuple[str, str]:
         text, succession = open_note(note, open_key(key))
     except NoteError as error:
         raise VerificationError(
-            f"the signed text does not verify: {error}", hint="check that the pinned key is the signer's"
+            f"the signed text does not verify: {error}", hint="Check that the pinned key is the signer's."
         ) from error
     return text, succession.current.vkey
 

@@ -88,7 +88,7 @@ class Writer:
         if (signer := self.key.load()).verifier.vkey != current.vkey:
             raise VerificationError(
                 f"the ledger's key was rotated to {current.id.hex()}, and {self.key.path} is retired",
-                hint="copy ledger.key here from the home in which `interlock ledger rotate` ran",
+                hint="Copy ledger.key here from the home in which `interlock ledger rotate` ran.",
             )
         return signer
 
@@ -102,7 +102,7 @@ class Writer:
         else:
             raise LedgerError(
                 f"no key {prepared!r} is prepared",
-                hint="give the id from `interlock ledger rotate --prepare`",
+                hint="Give the id from `interlock ledger rotate --prepare`.",
             )
 
         def hand_over(tx: Transaction) -> None:
@@ -113,7 +113,7 @@ class Writer:
             self._store.write(hand_over)
         except NoteError as error:
             raise LedgerError(
-                f"cannot rotate the key: {error}", hint="the old key is still in use"
+                f"cannot rotate the key: {error}", hint="The old key is still in use."
             ) from error
         self.current()
 

@@ -1,5 +1,6 @@
 """Lets logic be written once, as a coroutine, for both blocking and awaiting callers."""
 
+import time
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
@@ -15,3 +16,7 @@ def finish(coroutine: Coroutine[Any, Any, Result]) -> Result:
         return result
     coroutine.close()
     raise RuntimeError("a blocking call tried to wait for an event loop")
+
+
+async def sleep_blocking(seconds: float) -> None:
+    time.sleep(seconds)

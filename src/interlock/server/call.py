@@ -175,17 +175,16 @@ class Call(Struct):
     def check(self, proposal: Proposal) -> Decision:
         return self._door_for(proposal).check(proposal)
 
-    def propose(self, proposal: Proposal, also: AlsoAnswer | None = None) -> Awaitable[Answer]:
+    async def propose(self, proposal: Proposal, also: AlsoAnswer | None = None) -> Answer:
+        answer = await self._record(proposal, also)
+        if answer.verdict == "ask" and await self.is_approved_by_panel(answer):
+            return await self._record(proposal, also)
+        return answer
+
+    def _record(self, proposal: Proposal, also: AlsoAnswer | None) -> Awaitable[Answer]:
         if self.is_slow(proposal):
-            return self._propose_slowly(proposal, also)
-        return self.door.propose_async(proposal, also=also)
-
-    async def _propose_slowly(self, proposal: Proposal, also: AlsoAnswer | None) -> Answer:
-        def record() -> Answer:
-            return self._door_for(proposal).record(proposal, also=also)
-
-        answer = await self.on_thread(record)
-        return await self.on_thread(record) if await self.is_approved_by_panel(answer) else answer
+            return self.on_thread(lambda: self._door_for(proposal).record(proposal, also=also))
+        return self.door.record_async(proposal, None, also)
 
     async def is_approved_by_panel(self, answer: Answer) -> bool:
         """If so, the same is to be proposed again. No worker is held meanwhile."""

@@ -31,7 +31,7 @@ def read(home: Path, name: str = CURRENT) -> Address | None:
         raise LedgerError(f"cannot use {home}: {error}", hint=UNWRITABLE_HINT) from error
     except ValueError:
         raise LedgerError(
-            f"{home / name} is damaged", hint="remove it, then run `interlock database use URL`"
+            f"{home / name} is damaged", hint="Remove it, then run `interlock database use URL`."
         ) from None
     return Address(id, settings.strip())
 

@@ -10,8 +10,8 @@ from interlock.model.errors import LedgerError, LimitError
 
 FORMAT_VERSION = 1
 PARTS = "CREATE TABLE parts (name TEXT PRIMARY KEY, statements BIGINT NOT NULL)"
-FAULT_HINT = "run `interlock ledger verify`; if that passes, report this as a fault"
-BUSY_HINT = "another process has held the database for too long: let it finish, or end it"
+FAULT_HINT = "Run `interlock ledger verify`; if that passes, report this as a fault."
+BUSY_HINT = "Another process has held the database for too long: let it finish, or end it."
 
 Row = tuple[Any, ...]
 Result = TypeVar("Result")
@@ -29,7 +29,7 @@ def check_format(where: object, version: int) -> None:
     if version > FORMAT_VERSION:
         raise LedgerError(
             f"{where} has format {version}, and this Interlock knows only {FORMAT_VERSION}",
-            hint="a newer Interlock wrote it: upgrade this one",
+            hint="A newer Interlock wrote it: upgrade this one.",
         )
 
 
@@ -66,7 +66,7 @@ class Transaction(Snapshot):
         text = f"{topic}\n{payload}"
         if "\n" in topic or "\0" in text or len(text.encode(errors="replace")) > _SIGNAL_BYTES:
             raise LimitError(
-                f"a signal is text of up to {_SIGNAL_BYTES} bytes", hint="store the data, and signal its id"
+                f"a signal is text of up to {_SIGNAL_BYTES} bytes", hint="Store the data, and signal its id."
             )
         self._signal(text)
 

@@ -30,16 +30,16 @@ LOG_BYTES = 4 << 20
 _MOVED = 1 << 30
 """In place of the format's version."""
 _FAILURES = (sqlite3.Error, OSError, UnicodeEncodeError, OverflowError)
-_DAMAGED = "the database is damaged: restore Interlock's home from a backup, or move it aside to start anew"
+_DAMAGED = "The database is damaged: restore Interlock's home from a backup, or move it aside to start anew."
 _HINTS = {
     sqlite3.SQLITE_BUSY: BUSY_HINT,
-    sqlite3.SQLITE_FULL: "free some space on that disk, then try again",
+    sqlite3.SQLITE_FULL: "Free some space on that disk, then try again.",
     sqlite3.SQLITE_CORRUPT: _DAMAGED,
     sqlite3.SQLITE_NOTADB: _DAMAGED,
     sqlite3.SQLITE_ERROR: FAULT_HINT,
     sqlite3.SQLITE_CONSTRAINT: FAULT_HINT,
 }
-UNWRITABLE_HINT = "make Interlock's home writable and check its disk for space, or set INTERLOCK_HOME"
+UNWRITABLE_HINT = "Make Interlock's home writable and check its disk for space, or set INTERLOCK_HOME."
 
 
 def _code(error: BaseException) -> int:
@@ -187,7 +187,7 @@ class SqliteConnection(_Reads, Connection):
         if version == _MOVED:
             raise MovedError(
                 f"the ledger in {self._path} has moved to PostgreSQL",
-                hint="say where with `interlock database use URL`",
+                hint="Say where with `interlock database use URL`.",
             )
         check_format(self._path, version)
         return version
@@ -216,7 +216,7 @@ class SqliteConnection(_Reads, Connection):
                     return log.st_size
         raise LedgerError(
             f"{self._path} or its log was removed or replaced while in use",
-            hint="put it back, or restart this process",
+            hint="Put it back, or restart this process.",
         )
 
     def _fold_log(self) -> None:

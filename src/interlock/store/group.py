@@ -78,7 +78,7 @@ class Group(Generic[Item, Result]):
                     if ticket.outcomes is None:
                         error = LedgerError(
                             "a write was interrupted and may not have been stored",
-                            hint="see `interlock log`, then try again",
+                            hint="See `interlock log`, then try again.",
                         )
                         ticket.outcomes = [error] * len(ticket.items)
                 self._leader = None

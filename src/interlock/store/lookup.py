@@ -56,13 +56,14 @@ class Lookup:
         It is `?`, or another table's column with that table's name.
         """
         table, serial, key = self._table, self._serial, self._key
-        # The `+ 0` keeps the planners from walking down the serials.
+        # The `+ 0` keeps the planners from walking down the serials. Segments come newest first.
         return f"""COALESCE(
             (SELECT {serial} FROM {table} AS recent WHERE {serial} >= {self._unfiled} AND {key} = {value}
                 ORDER BY {serial} DESC LIMIT 1),
-            ({self._segments} SELECT MAX((SELECT MAX(filed + 0) FROM {self._keys}
+            ({self._segments} SELECT found FROM (SELECT (SELECT MAX(filed + 0) FROM {self._keys}
                 WHERE filed / {_SEGMENT} = segment AND prefix = substr({value}, 1, {_PREFIX})
-                AND (SELECT {key} FROM {table} AS older WHERE {serial} = filed) = {value})) FROM segments))"""
+                AND (SELECT {key} FROM {table} AS older WHERE {serial} = filed) = {value}) AS found
+                FROM segments) AS probes WHERE found IS NOT NULL LIMIT 1))"""
 
     def among(self, reader: "Store | Snapshot", columns: str, keys: Collection[str]) -> list[Row]:
         """The rows that have one of these keys, in no order."""

@@ -16,5 +16,5 @@ def purge(store: Store) -> None:
     if is_busy:
         raise LedgerError(
             "another process is still reading what was erased, so it is still in the write-ahead log",
-            hint="let it finish, then run this command again",
+            hint="Let it finish, then run this command again.",
         )

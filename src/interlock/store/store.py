@@ -84,7 +84,7 @@ class Store:
             if count > len(statements):
                 raise LedgerError(
                     f"the {name} tables in {self.home} are newer than this Interlock",
-                    hint="upgrade Interlock",
+                    hint="Upgrade Interlock.",
                 )
             return count
 
@@ -124,7 +124,7 @@ class Store:
     def check_not_writing(self) -> None:
         """A write that waited for another write from inside its own transaction would wait for ever."""
         if self._writer.user == threading.get_ident():
-            raise LedgerError("a write was started inside another", hint="use the transaction that is open")
+            raise LedgerError("a write was started inside another", hint="Use the transaction that is open.")
 
     def close(self) -> None:
         """Release the files. A later call opens them again."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from interlock.gate import seams
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.model.decision import Match
+from interlock.model.decision import Answer, Match
 from interlock.policy import Policy
 
 if TYPE_CHECKING:
@@ -31,6 +31,12 @@ def consult(
 ) -> bool:
     """Whether it is approved now. A hold has landed then, and a question's action is to be proposed again."""
     return has_panel(policy, matches) and seams.approvals().consult(home, place, id, seconds)
+
+
+def heard(record: Callable[[], Answer], is_approved: Callable[[Answer], bool]) -> Answer:
+    """Record an action, and if a panel approves its question, record it again, which uses that approval."""
+    answer = record()
+    return record() if answer.verdict == "ask" and is_approved(answer) else answer
 
 
 async def consult_async(home: Home, place: Place, id: str) -> bool:

@@ -84,10 +84,11 @@ class Door:
         denied. If it is `about_tool`, whoever must approve that tool's calls must answer it. `also` runs in
         the record's transaction, and in a second one if a panel approves.
         """
-        answer = answer_of(*self._admission(proposal, effects, also, question, about_tool).record())
-        if answer.verdict == "ask" and self._consult(answer):
+
+        def record() -> Answer:
             return answer_of(*self._admission(proposal, effects, also, question, about_tool).record())
-        return answer
+
+        return review_panel.heard(record, self._consult)
 
     async def propose_async(self, proposal: Proposal, *, also: AlsoAnswer | None = None) -> Answer:
         answer = await self.record_async(proposal, None, also)

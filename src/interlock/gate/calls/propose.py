@@ -101,9 +101,10 @@ def propose(
         action = new_action(place, agent, script=script, tool=tool, args=args, server=server, task=task)
         return _record(home, place, policy, action, touches, call)
 
-    answer = attempt()
-    is_approved = review_panel.consult(home, place, policy, answer.id, answer.matches, _PANEL_SECONDS)
-    return attempt() if is_approved else answer
+    def consult(answer: Answer) -> bool:
+        return review_panel.consult(home, place, policy, answer.id, answer.matches, _PANEL_SECONDS)
+
+    return review_panel.heard(attempt, consult)
 
 
 def _record(

@@ -117,7 +117,7 @@ class PostgresConnection(Connection):
         if id != self._id:
             raise LedgerError(
                 f"{server.describe(settings)} no longer holds this home's ledger",
-                hint="restore it from a backup, or name the right one with `interlock database use URL`",
+                hint="Restore it from a backup, or name the right one with `interlock database use URL`.",
             )
 
     def _persist(
@@ -222,10 +222,10 @@ class PostgresConnection(Connection):
         if marks is None or (marks and marks[0][0] > serial):
             raise LedgerError(
                 f"{lost}; a write may or may not have been stored",
-                hint="when PostgreSQL is back, see `interlock log` before you try again",
+                hint="When PostgreSQL is back, see `interlock log` before you try again.",
             )
         if marks != [(serial, token)]:
-            raise LedgerError(f"{lost}; nothing was stored", hint="try again")
+            raise LedgerError(f"{lost}; nothing was stored", hint="Try again.")
 
     def _roll_back(self) -> None:
         if self._open and self._open.session.pgconn.transaction_status != TransactionStatus.IDLE:

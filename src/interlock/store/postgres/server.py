@@ -18,11 +18,11 @@ SCHEMA = CHANNEL = "interlock"
 LOCK = int.from_bytes(b"intrlock", "big")
 """The advisory lock that every write holds."""
 UNREACHABLE_HINT = (
-    "check that PostgreSQL runs and admits this user; `interlock database use URL` sets a new address"
+    "Check that PostgreSQL runs and admits this user; `interlock database use URL` sets a new address."
 )
-_URL_HINT = "write postgresql://USER@HOST:PORT/NAME, and put the password in PGPASSWORD or ~/.pgpass"
+_URL_HINT = "Write postgresql://USER@HOST:PORT/NAME, and put the password in PGPASSWORD or ~/.pgpass."
 _TLS_HINT = (
-    "add ?sslrootcert=FILE to the URL for a private authority, or ?sslmode=disable on a private network"
+    "Add ?sslrootcert=FILE to the URL for a private authority, or ?sslmode=disable on a private network."
 )
 _DEFAULTS = {
     "application_name": "interlock",
@@ -119,9 +119,9 @@ def failure(settings: str, error: BaseException) -> LedgerError:
     if code == "55P03":
         hint = BUSY_HINT
     elif code == "53100":
-        hint = "free some space on PostgreSQL's disk, then try again"
+        hint = "Free some space on PostgreSQL's disk, then try again."
     elif code == "42501":
-        hint = f"make this user the owner of the database, or of a schema named {SCHEMA} in it"
+        hint = f"Make this user the owner of the database, or of a schema named {SCHEMA} in it."
     elif "certificate" in cause or "support SSL" in cause:
         hint = _TLS_HINT
     else:
@@ -139,11 +139,11 @@ def connect(settings: str, timeout: float) -> Session:
         for (name,) in session.execute(query):
             raise LedgerError(
                 f"{describe(settings)} has {name} off, so a loss of power could destroy the ledger",
-                hint=f"set {name} = on in postgresql.conf",
+                hint=f"Set {name} = on in postgresql.conf.",
             )
         if session.info.parameter_status("server_encoding") not in ("UTF8", "SQL_ASCII"):
             raise LedgerError(
-                f"{describe(settings)} cannot hold all of Unicode", hint="create it with ENCODING 'UTF8'"
+                f"{describe(settings)} cannot hold all of Unicode", hint="Create it with ENCODING 'UTF8'."
             )
     except BaseException:
         session.close()

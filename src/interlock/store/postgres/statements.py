@@ -64,7 +64,7 @@ class Reads(Snapshot):
 class Writes(Reads, Transaction):
     def execute(self, sql: str, params: Sequence[Any] = ()) -> int:
         if self.session.pgconn.transaction_status == TransactionStatus.IDLE:
-            raise LedgerError("a transaction was used after its end", hint="report this as a fault")
+            raise LedgerError("a transaction was used after its end", hint="Report this as a fault.")
         # The driver forgets what it has prepared at each rollback, so there is nothing to gain for those.
         return self.run(sql, params, once=not params).rowcount
 
