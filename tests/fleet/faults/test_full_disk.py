@@ -12,6 +12,10 @@ from fleet_lab import Fleet, until
 pytestmark = pytest.mark.slow
 
 
+NO_CACHE = "import sys; sys.dont_write_bytecode = True"
+"""Under a limit on size, Python leaves cached bytecode cut short, and then fails on it ever after."""
+
+
 @contextmanager
 def without_room(node):
     """For the node and its workers, no file reaches past its first page."""
@@ -27,7 +31,9 @@ def without_room(node):
 
 
 def test_it_refuses_without_a_record_and_promises_nothing(tmp_path):
-    with Liar(tmp_path) as gateway:
+    gateway = Liar(tmp_path)
+    gateway.node.patched(NO_CACHE)
+    with gateway:
         gateway.run("true")
         with without_room(gateway.node):
             assert gateway.send(gateway.envelope("true", node="another")).state == "refused"
@@ -37,7 +43,7 @@ def test_it_refuses_without_a_record_and_promises_nothing(tmp_path):
 
 def test_an_order_that_it_has_taken_and_cannot_record_ends(tmp_path):
     with Fleet(tmp_path) as fleet:
-        node, laptop = fleet.add("web"), Laptop(fleet)
+        node, laptop = fleet.enrol("web").patched(NO_CACHE).start(), Laptop(fleet)
         assert laptop.on("web", "true").status == 0
         with without_room(node):
             result = laptop.on("web", "touch never")

@@ -35,7 +35,7 @@ class Orders(Protocol):
     ) -> tuple[Report, Entry | None]:
         """`key` has verified the outcome. Gives the report with its cost, and what is written with it."""
 
-    def settle(self, home: Home) -> None: ...
+    def settle(self, home: Home, run: str | None) -> None: ...
 
     def gather(self, home: Home) -> None:
         """After a payout."""
@@ -61,7 +61,7 @@ def is_refunded(home: Home, run: str) -> bool:
     )
 
 
-def settle(home: Home) -> None:
-    """After news of an order that no outcome has brought."""
-    if is_owed(home):
-        orders().settle(home)
+def settle(home: Home, run: str | None = None) -> None:
+    """After news that no outcome has brought: of this order, or of any."""
+    if is_owed(home, run):
+        orders().settle(home, run)

@@ -111,7 +111,7 @@ def drop(home: Home, row: Row, *, match: Match | None = None, note: str = "") ->
     home.ledger.write(
         outcome_entry(row.run, report, also=end, fields={"node": row.node, "envelope": row.envelope})
     )
-    paying.settle(home)
+    paying.settle(home, row.run)
 
 
 def doubt(home: Home, row: Row, problem: str = "") -> None:

@@ -180,8 +180,8 @@ def update(home: Home, node: str, standing: Standing, picture: Picture | None = 
     while found := copies.select(copies.tables(home), "theirs = ? AND node = ?", standing.id, node):
         with suppress(MovedOnError):
             _update(home, home.find(found[0].id), found[0], ledger, standing, picture)
-            if found[0].id == standing.id and standing.state != "held":
-                paying.settle(home)
+            if found[0].id == standing.id and standing.state != "held" and paying.is_owed(home):
+                paying.settle(home, home.ledger.of_action(standing.id)[0].fields["order"])
             return True
     return False
 

@@ -79,9 +79,9 @@ def _affidavit_in(sworn: Mapping[str, Any]) -> Affidavit:
     return value_in(open_signed(sworn["affidavit"].encode(), sworn["executor"])[0], AFFIDAVIT, Affidavit)
 
 
-def settle(home: Home) -> None:
+def settle(home: Home, run: str | None) -> None:
     """End the escrows of orders that were dropped, of holds that are over, and of nodes that have gone."""
-    for each in escrow.opened(home.store, "expires IS NULL"):
+    for each in escrow.opened(home.store, *(("action = ?", run) if run else ("expires IS NULL",))):
         # Mostly, another gateway was quicker. The money stays in escrow, and the next sweep tries again.
         with suppress(InterlockError):
             if why := _follow(home, each.quote):
