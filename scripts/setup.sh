@@ -37,7 +37,8 @@ stamp=$(cat pyproject.toml requirements/dev.txt | sha256sum)$PWD
 if [ "$(cat .venv/stamp 2>/dev/null)" != "$stamp" ]; then
     echo "Making the environment in .venv"
     "$(find_python)" -m venv --clear .venv
-    .venv/bin/pip install --quiet --require-hashes --no-compile -r requirements/dev.txt
+    # The lock is complete. Left to resolve, an old pip takes the newest release of whatever is named with an extra.
+    .venv/bin/pip install --quiet --require-hashes --no-deps --no-compile -r requirements/dev.txt
     .venv/bin/pip install --quiet --no-deps --no-build-isolation --editable .
     echo "$stamp" >.venv/stamp
 fi
