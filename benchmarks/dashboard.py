@@ -6,14 +6,13 @@ are open. Needs `chromium` on the PATH, and playwright.
 
 import os
 import shutil
-import subprocess
 import sys
 import time
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import httpx2
+from costs import serving
 from dashboard_home import RARE_AGENT, RARE_PATH, RARE_TASK, RARE_WORD, build
 from playwright.sync_api import sync_playwright
 from timing import BIN, alternate, verdict
@@ -50,17 +49,6 @@ def prepared(records):
         print(f"  The index, from nothing: {rate:,.0f} records a CPU-second")
         done.write_text(f"{stage} {token}")
     return Place.of(str(folder / "shop"), env), env, *done.read_text().split()
-
-
-@contextmanager
-def serving(place, env):
-    argv = ["interlock", "serve", "--port", "0"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
-    with subprocess.Popen(argv, cwd=place.workspace, env=env, **pipes) as server:
-        try:
-            yield server.stdout.readline().split()[1].replace("127.0.0.1", "localhost")
-        finally:
-            server.terminate()
 
 
 def views(stage):
@@ -121,6 +109,13 @@ def loaded(page, origin, address, selector):
     return page.evaluate(_PAINTED, [selector, None])
 
 
+def floor(page, origin):
+    """As `loaded`, for an answer that has no style, script or data."""
+    page.goto("about:blank")
+    page.goto(f"{origin}/health", wait_until="commit")
+    return page.evaluate(_PAINTED, ["body", None])
+
+
 def opened(page, origin, address, selector):
     """From a click in a dashboard that has just been loaded and has not shown this page yet."""
     loaded(page, origin, "keys", ".pulse.good")
@@ -155,6 +150,8 @@ def main(records=1_000_000, rounds=15):
             for title, how in ("from another page", opened), ("loading the whole dashboard", loaded):
                 print(f"In Chromium, {title}")
                 shows = {name: partial(how, page, origin, *view[:2]) for name, view in pages.items()}
+                if how is loaded:
+                    shows["floor: an empty page"] = partial(floor, page, origin)
                 report(
                     alternate({name: lambda _, show=show: show() for name, show in shows.items()}, rounds, 1)
                 )

@@ -9,20 +9,24 @@ import pytest
 
 import interlock.server
 
-WEB = Path(interlock.server.__file__).with_name("web")
 TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 
-def test_every_file_is_served_as_it_is_with_its_type(gateway):
-    files = [file for file in WEB.rglob("*.*") if file.name != "index.html"]
-    assert {file.suffix for file in files} == set(TYPES)
-    for file in files:
-        answer = gateway.client(None).get(f"/{file.relative_to(WEB)}")
-        assert answer.content == file.read_bytes()
-        assert answer.headers["content-type"].partition(";")[0] == TYPES[file.suffix]
+def test_the_page_needs_three_files_and_a_browser_can_keep_them(gateway):
+    stranger = gateway.client(None)
+    links = re.findall(r'(?:href|src)="([^"]*)"', stranger.get("/").text)
+    answers = {Path(link).suffix: stranger.get(link) for link in links}
+    assert len(links) == 3
+    assert {
+        suffix: each.headers["content-type"].partition(";")[0] for suffix, each in answers.items()
+    } == TYPES
+    assert all("immutable" in each.headers["cache-control"] for each in answers.values())
+    for file in Path(interlock.server.__file__).with_name("web").glob("*.css"):
+        assert file.read_bytes() in answers[".css"].content
+    assert stranger.get(f"/static/{'0' * 32}/dashboard.js").status_code == 401
 
 
-def test_a_file_is_revalidated_by_its_tag(gateway):
+def test_the_page_is_revalidated_by_its_tag(gateway):
     stranger = gateway.client(None)
     first = stranger.get("/")
     assert (first.headers["content-type"], first.headers["cache-control"]) == (
@@ -32,7 +36,6 @@ def test_a_file_is_revalidated_by_its_tag(gateway):
     tag = first.headers["etag"]
     for given, status in {tag: 304, f'"x", W/{tag}': 304, '"x"': 200}.items():
         assert stranger.get("/", headers={"If-None-Match": given}).status_code == status
-    assert stranger.get("/main.js", headers={"If-None-Match": tag}).status_code == 200
     head = stranger.head("/")
     assert (head.content, int(head.headers["content-length"])) == (b"", len(first.content))
 
@@ -91,17 +94,3 @@ def test_nobody_else_can_have_the_other_address_of_localhost(gateway, governed):
         with pytest.raises(OSError, match="in use"):
             socket.create_server(("::1", int(gateway.url.rpartition(":")[2])), family=socket.AF_INET6).close()
         assert "in use" in governed.interlock("serve", "--port", other.getsockname()[1], status=1).err
-
-
-def test_the_page_preloads_the_shell_from_an_address_that_is_kept(gateway):
-    stranger = gateway.client(None)
-    page = stranger.get("/").text
-    (base,) = {link[:40] for link in re.findall(r'(?:href|src)="([^"]*)"', page)}
-    modules = {f"{base}/{file.relative_to(WEB)}": file for file in WEB.rglob("*.js")}
-    preloaded = {modules[link].name for link in re.findall(r'"modulepreload" href="([^"]*)"', page)}
-    assert {"shell.js", "live.js", "icons.js"} <= preloaded
-    assert "charts.js" not in preloaded
-    for link, file in modules.items():
-        answer = stranger.get(link)
-        assert (answer.content, "immutable" in answer.headers["cache-control"]) == (file.read_bytes(), True)
-    assert stranger.get(f"/static/{'0' * 32}/main.js").status_code == 401

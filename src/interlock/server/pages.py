@@ -1,27 +1,16 @@
 """The dashboard's static files, which hold no data and are all that is served without a credential."""
 
 import hashlib
-import re
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import urljoin
 
 from starlette.responses import RedirectResponse, Response
 
+from interlock.formats.modules import joined
 from interlock.server import auth
 
-_MEDIA = {
-    ".html": "text/html",
-    ".js": "text/javascript",
-    ".css": "text/css",
-    ".svg": "image/svg+xml",
-    ".png": "image/png",
-    ".ico": "image/vnd.microsoft.icon",
-    ".woff2": "font/woff2",
-    ".webmanifest": "application/manifest+json",
-}
-"""Not the system's table, which on Windows can call a script `text/plain`."""
-_OWN = ("script", "style", "img", "font", "connect", "manifest")
+_STYLES = ("tokens", "base", "inbox", "history", "skills", "nodes", "autonomy", "money")
+_OWN = ("script", "style", "img", "connect")
 _POLICY = (
     "default-src 'none'",
     *(f"{kind}-src 'self'" for kind in _OWN),
@@ -38,7 +27,6 @@ _HEADERS = {
     "referrer-policy": "no-referrer",
 }
 _REVALIDATED, _KEPT = "no-cache", "max-age=31536000, immutable"
-_IMPORT = re.compile(rb'^import [^"(]*"([^"]+)";', re.MULTILINE)
 
 
 def _digest(data: bytes) -> str:
@@ -51,18 +39,8 @@ class _File(NamedTuple):
     headers: dict[str, str]
 
     @classmethod
-    def of(cls, data: bytes, suffix: str, caching: str) -> "_File":
-        return cls(data, _MEDIA[suffix], {**_HEADERS, "cache-control": caching, "etag": f'"{_digest(data)}"'})
-
-
-def _linked(page: bytes, base: str, files: dict[str, bytes]) -> bytes:
-    """Preloads all that `main.js` needs to start. Preloading the pages as well makes a first view slower."""
-    needed = ["/main.js"]
-    for name in needed:
-        imported = {urljoin(name, each.decode()) for each in _IMPORT.findall(files[name])}
-        needed += sorted(imported.difference(needed))
-    preloads = "".join(f'<link rel="modulepreload" href="{name}">' for name in needed)
-    return page.replace(b"</head>", f"{preloads}</head>".encode()).replace(b'="/', f'="{base}/'.encode())
+    def of(cls, data: bytes, media: str, caching: str) -> "_File":
+        return cls(data, media, {**_HEADERS, "cache-control": caching, "etag": f'"{_digest(data)}"'})
 
 
 class Pages:
@@ -74,18 +52,16 @@ class Pages:
     def __init__(self, origin: str | None, *, is_local: bool) -> None:
         self._origin, self._is_local = origin, is_local
         folder = Path(__file__).with_name("web")
+        styles = b"\n".join((folder / f"{name}.css").read_bytes() for name in _STYLES)
         files = {
-            f"/{file.relative_to(folder).as_posix()}": file.read_bytes()
-            for file in sorted(folder.rglob("*"))
-            if file.suffix in _MEDIA
+            "dashboard.js": _File.of(joined(folder, "main.js"), "text/javascript", _KEPT),
+            "dashboard.css": _File.of(styles, "text/css", _KEPT),
+            "icon.svg": _File.of((folder / "icon.svg").read_bytes(), "image/svg+xml", _KEPT),
         }
-        digests = "".join(f"{name} {_digest(data)}\n" for name, data in files.items())
-        base = f"/static/{_digest(digests.encode())}"
-        page = _linked(files.pop("/index.html"), base, files)
-        self._files = {"/": _File.of(page, ".html", _REVALIDATED)}
-        for name, data in files.items():
-            self._files[name] = _File.of(data, Path(name).suffix, _REVALIDATED)
-            self._files[base + name] = _File.of(data, Path(name).suffix, _KEPT)
+        base = f"/static/{_digest(b''.join(file.data for file in files.values()))}"
+        page = (folder / "index.html").read_bytes().replace(b'="/', f'="{base}/'.encode())
+        self._files = {f"{base}/{name}": file for name, file in files.items()}
+        self._files["/"] = _File.of(page, "text/html", _REVALIDATED)
 
     def __contains__(self, path: str) -> bool:
         return path in self._files

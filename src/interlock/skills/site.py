@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import posixpath
 import re
 import tempfile
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
+from interlock.formats.modules import joined
 from interlock.formats.secrets import scrub
 from interlock.gate.actions import now_ms
 from interlock.gate.home import Home
@@ -27,8 +27,6 @@ _MANIFEST = "interlock-site.json"
 _Digests = dict[Annotated[str, Meta(pattern=r"\A\w[\w.-]*\Z")], set[str]]
 _ELSEWHERE = "Export to a new or empty folder. Nothing was changed."
 _STYLES = ("tokens.css", "base.css", "inbox.css", "history.css", "skills.css")
-_IMPORT = re.compile(r'^import (\{[^}]*\}) from "([^"]+)";', re.MULTILINE)
-_EXPORT = re.compile(r"^export (?=(?:async )?\w+ (\w+))", re.MULTILINE)
 _ABSOLUTE = re.compile(r"""(?<![\w.}/~-])(?<!http:)(?<!https:)~?/[^\s'"`]+""")
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -53,7 +51,7 @@ _PAGE = """<!doctype html>
 def export(home: Home, web: Path, folder: Path) -> list[SkillView]:
     """`web` holds the dashboard's files. Returns the skills as the site shows them."""
     files = {
-        "site.js": _joined(web, "skills/site.js").encode(),
+        "site.js": joined(web, "skills/site.js"),
         "site.css": b"\n".join((web / name).read_bytes() for name in _STYLES),
         "icon.svg": (web / "icon.svg").read_bytes(),
     }
@@ -106,25 +104,6 @@ def _script(data: object) -> bytes:
     # As an object literal, JSON would give a key `__proto__` a meaning.
     text = json.dumps(msgspec.to_builtins(data), separators=(",", ":"))
     return f"document.currentScript.data = JSON.parse({json.dumps(text)});\n".encode()
-
-
-def _joined(web: Path, entry: str) -> str:
-    """A module and all that it imports as one plain script, since no module loads from `file://`."""
-    parts: dict[str, str] = {}
-
-    def add(name: str) -> str:
-        def imported(found: re.Match[str]) -> str:
-            return f"const {found[1]} = {add(posixpath.normpath(posixpath.join(name, '..', found[2])))};"
-
-        key = f"modules[{json.dumps(name)}]"
-        if name not in parts:
-            text = _IMPORT.sub(imported, (web / name).read_text(encoding="utf-8"))
-            exported = ", ".join(_EXPORT.findall(text))
-            parts[name] = f"{key} = (() => {{\n{_EXPORT.sub('', text)}return {{ {exported} }};\n}})();\n"
-        return key
-
-    add(entry)
-    return "\n".join(['"use strict";\nconst modules = {};\n', *parts.values()])
 
 
 def _digest(data: bytes) -> str:

@@ -3,7 +3,7 @@
 import { get, session } from "./api.js";
 import { enrolment, followLink, signIn, unreachable } from "./entrance.js";
 import { flag, text, word } from "./normalise.js";
-import { addressed, shell } from "./shell.js";
+import { shell } from "./shell.js";
 
 const ME = { name: text, role: word(["approver", "auditor", "admin"]), operator: flag };
 const LINK = /^#(signin|enrol)=(.*)$/;
@@ -17,10 +17,6 @@ async function start() {
   if (purpose === "enrol") return enrolment(secret);
   if (purpose === "signin") return followLink(secret);
   if (!session.exists()) return signIn();
-  // Fetched while the session is looked up. The shell reports a failure.
-  addressed()
-    .load()
-    .catch(() => {});
   try {
     shell(await get("/v1/session", ME, { signal }), signal);
   } catch (error) {

@@ -1,4 +1,4 @@
-// The pages, in the order of the navigation. Each module exports `mount(root, page)`, and is loaded on first use.
+// The pages, in the order of the navigation. Each module exports `mount(root, page)`, and runs on first use.
 // One with `onlyIf` is absent until that route answers true.
 
 export const PAGES = [

@@ -14,7 +14,7 @@ import { PAGES } from "./pages.js";
 // A tab that comes to the front reconnects within this time, and a banner would only flicker.
 const GRACE_MS = 600;
 
-export const addressed = () => PAGES.find((each) => each.name === address().name) ?? PAGES[0];
+const addressed = () => PAGES.find((each) => each.name === address().name) ?? PAGES[0];
 
 /** Mounts a page in `root`, and returns what the page knows of the shell. */
 function open(entry, root, me, signal) {
@@ -169,7 +169,10 @@ export function shell(me, signal) {
   bind(signal, [...PAGES.filter((each) => !each.onlyIf).map(goTo), { key: "?", label: "Show this sheet", run: showKeys }]);
   addEventListener("hashchange", route, { signal });
   route();
-  connect(signal);
-  live.follow(signal, refresh, { every: 1000 });
-  live.follow(signal, reveal, { every: 5000 });
+  // After the page has asked for its own data.
+  setTimeout(() => {
+    connect(signal);
+    live.follow(signal, refresh, { every: 1000 });
+    live.follow(signal, reveal, { every: 5000 });
+  });
 }

@@ -3,23 +3,23 @@
 
 import { empty, failure, loading, prose } from "../components.js";
 import { fill, h } from "../dom.js";
+import { detail } from "../inbox/detail.js";
 import { queue } from "../inbox/queue.js";
 import { live } from "../live.js";
 
 const NARROW = matchMedia("(max-width: 760px)");
 
-export async function mount(root, page) {
+export function mount(root, page) {
   const waiting = queue(page.signal, () => refreshSoon());
   const [pane, problem] = [h("section.pane", { "aria-label": "Item" }, loading()), h("div.queue-problem")];
   const frame = h("div.inbox.bare", waiting.node, pane);
-  let [chosen, view, leaving, listed, detail] = [null, null, null, false, null];
+  let [chosen, view, leaving, listed] = [null, null, null, false];
   waiting.node.firstChild.after(problem);
   fill(root, frame);
 
   function idle() {
     if (view || !listed) return;
     frame.classList.toggle("bare", waiting.size() === 0);
-    if (!detail) return;
     const first = waiting.neighbour(1);
     if (first && !NARROW.matches) return go(first);
     const words = prose("When a rule asks about an action or holds its changes, it appears here at once.");
@@ -65,9 +65,6 @@ export async function mount(root, page) {
     }
   });
 
-  // Loaded only now, so that the list's request does not wait for it.
-  ({ detail } = await import("../inbox/detail.js"));
-  if (page.signal.aborted) return;
   const showAddressed = () => show(page.path[0] ?? null);
   page.onRoute(showAddressed);
   showAddressed();
