@@ -69,7 +69,7 @@ class Authenticator:
             point.y.to_bytes(32),
         )
         data = head + bytes(16) + len(self.id).to_bytes(2) + self.id + cose
-        attestation = b"\xa3\x63fmt\x64none\x67attStmt\xa0\x68authData\x58" + bytes([len(data)]) + data
+        attestation = b"\xa3\x63fmt\x64none\x67attStmt\xa0\x68authData\x59" + len(data).to_bytes(2) + data
         return self._credential(clientDataJSON=client, attestationObject=attestation)
 
     def get(self, statement, flags=PRESENT | VERIFIED, ceremony="webauthn.get", **how):

@@ -101,6 +101,7 @@ WRONG_CEREMONIES = [
     ({"flags": PRESENT}, "not verified"),
     ({"flags": VERIFIED}, "not present"),
     ({"crossOrigin": True}, "frame"),
+    ({"topOrigin": "https://example.com"}, "frame"),
 ]
 
 
@@ -112,6 +113,15 @@ def test_a_passkey_needs_its_origin_and_a_verified_user(desk):
     keys.enrol(desk.home, ORIGIN, secret, ann.create(options))
     for how, why in [*WRONG_CEREMONIES, ({"ceremony": "webauthn.create"}, "type")]:
         refused(desk, id, ann.sign(desk.statement(id, "ann"), **how), why)
+
+
+def test_a_credentials_id_has_at_most_1023_bytes(desk):
+    (secret, options), ann = desk.invite("ann"), Authenticator()
+    ann.id = bytes(1024)
+    with pytest.raises(EvidenceError, match="longer than 1,023 bytes"):
+        keys.enrol(desk.home, ORIGIN, secret, ann.create(options))
+    ann.id = bytes(1023)
+    assert keys.enrol(desk.home, ORIGIN, secret, ann.create(options)).owner == "ann"
 
 
 def test_a_counter_must_go_up(desk):

@@ -62,6 +62,15 @@ def test_retry_after_quiets_the_whole_receiver(lab, listener, form):
     assert len(lab.messages("sent")) == 3
 
 
+@pytest.mark.parametrize(("status", "heard"), [(429, 1), (502, 1), (504, 1), (500, 3)])
+def test_an_overloaded_receiver_gets_a_pause(lab, listener, status, heard):
+    lab.policy(lab.webhook())
+    listener.answers["/hook"] = status
+    lab.ask(), lab.ask(), lab.ask()
+    lab.round()
+    assert len(listener.heard) == heard
+
+
 @pytest.mark.parametrize(
     "value", ["soon", "-5", "9" * 5000, "9" * 400, "Mon, 99 Jan 99999 00:00:00 GMT"], ids=len
 )

@@ -13,6 +13,7 @@ from interlock.formats import canonical
 
 _ALGORITHMS = (-8, -7, -257)
 """COSE's numbers for Ed25519, ES256 and RS256."""
+_MOST_ID_BYTES = 1023
 ASSERTION_PARTS = ("authenticatorData", "clientDataJSON", "signature")
 
 
@@ -73,7 +74,8 @@ def _refusing() -> Iterator[None]:
 
 
 def _check_unframed(response: Mapping[str, str]) -> None:
-    if canonical.decode(from_base64url(response["clientDataJSON"])).get("crossOrigin"):
+    client = canonical.decode(from_base64url(response["clientDataJSON"]))
+    if client.get("crossOrigin") or "topOrigin" in client:
         raise ValueError("it was made in a frame of another site")
 
 
@@ -99,6 +101,8 @@ def check_registration(credential: dict[str, Any], challenge: bytes, origin: str
             supported_pub_key_algs=list(map(COSEAlgorithmIdentifier, _ALGORITHMS)),
         )
         _check_unframed(credential["response"])
+        if len(made.credential_id) > _MOST_ID_BYTES:
+            raise ValueError(f"its id is longer than {_MOST_ID_BYTES:,} bytes")
         key_of(made.credential_public_key)  # or a key that can never sign would use the invitation up
     return to_base64url(made.credential_id), made.credential_public_key, made.sign_count
 

@@ -18,11 +18,13 @@ import httpx2
 import msgspec
 
 from interlock.gate.home import Home
-from interlock.gate.outbox.queue import UndeliveredError
+from interlock.gate.outbox.queue import DELAYS, UndeliveredError
 from interlock.notify.notices import Notice
 from interlock.policy.receivers import Receiver, is_fit_url
 
 _LEAST_KEY_BYTES = 24
+_OVERLOADED = (429, 502, 504)
+"""After these, Standard Webhooks asks a sender to slow down."""
 _AUTHORITIES = "notify-ca.pem"
 
 
@@ -126,7 +128,8 @@ async def _post(receiver: Receiver, home: Home, body: bytes, headers: dict[str, 
         raise GoneError
     if not 200 <= status < 300:
         more = ", and redirects are not followed" * (300 <= status < 400)
-        raise UndeliveredError(f"it answered {status}{more}", pause=_seconds(retry_after))
+        pause = _seconds(retry_after) if retry_after else DELAYS[0] * (status in _OVERLOADED)
+        raise UndeliveredError(f"it answered {status}{more}", pause=pause)
 
 
 def _cause(error: BaseException) -> str:
