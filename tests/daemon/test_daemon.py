@@ -212,3 +212,10 @@ def test_it_starts_also_for_a_client_that_has_no_home_yet(folder):
 def test_it_removes_an_empty_stage_after_its_answer(warm):
     assert is_served(warm)
     eventually(lambda: not os.listdir(warm.state / "stages"))
+
+
+def test_it_keeps_no_descriptor_of_a_report(warm):
+    warm.lands("true")
+    for pid in daemons(warm):
+        for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
+            assert os.path.realpath(descriptor) != str(warm.root)

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import resource
 import shutil
 import tarfile
 import zipfile
@@ -49,6 +50,16 @@ def test_what_was_sent_is_named_when_files_are_held_or_undone(lab, online):
     assert f"files.test:{port}" in online.interlock("show", held.id).out
     online.interlock("approve", held.id)
     assert warning in online.interlock("undo").out
+
+
+@pytest.mark.slow
+def test_what_was_sent_is_named_when_the_disk_is_full(lab, online):
+    script = f"curl -fsSo page http://files.test:{lab.web().port}/; echo ready; read -r _"
+    process = online.start("run", "-c", script)
+    assert process.stdout.readline() == "ready\n"
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (0, 0))
+    said = process.communicate("\n")[1]
+    assert process.returncode == 125 and "What was sent to files.test cannot be taken back." in said, said
 
 
 def test_the_daemon_serves_the_proxy_too(lab, folder):

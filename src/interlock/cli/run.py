@@ -18,7 +18,7 @@ from interlock.cli.terminal import complain, say, visible
 from interlock.formats.secrets import conceal
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.reading.explain import describe_report
+from interlock.gate.reading.explain import describe_reached, describe_report
 from interlock.gate.running import run as gate
 from interlock.gate.running.whole_input import OwnInput
 from interlock.gate.stages.ending import RunError
@@ -216,7 +216,8 @@ def carry_out(
         say(
             "The command has not run."
             if report.exit_code is None
-            else "The command ran, but its changes were not applied."
+            else "The command ran, but its changes were not applied.",
+            *[visible(describe_reached(report.reached))] * bool(report.reached),
         )
     except Exception as error:
         sys.excepthook(type(error), error, error.__traceback__)
@@ -265,6 +266,13 @@ def _skill_as_json(report: Report) -> dict[str, Any]:
     return {"skill": told.pop("name"), "passed": report.passed, **told}
 
 
+def _open_for_command(path: str, flags: int) -> int:
+    """It is closed however the command ends, since the daemon's process goes on."""
+    descriptor = os.open(path, flags)
+    click.get_current_context().call_on_close(lambda: os.close(descriptor))
+    return descriptor
+
+
 class ReportFile:
     """Found before the command runs, because the command could leave a link in its place."""
 
@@ -276,10 +284,10 @@ class ReportFile:
         folder, self._name = os.path.split(path)
         try:
             if self._stream and os.path.exists(path):
-                self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
+                self._descriptor = _open_for_command(path, os.O_WRONLY | os.O_APPEND)
                 return
             self._stream = False
-            self._descriptor = os.open(folder or ".", os.O_RDONLY | os.O_DIRECTORY)
+            self._descriptor = _open_for_command(folder or ".", os.O_RDONLY | os.O_DIRECTORY)
             if not os.access(".", os.W_OK, dir_fd=self._descriptor):
                 raise PermissionError(0, "its folder is not writable")
         except OSError as error:
@@ -296,7 +304,7 @@ class ReportFile:
                 descriptor = os.open(
                     self._name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=descriptor
                 )
-            with open(descriptor, "w") as file:
+            with open(descriptor, "w", closefd=not self._stream) as file:
                 file.write(conceal(json.dumps(report)) + "\n")
         except OSError as error:
             say(visible(f"cannot write the report to {self._path}: {error.strerror}"))
