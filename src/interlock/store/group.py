@@ -26,7 +26,8 @@ class Group(Generic[Item, Result]):
         self._reset()
 
     def _reset(self) -> None:
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._waiting: list[_Ticket[Item, Result]] = []
         self._leader: _Ticket[Item, Result] | None = None
         self._process = os.getpid()
@@ -43,7 +44,7 @@ class Group(Generic[Item, Result]):
         ticket: _Ticket[Item, Result] = _Ticket(items)
         batch: list[_Ticket[Item, Result]] = []
         try:
-            with self._changed:
+            with self._lock:
                 # Nor may it lead others, or they would share its refusal.
                 if (self._leader or self._waiting) and not may_wait.get():
                     raise WouldWaitError
@@ -72,7 +73,7 @@ class Group(Generic[Item, Result]):
 
     def _leave(self, own: _Ticket[Item, Result], batch: list[_Ticket[Item, Result]]) -> None:
         """Runs after Ctrl-C too, which must leave neither a caller waiting nor its item queued."""
-        with self._changed:
+        with self._lock:
             if self._leader is own:
                 for ticket in batch:
                     if ticket.outcomes is None:
@@ -82,6 +83,7 @@ class Group(Generic[Item, Result]):
                         )
                         ticket.outcomes = [error] * len(ticket.items)
                 self._leader = None
-                self._changed.notify_all()
+                if self._waiting or len(batch) != 1:
+                    self._changed.notify_all()
             elif own.outcomes is None and own in self._waiting:
                 self._waiting.remove(own)
