@@ -385,3 +385,36 @@ def test_wrong_usage_runs_nothing(capsys, words, error):
 
     assert carry_out(["run", *words, "--", "true"]) == 125
     assert error in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_daemon_that_knows_a_name_still_says_what_has_not_run(tmp_path):
+    with Fleet(tmp_path) as fleet:
+        node, laptop = fleet.add("web"), Laptop(fleet)
+        del laptop.env["INTERLOCK_NO_DAEMON"]
+
+        def resolved():
+            return fleet.gateway.log_file.read_text().count("/v1/orders/targets")
+
+        def is_spared():
+            before = resolved()
+            assert laptop.on("web", "true").status == 0
+            return resolved() == before
+
+        def assert_not_run(why):
+            done = laptop.on("web", "touch never")
+            assert (done.status, done.outcome) == (125, "failed"), done
+            assert why in done.err and "has not run" in done.err
+
+        try:
+            until(is_spared)
+            fleet.gateway.project.policy("[[")
+            assert_not_run("policy.toml")
+            fleet.gateway.project.policy("")
+            fleet.gateway.project.interlock("agent", "revoke", "bot")
+            assert_not_run("401")
+            fleet.stop_gateway()
+            assert_not_run("no answer from the gateway")
+        finally:
+            laptop.interlock("daemon", "stop")
+        assert not (node.project / "never").exists()
