@@ -1,4 +1,7 @@
-"""Ordinary work through `interlock run`, beside the bare command with its writes synced."""
+"""Ordinary work through `interlock run`, beside the bare command with its writes synced.
+
+The floor is the same on bare overlays over the workspace and /tmp, with no Interlock, and nothing landing.
+"""
 
 import io
 import os
@@ -16,6 +19,12 @@ WORK = {
     "a build, make -j2 of 40 C files": ("make -s -j2", "build"),
     "unpacking 20,000 files": ("tar xf ../files.tar", "unpacked"),
 }
+OVERLAYS = """for folder in "$PWD" /tmp; do
+    mkdir -p "$0$folder/upper" "$0$folder/work"
+    layers="lowerdir=$folder,upperdir=$0$folder/upper,workdir=$0$folder/work"
+    mount -t overlay -o "$layers,userxattr,volatile" overlay "$folder"
+done; cd "$PWD"; bash -c "$1" && sync -f "$0"
+"""
 
 
 def add_sources(project):
@@ -45,28 +54,33 @@ def make_archive(path):
 def main():
     with scratch() as (folder, env):
         make_archive(folder / "files.tar")
-        for name in ("bare", "staged"):
+        for name in ("bare", "floor", "staged"):
             (folder / name).mkdir()
             add_sources(folder / name)
             make_repository(folder / name, env, 5000)
+        # The floor keeps nothing, so it is given what the others have after their first rounds.
+        time.sleep(1)
+        milliseconds(["bash", "-c", "pytest -q tests; git status"], folder / "floor", env)
 
         def work(name, script, output, number):
             if output:
                 shutil.rmtree(folder / name / output, ignore_errors=True)
             os.sync()
             time.sleep(0.1)
-            argv = (
-                ["bash", "-c", f"{script} && sync -f ."]
-                if name == "bare"
-                else ["interlock", "run", "-c", script]
-            )
-            return milliseconds(argv, folder / name, env)
+            layers = folder / f"layers-{time.time_ns()}"
+            argv = {
+                "bare": ["bash", "-c", f"{script} && sync -f ."],
+                "floor": ["unshare", "-mc", "--keep-caps", "sh", "-ec", OVERLAYS, layers, script],
+                "staged": ["interlock", "run", "-c", script],
+            }
+            return milliseconds(argv[name], folder / name, env)
 
         for title, (script, output) in WORK.items():
             print(title)
-            bare, staged = alternate(
-                {name: partial(work, name, script, output) for name in ("bare", "staged")}, 7, 2
+            bare, floor, staged = alternate(
+                {name: partial(work, name, script, output) for name in ("bare", "floor", "staged")}, 7, 2
             ).values()
+            print(f"  floor against bare: {floor / bare:.2f}x")
             verdict("staged against bare", staged / bare, "1.10x + 30 ms", staged <= 1.1 * bare + 30)
 
 

@@ -1,7 +1,7 @@
 """What becomes of a stage once nothing writes to it: it is judged, then landed, held or dropped."""
 
 from collections.abc import Collection
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -26,7 +26,6 @@ from interlock.model.errors import InterlockError, StageError
 from interlock.model.report import Report
 from interlock.policy import Policy
 from interlock.sandbox import afterwards
-from interlock.sandbox.stage.disk import syncing
 from interlock.sandbox.stage.rebase import ConflictError, rebase
 from interlock.sandbox.stage.stage import Manifest, Stage, digest_changes
 from interlock.store import Transaction
@@ -35,8 +34,6 @@ if TYPE_CHECKING:
     from interlock.gate.remote.referral import Referral
 
 _LEAK = "secret-in-stage"
-_LARGE_BYTES = 8 << 20
-"""A larger stage goes to disk while it is judged."""
 
 
 class RunError(InterlockError):
@@ -96,9 +93,7 @@ class Ending:
             self._stage.discard()
             return report
         with exclusive(self._home, self._action.workspace):
-            is_large = self.report.usage is not None and self.report.usage.stage_bytes > _LARGE_BYTES
-            with syncing(self._stage.folder) if is_large and not dry_run else nullcontext():
-                manifest, objections = self._judge(start, named)
+            manifest, objections = self._judge(start, named, dry_run=dry_run)
             self.command = manifest.command
             if job is not None and (effects := job.undeclared(self._effects)):
                 reason = "The pathway has changed more than it declares. Its author should know."
@@ -145,15 +140,20 @@ class Ending:
             self._stage.discard()
         return RunError(error, report)
 
-    def _judge(self, start: Start, named: Collection[str]) -> tuple[Manifest, tuple[Match, ...]]:
+    def _judge(
+        self, start: Start, named: Collection[str], *, dry_run: bool
+    ) -> tuple[Manifest, tuple[Match, ...]]:
         """With what keeps it from landing whatever anyone says."""
         home, stage, settings = self._home, self._stage, self._policy.settings.stage
         if self.hidden is None:
-            manifest, self._effects = judge(home, stage, self._action, start, named, settings)
+            manifest, self._effects = judge(
+                home, stage, self._action, start, named, settings, dry_run=dry_run
+            )
             return manifest, ()
         from interlock.gate.stages import unseen
 
-        judged = judge(home, stage, self._action, unseen.sparing(start, self.hidden), named, settings)
+        start = unseen.sparing(start, self.hidden)
+        judged = judge(home, stage, self._action, start, named, settings, dry_run=dry_run)
         manifest, self._effects, notes = unseen.without_rebuilt(*judged, self.hidden)
         self.report = replace(self.report, notes=(*self.report.notes, *notes))
         return manifest, unseen.objections(stage, manifest, self.hidden)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 from msgspec import Struct
@@ -24,11 +24,14 @@ from interlock.sandbox.facts import StageFacts, protected_links
 from interlock.sandbox.git.layout import find_git_dirs, owners_among
 from interlock.sandbox.git.reader import Git, Repositories
 from interlock.sandbox.git.state import FirstIndex, annotate
+from interlock.sandbox.stage.disk import syncing
 from interlock.sandbox.stage.entries import with_digest
 from interlock.sandbox.stage.journal import landed_manifest
 from interlock.sandbox.stage.scan import Period, Scan
 from interlock.sandbox.stage.stage import Manifest, Stage
 
+_MANY_FILES = 1000
+"""More go to disk while they are judged."""
 _SCRATCH_MS = 2 * 3600 * 1000
 """For this long, what an agent has made counts as its own scratch work."""
 
@@ -47,7 +50,14 @@ class Start(Struct, frozen=True):
 
 
 def judge(
-    home: Home, stage: Stage, action: Action, start: Start, named: Collection[str], settings: StageSettings
+    home: Home,
+    stage: Stage,
+    action: Action,
+    start: Start,
+    named: Collection[str],
+    settings: StageSettings,
+    *,
+    dry_run: bool,
 ) -> tuple[Manifest, list[Effect]]:
     workspace = action.workspace
     meanwhile = _landed(home, workspace, "landing > ?", start.landing)
@@ -55,13 +65,15 @@ def judge(
     changes = scan.changes(start.roots)
     changes, grown = start.review(changes, stage.tree) if start.review else (changes, [])
     command = start.command or command_digest(action, {change.path for change in changes})
-    manifest, effects = assess(
-        Manifest(start.roots, start.period.start, changes, command=command, grown=grown),
-        Scene(Git(workspace, stage.scratch), stage.tree, start.index, scan.is_recent),
-        settings,
-        named,
-        partial(own_files, home, action, command),
-    )
+    is_large = not dry_run and sum(change.after is not None for change in changes) > _MANY_FILES
+    with syncing(stage.folder) if is_large else nullcontext():
+        manifest, effects = assess(
+            Manifest(start.roots, start.period.start, changes, command=command, grown=grown),
+            Scene(Git(workspace, stage.scratch), stage.tree, start.index, scan.is_recent),
+            settings,
+            named,
+            partial(own_files, home, action, command),
+        )
     if effects:
         effects += through_links(effects, protected_links(workspace, os.path.expanduser("~"), home.path))
     logs = set(grown)
