@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 
 from interlock import client
 from interlock.cli.app import carry_out
+from interlock.sandbox.confine import stdio
 
 _MOST_BYTES = 64 << 20
 _SECONDS = 2
@@ -84,10 +85,7 @@ class Request:
                 with suppress(OSError, ValueError):
                     file.close()
             # Whoever reads the client's output waits until every copy of it is closed.
-            null = os.open(os.devnull, os.O_RDWR)
-            for stream in (0, 1, 2):
-                os.dup2(null, stream)
-            os.close(null)
+            stdio.discard(0, 1, 2)
             os.chdir("/")
 
 

@@ -122,7 +122,8 @@ def land_recent_writes(home: Home, workspace: str) -> None:
 
 def notes(home: Home, workspace: str, *, keep: bool = False) -> list[str]:
     """What nobody has been told yet about processes that were stopped."""
-    folder, lines = folder_of(home, workspace), []
+    folder = folder_of(home, workspace)
+    lines: list[str] = []
     for name in _names(folder):
         if name.endswith(".note"):
             with suppress(FileNotFoundError), open(f"{folder}/{name}") as file:

@@ -1,15 +1,13 @@
 """What the forks that look after a command's processes have in common."""
 
-import gc
 import json
 import os
-import signal
 import socket
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from interlock.sandbox.confine import Lingering
+from interlock.sandbox.confine import Lingering, stdio
 
 GATHER_SECONDS = 0.03
 """The several events of one save are dealt with together."""
@@ -21,14 +19,7 @@ def detach(kept: Collection[int], life: Callable[[], None]) -> int:
     if pid := os.fork():
         return pid
     try:
-        gc.freeze()
-        os.setsid()
-        os.chdir("/")
-        signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        null = os.open(os.devnull, os.O_RDWR)
-        for descriptor in {*map(int, os.listdir("/proc/self/fd"))}.difference(kept, [null]):
-            # Replaced and not closed: an inherited object may yet close its number.
-            os.dup2(null, descriptor, inheritable=descriptor < 3)
+        stdio.detach(kept)
         life()
     finally:
         os._exit(0)

@@ -34,7 +34,7 @@ def run_if_fallback(request: Request) -> Report | None:
     if request.dry_run:
         raise SandboxError(
             "a dry run needs a stage: at the level `confined`, nothing can hold writes back",
-            hint="`interlock check` judges a command's text, and `interlock doctor` says how to get a stage",
+            hint="`interlock check` judges a command's text, and `interlock doctor` says how to get a stage.",
         )
     return confined.run(request)
 

@@ -22,7 +22,7 @@ def locate(search_path: str, workspace: str) -> str:
     if program is None:
         raise SandboxError(
             "the sandbox cannot start: bubblewrap (bwrap) is not on PATH, outside the workspace",
-            hint="install it: sudo apt install bubblewrap (or dnf, pacman, zypper)",
+            hint="Install it: sudo apt install bubblewrap (or dnf, pacman, zypper).",
         )
     return program
 
@@ -42,7 +42,7 @@ def namespace_fix(program: str) -> str:
     """The narrowest change that lets this machine make user namespaces."""
     for name, value in (("kernel.unprivileged_userns_clone", 1), ("user.max_user_namespaces", 15000)):
         if _setting("/proc/sys/" + name.replace(".", "/")) == b"0":
-            return f"user namespaces are switched off; allow them with: sudo sysctl {name}={value}"
+            return f"User namespaces are switched off; allow them with: sudo sysctl {name}={value}"
     profile = os.path.join(os.path.dirname(os.path.dirname(__file__)), "fallback", "bwrap.apparmor")
     target, program = "/etc/apparmor.d/interlock-bwrap", os.path.realpath(program)
     copy = f"sudo cp {quote(profile)} {target}"
@@ -52,7 +52,7 @@ def namespace_fix(program: str) -> str:
     if apparmor_restricts():
         return f"AppArmor restricts user namespaces here; {fix}"
     return (
-        "user namespaces are probably forbidden here. A container must be started with a seccomp profile "
+        "User namespaces are probably forbidden here. A container must be started with a seccomp profile "
         "that allows them (Docker: --security-opt seccomp=FILE, with clone, unshare, setns and the mount "
         f"calls allowed, and --security-opt apparmor=unconfined).\nOn Ubuntu 24.04 and later, {fix}"
     )
@@ -126,9 +126,9 @@ def _read_until(pipe: int, end: bytes) -> bytes:
 def _fix(program: str, reason: str) -> str:
     if "mount proc" in reason:
         return (
-            "part of /proc is masked, as in a container; start that with "
-            "--security-opt systempaths=unconfined (Docker) or --security-opt unmask=ALL (Podman)"
+            "Part of /proc is masked, as in a container; start that with "
+            "--security-opt systempaths=unconfined (Docker) or --security-opt unmask=ALL (Podman)."
         )
     if re.search("namespace|uid map|permi", reason, re.IGNORECASE):
         return namespace_fix(program)
-    return f"check that {program} is bubblewrap 0.6 or later; `interlock doctor` tries each part"
+    return f"Check that {program} is bubblewrap 0.6 or later; `interlock doctor` tries each part."

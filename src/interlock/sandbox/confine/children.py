@@ -40,7 +40,7 @@ def _fork(life: Callable[[Channel], object]) -> tuple[int, Channel]:
         ours.close()
         raise SandboxError(
             f"the sandbox cannot start: no new process ({error.strerror})",
-            hint="free some memory, or raise the limit on processes (ulimit -u)",
+            hint="Free some memory, or raise the limit on processes (ulimit -u).",
         ) from error
     finally:
         theirs.close()
@@ -127,4 +127,4 @@ class Sandbox:
 
 
 def killed() -> SandboxError:
-    return SandboxError("the sandbox was killed from outside", hint="run the command again")
+    return SandboxError("the sandbox was killed from outside", hint="Run the command again.")

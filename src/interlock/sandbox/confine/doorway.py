@@ -1,6 +1,5 @@
 """The proxy's listener, and the process that serves it once it is needed."""
 
-import gc
 import os
 import signal
 import socket
@@ -34,13 +33,8 @@ class Doorway:
 
     def _run(self, lifeline: int) -> NoReturn:
         try:
-            gc.freeze()
-            os.setsid()
-            os.chdir("/")
-            # Replaced and not closed: an inherited object may yet close its number.
-            stdio.discard(*linux.open_descriptors() - {lifeline, self._listener.fileno()})
+            stdio.detach({lifeline, self._listener.fileno()})
             linux.die_with_pipe(lifeline)
-            signal.pthread_sigmask(signal.SIG_SETMASK, [])
             self._serve(self._listener)
         finally:
             os._exit(1)

@@ -75,7 +75,7 @@ class Membership:
 
 
 def _gone() -> SandboxError:
-    return SandboxError("the sandbox cannot start: its holder has gone", hint="run the command again")
+    return SandboxError("the sandbox cannot start: its holder has gone", hint="Run the command again.")
 
 
 @contextmanager
@@ -152,7 +152,7 @@ def _hold(listener: socket.socket, path: str, bubblewrap: str, starter: Channel)
     except SandboxError as error:
         starter.send(str(error), error.hint)
     except OSError as error:
-        starter.send(f"the sandbox cannot start: {error}", "`interlock doctor` tries each part of it")
+        starter.send(f"the sandbox cannot start: {error}", "`interlock doctor` tries each part of it.")
     finally:
         os._exit(0)
 

@@ -6,7 +6,6 @@ It shares every namespace with the command except the process space, so the comm
 import errno
 import fcntl
 import gc
-import hashlib
 import marshal
 import os
 import resource
@@ -23,6 +22,7 @@ from interlock.model.errors import SandboxError
 from interlock.sandbox.confine import bubblewrap, identity, linux, processes, stdio, view
 from interlock.sandbox.confine.channel import Channel
 from interlock.sandbox.confine.holder import Membership
+from interlock.sandbox.confine.paths import name_for
 from interlock.sandbox.confine.plan import Plan
 from interlock.sandbox.confine.seccomp import Filter
 from interlock.sandbox.confine.spec import SIDE_CHANNEL, Layer
@@ -84,7 +84,7 @@ def keep(orders: Orders, channel: Channel) -> NoReturn:
     except SandboxError as error:
         channel.send("failed", str(error), error.hint)
     except BaseException as error:
-        channel.send("broke", f"the sandbox failed: {error}", "`interlock doctor` tries each part of it")
+        channel.send("broke", f"the sandbox failed: {error}", "`interlock doctor` tries each part of it.")
     finally:
         os._exit(0)
 
@@ -201,7 +201,7 @@ class _Keeper:
         except OSError as error:
             raise SandboxError(
                 f"the sandbox cannot start in {command.cwd}: {error.strerror} (inside the sandbox)",
-                hint="run the command from a folder in the workspace",
+                hint="Run the command from a folder in the workspace.",
             ) from error
         return command, side_channel
 
@@ -304,7 +304,7 @@ def interruption(received: dict[int, float], status: int) -> int | None:
 
 
 def spare_upper(folder: str, root: str) -> str:
-    return f"{folder}/{hashlib.sha256(os.fsencode(root)).hexdigest()[:16]}"
+    return f"{folder}/{name_for(root)}"
 
 
 def _make_layers(plan: Plan, folder: str) -> None:
@@ -323,7 +323,7 @@ def _install_filter() -> Filter:
     except OSError as error:
         raise SandboxError(
             f"the sandbox cannot start: its system call filter is refused ({error.strerror})",
-            hint="it needs seccomp user notification, and cannot run inside a sandbox that uses that too",
+            hint="It needs seccomp user notification, and cannot run inside a sandbox that uses that too.",
         ) from error
 
 

@@ -110,7 +110,7 @@ def _exit(spec: Spec, plan: Plan, watch: Watch, relays: list[Relay]) -> Exit:
     if (status := watch.status) is None:
         failure = watch.failure or children.killed()
         # The command ran and died with its keeper. It may have made changes, so this is no SandboxError.
-        return Exit(128 + signal.SIGKILL, hint=f"{failure}; {failure.hint}", usage=watch.meter.usage())
+        return Exit(128 + signal.SIGKILL, hint=f"{failure}. {failure.hint}", usage=watch.meter.usage())
     interrupted, hint = keeper.interruption(watch.received, status), watch.limit
     if interrupted and watch.alive:
         watch.end()

@@ -1,5 +1,6 @@
 """Comparing paths, and finding programs that no command can have planted."""
 
+import hashlib
 import os
 from collections.abc import Iterable, Iterator
 
@@ -31,6 +32,11 @@ class RealPaths:
                 real = os.path.realpath(real).rstrip("/")
             self._known[path] = real
         return real
+
+
+def name_for(path: str) -> str:
+    """Of a folder that stands for the path."""
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
 
 
 def identities(paths: Iterable[str]) -> Identities:

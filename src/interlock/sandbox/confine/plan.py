@@ -2,7 +2,6 @@
 
 import enum
 import glob
-import hashlib
 import os
 import pwd
 import re
@@ -20,7 +19,7 @@ import interlock
 from interlock.model.change import is_within
 from interlock.model.errors import SandboxError
 from interlock.sandbox.confine import caches, hidden
-from interlock.sandbox.confine.paths import RealPaths
+from interlock.sandbox.confine.paths import RealPaths, name_for
 from interlock.sandbox.confine.spec import Layer, Loans, Spec
 from interlock.sandbox.confine.toolchain import Toolchain
 from interlock.sandbox.stage.veil import Veil, is_among
@@ -167,8 +166,7 @@ class Plan:
                 and self.place_of(path)[1] in (Access.READ_ONLY, Access.SCRATCH)
                 and _is_ours(path)
             ):
-                name = hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
-                self.places[path] = Shared(path, f"{spec.caches}/{name}")
+                self.places[path] = Shared(path, f"{spec.caches}/{name_for(path)}")
         for (usual, variable), names in caches.NOT_CACHES.items():
             for folder in filter(os.path.isdir, {f"{home}/{usual}", spec.environment.get(variable, "")}):
                 for path in (self._real(f"{folder}/{name}") for name in names):
@@ -255,7 +253,7 @@ class Plan:
         if len(self.places) > _MOST_PLACES:
             raise SandboxError(
                 f"the sandbox cannot show more than {_MOST_PLACES:,} separate paths outside the workspace",
-                hint="grant whole folders there",
+                hint="Grant whole folders there.",
             )
 
     def _unshow(self, system: set[str], private: set[str]) -> None:

@@ -15,9 +15,9 @@ from typing import BinaryIO, Literal
 
 from interlock.model.errors import SandboxError
 from interlock.sandbox.confine import linux
+from interlock.sandbox.stage.scan import OPAQUE
 
 MOST_BYTES = 256 << 20
-_OPAQUE = "user.overlay.opaque"
 _CHUNK = 1 << 16
 
 
@@ -88,7 +88,7 @@ class Scratch:
             if not stat.S_ISDIR(mode):
                 return "file" if stat.S_ISREG(mode) and here == self._upper + path[4:] else "other"
             with suppress(OSError):
-                covered |= os.getxattr(here, _OPAQUE, follow_symlinks=False) == b"y"
+                covered |= os.getxattr(here, OPAQUE, follow_symlinks=False) == b"y"
         return "other"
 
     def _may_write(self, path: str) -> bool:
@@ -160,7 +160,7 @@ def _folder(root: str, names: Sequence[str], *, layer: bool = False) -> Iterator
                 made.append(root)
             stack.callback(os.close, folder := os.open(name, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder))
             if removed:
-                os.setxattr(folder, _OPAQUE, b"y")  # What else was in the folder stays removed.
+                os.setxattr(folder, OPAQUE, b"y")  # What else was in the folder stays removed.
         yield folder, made
 
 

@@ -50,7 +50,7 @@ class Filter:
         if not bpf.is_supported():
             raise SandboxError(
                 f"the sandbox cannot start: it does not support this Python on {os.uname().machine}",
-                hint="use a 64-bit Python on x86_64 or aarch64",
+                hint="Use a 64-bit Python on x86_64 or aarch64.",
             )
         self._numbers = bpf.numbers()
         self._names = {number: name for name, number in self._numbers.items()}

@@ -1,10 +1,11 @@
 """The three descriptors that the command inherits."""
 
 import fcntl
+import gc
 import os
 import signal
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from interlock.model.errors import SandboxError
@@ -27,6 +28,16 @@ def discard(*streams: int) -> None:
     os.close(null)
 
 
+def detach(kept: Collection[int]) -> None:
+    """In a fork: give up all share in the parent's streams, terminal, folder and locks."""
+    gc.freeze()
+    os.setsid()
+    os.chdir("/")
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    # Replaced and not closed: an inherited object may yet close its number.
+    discard(*linux.open_descriptors().difference(kept))
+
+
 def needs_seal(stream: int) -> bool:
     """Whether it would give more than it was opened for.
 
@@ -36,7 +47,7 @@ def needs_seal(stream: int) -> bool:
     if stat.S_ISDIR(found.st_mode) or flags & os.O_PATH:
         raise SandboxError(
             f"the sandbox cannot start: {name} is a folder or a bare path, which would lead out of it",
-            hint=f"redirect {name} to a file, a pipe or /dev/null",
+            hint=f"Redirect {name} to a file, a pipe or /dev/null.",
         )
     if not ((stat.S_ISREG(found.st_mode) and found.st_nlink) or stat.S_ISBLK(found.st_mode)):
         return False
@@ -54,7 +65,7 @@ def seal(streams: Iterable[int]) -> dict[int, int]:
         except OSError as error:
             raise SandboxError(
                 f"the sandbox cannot start: the file on {_NAMES[fd]} cannot be made read-only ({error})",
-                hint="pipe it in: cat FILE | interlock run ...",
+                hint="Pipe it in: cat FILE | interlock run ...",
             ) from error
     return originals
 

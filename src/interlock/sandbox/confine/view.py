@@ -6,7 +6,6 @@ a folder is rebuilt entry by entry, without its sockets.
 """
 
 import errno
-import hashlib
 import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,6 +15,7 @@ from interlock.model.change import is_within
 from interlock.model.errors import SandboxError
 from interlock.sandbox.confine import linux
 from interlock.sandbox.confine.mounts import Mounts
+from interlock.sandbox.confine.paths import name_for
 from interlock.sandbox.confine.plan import SYSTEM_FOLDERS, Access, Plan, Shared
 from interlock.sandbox.confine.spec import Layer
 
@@ -154,10 +154,10 @@ class _View:
             self._show(path, is_folder=os.path.isdir(path))
 
     def _explain_place(self, path: str, error: OSError) -> SandboxError:
-        hint = "check that it exists and that you can read it"
+        hint = "Check that it exists and that you can read it."
         above = self._plan.place_of(os.path.dirname(path))[1]
         if error.errno in (errno.ELOOP, errno.ENOTDIR) and isinstance(above, Shared):
-            hint = f"remove what an earlier command put in its way from {above.upper}"
+            hint = f"Remove what an earlier command put in its way from {above.upper}."
         return SandboxError(
             f"the sandbox cannot start: {path} cannot be set up ({error.strerror})", hint=hint
         )
@@ -208,9 +208,7 @@ class _View:
                 with _closing(linux.open_beneath(self._root, path)) as at:
                     linux.attach_mount(tree, at)
             else:
-                self._cover(
-                    shared, tree, f"{self._apart}/{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}"
-                )
+                self._cover(shared, tree, f"{self._apart}/{name_for(path)}")
         if shared.shows_host and self._mounts.beneath(path):
             self._fill(outline(path, None, self._plan.in_use))
 
@@ -249,22 +247,22 @@ class _View:
             return SandboxError(
                 f"the sandbox cannot start: {inner[0]} is a mount point inside {path}, "
                 "and an overlay cannot cover those",
-                hint="unmount it, or set INTERLOCK_WORKSPACE to a folder with no mounts beneath it",
+                hint="Unmount it, or set INTERLOCK_WORKSPACE to a folder with no mounts beneath it.",
             )
         problem = f"the sandbox cannot start: no overlay can be mounted over {path} ({error.strerror})"
         if error.errno in (errno.ENODEV, errno.EPERM, errno.EACCES):
             return SandboxError(
-                problem, hint="it takes Linux 5.13 or later, with the overlay module (sudo modprobe overlay)"
+                problem, hint="It takes Linux 5.13 or later, with the overlay module (sudo modprobe overlay)."
             )
         kind = self._mounts.kind(os.path.realpath(upper))
         return SandboxError(
             f"{problem}; it lies on {self._mounts.kind(path)}, and its changes would be kept on {kind}",
-            hint="set INTERLOCK_HOME to a folder on ext4, xfs or btrfs (in a container, on a volume)",
+            hint="Set INTERLOCK_HOME to a folder on ext4, xfs or btrfs (in a container, on a volume).",
         )
 
     def _hide(self, path: str) -> None:
         if path == "/":
-            raise SandboxError("the sandbox cannot start: / is hidden", hint="take it out of [sandbox] hide")
+            raise SandboxError("the sandbox cannot start: / is hidden", hint="Take it out of [sandbox] hide.")
         try:
             with _closing(linux.open_beneath(self._root, path)) as target:
                 is_folder = stat.S_ISDIR(os.fstat(target).st_mode)

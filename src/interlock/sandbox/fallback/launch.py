@@ -51,7 +51,7 @@ def run(spec: Spec, rights: Rights) -> Exit:
         return Exit(128 + signal.SIGKILL, hint="The sandbox was killed, and the command may still run.")
     failure, status, survivors, hint, usage = json.loads(answer)
     if failure:
-        raise SandboxError(f"the sandbox cannot start: {failure}", hint="`interlock doctor` tries each part")
+        raise SandboxError(f"the sandbox cannot start: {failure}", hint="`interlock doctor` tries each part.")
     interrupted = next((number for number in received if number in _ENDING or status == 128 + number), None)
     return Exit(status, interrupted, survivors, hint, usage=Usage(*usage))
 

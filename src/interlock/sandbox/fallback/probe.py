@@ -33,7 +33,7 @@ def try_stage(scratch: str, workspace: str, roots: tuple[str, ...], environment:
         if os.uname().sysname != "Linux":
             raise SandboxError(
                 "the sandbox cannot start: only Linux has the namespaces that a stage needs",
-                hint="work in a Linux virtual machine",
+                hint="Work in a Linux virtual machine.",
             )
         confine.run(_spec(f"{scratch}/stage", workspace, roots, environment))
     except SandboxError as error:

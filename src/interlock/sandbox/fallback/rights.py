@@ -32,7 +32,7 @@ def landlock_version() -> int | None:
     except ImportError as error:
         raise SandboxError(
             "the level `confined` needs the package nono-py, which is not installed",
-            hint="it has wheels for Python 3.11 to 3.14 on macOS and glibc Linux: pip install nono-py",
+            hint="It has wheels for Python 3.11 to 3.14 on macOS and glibc Linux: pip install nono-py",
         ) from error
     if not _LINUX and nono_py.is_supported():
         return None
@@ -44,8 +44,8 @@ def landlock_version() -> int | None:
         raise SandboxError(
             "the level `confined` needs Landlock 3 or later, and this machine "
             + (f"has version {version} on {os.uname().machine}" if version else "does not enforce it"),
-            hint="use Linux 6.2 or later on x86_64 or aarch64, with landlock in the kernel's lsm= list; "
-            "a container's seccomp profile must allow the landlock calls",
+            hint="Use Linux 6.2 or later on x86_64 or aarch64, with landlock in the kernel's lsm= list; "
+            "a container's seccomp profile must allow the landlock calls.",
         )
     return version
 
@@ -65,7 +65,7 @@ class Rights:
         if is_narrow and not (_LINUX and all(is_among(root, plan.shown) for root in roots)):
             raise SandboxError(
                 "this command may see only the granted paths, and the level `confined` cannot hide others",
-                hint="on Linux, grant the whole workspace; `interlock doctor` says how to get a stage",
+                hint="On Linux, grant the whole workspace; `interlock doctor` says how to get a stage.",
             )
         folders = {name: f"{private}/{name.lower()}" for name in ("TMPDIR", *_CACHES)}
         for folder in folders.values():

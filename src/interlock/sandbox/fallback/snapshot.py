@@ -23,7 +23,7 @@ from interlock.sandbox.stage.stage import encode, load
 MOST_ENTRIES = 1_000_000
 _SECOND = 1_000_000_000
 _TICK = _SECOND // 50
-_SMALLER = "list folders that a build makes again under `rebuildable` in the policy's [stage] table"
+_SMALLER = "List folders that a build makes again under `rebuildable` in the policy's [stage] table."
 
 Skip = Callable[[Sequence[Change]], Collection[str]]
 """Which of some folders to leave unopened."""
@@ -99,7 +99,7 @@ class Snapshot:
         if sum(listing.entries[path].size for path in files.values()) > most_megabytes << 20:
             raise LimitError(
                 f"the workspace is larger than the {most_megabytes:,} MB that a snapshot may take",
-                hint=f"raise max_megabytes under [undo], or {_SMALLER}",
+                hint=f"{_SMALLER} Or raise max_megabytes under [undo].",
             )
         for folder in (self._copies, self._listings):
             os.makedirs(folder, 0o700, exist_ok=True)

@@ -4,15 +4,14 @@ It can neither list nor remove a folder that it remembers and that has since bee
 remount makes it forget, and that takes the rights of the user namespace that mounted it.
 """
 
-import ctypes
 import fcntl
 import os
 from collections.abc import Iterable
 from contextlib import suppress
 
-_libc = ctypes.CDLL(None)
+from interlock.sandbox.confine import linux
+
 _GET_PARENT = 0xB702
-_NEW_MOUNT = 0x20000
 _FSCONFIG, _FSPICK = 431, 433
 _EMPTY_PATH, _RECONFIGURE = 8, 7
 
@@ -25,11 +24,10 @@ def forget(mount: int, pids: Iterable[int]) -> None:
     try:
         for pid in pids:
             with suppress(OSError):
-                _libc.setns(_outermost_namespace(pid), 0)
+                linux.join(_outermost_namespace(pid), 0)
                 break
-        if _libc.unshare(_NEW_MOUNT) == 0:
-            picked = _libc.syscall(_FSPICK, mount, b"", _EMPTY_PATH)
-            _libc.syscall(_FSCONFIG, picked, _RECONFIGURE, None, None, 0)
+        linux.unshare(linux.NEW_MOUNT)
+        linux.syscall(_FSCONFIG, linux.syscall(_FSPICK, mount, b"", _EMPTY_PATH), _RECONFIGURE, None, None, 0)
     finally:
         os._exit(0)
 
