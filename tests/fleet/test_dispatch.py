@@ -3,9 +3,11 @@
 import json
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 import pytest
-from dispatch_lab import Laptop, progress
+from dispatch_lab import JSON, Laptop, progress
 from fleet_lab import Fleet, until
 from gateway_lab import Gateway
 
@@ -14,6 +16,7 @@ from interlock.fleet.dispatch import intake, queue, steps
 from interlock.fleet.dispatch.wire import Submission
 from interlock.fleet.envelope import new_order
 from interlock.gate.admit import set_halted
+from interlock.gate.identity import agents
 
 pytestmark = pytest.mark.slow
 
@@ -136,6 +139,21 @@ def test_a_node_that_never_shows_its_ledger_gets_no_work(fleet, laptop):
     report, _ = laptop.finish(told)
     assert (report.outcome, "has not shown the gateway its ledger" in report.notes[0]) == ("failed", True)
     assert not (node.project / "given").exists()
+
+
+def test_an_order_that_was_taken_is_not_refused_when_its_token_goes(fleet):
+    """A client tells its user that a refused order has not run."""
+    laptop, store = Laptop(fleet, "leaver"), fleet.gateway.home.store
+    order = new_order("web", "leaver", script="sleep 3; echo unheard")
+    body = msgspec.json.encode(Submission(order=order, wait=20))
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(laptop.client.post, "/v1/orders", content=body, headers=JSON)
+        (row,) = until(lambda: queue.select(store, "id = ?", order.id))
+        agents.revoke(fleet.gateway.home, fleet.gateway.place, "leaver")
+    told = progress(answer.result())
+    assert (told.run, told.chunks, told.ending) == (row.run, (), None)
+    assert laptop.client.get(f"/v1/orders/{row.run}").status_code == 401
+    until(lambda: events(fleet, row.run) == ["outcome"])
 
 
 def test_a_node_that_is_revoked_meanwhile_leaves_it_unknown(fleet, laptop):

@@ -26,6 +26,7 @@ from interlock.fleet.dispatch.wire import (
 from interlock.gate.actions import MovedOnError
 from interlock.gate.reading.history import story
 from interlock.model.decision import Answer
+from interlock.model.errors import InterlockError
 from interlock.server.call import PATIENCE, Call
 from interlock.server.route import PROPOSERS, Count, Routes
 from interlock.store import Transaction
@@ -100,7 +101,12 @@ async def submit_order(call: Call, body: Submission) -> Progress:
         call.action, call.verdict = ending.report.id, "ask" if ending.report.outcome == "asked" else "deny"
         return Progress(body.order.node, ending.report.id, "ended", (), ending)
     call.verdict = "allow"
-    return await _progress(call, _own(call, body.order.id), 0, body.wait)
+    row = _own(call, body.order.id)
+    try:
+        return await _progress(call, row, 0, body.wait)
+    except InterlockError:
+        # A refusal, as of a token that is revoked meanwhile, would say that the order was not taken.
+        return Progress(row.node, row.run, "queued")
 
 
 @routes("GET", "/v1/orders/{id}", PROPOSERS)
