@@ -233,6 +233,7 @@ def test_no_spelling_of_a_path_gets_past_its_rule(guarded):
     patch = "*** Begin Patch\n*** Add File: link/../.bashrc\n+x\n*** End Patch"
     calls = [
         ("codex", "apply_patch", {"command": patch}, "after a link"),
+        ("codex", "apply_patch", {"command": patch.replace("link/../.bashrc", ".e\tnv")}, "either of two"),
         ("codex", "view_image", {"path": "~/../.env"}, "either of two files"),
         ("gemini", "write_file", {"file_path": "@interlock.toml", "content": ""}, "project-policy"),
         ("gemini", "write_file", {"file_path": "interlock%2Etoml", "content": ""}, "project-policy"),

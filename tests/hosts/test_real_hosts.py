@@ -220,11 +220,13 @@ def test_codex(project):
             deploy,
             ["apply_patch", patch.format("README.md", "Run it.")],
             ["apply_patch", patch.format(".env", "ITEM_1=dummy1")],
+            ["apply_patch", patch.format(".e\tnv", "ITEM_1=dummy1")],
         ],
     )
     assert (project / "src/made.txt").exists()
     assert "Deploys reach customers." in told[1] and not (project / "deployed").exists()
     assert "env-files" in told[3] and "Edited." not in (project / ".env").read_text()
+    assert "either of two files" in told[4]
     assert "Edited." in (project / "README.md").read_text()
     project.interlock("undo")
     assert (project / "README.md").read_text() == "# App\nRun it.\n"

@@ -10,11 +10,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from interlock.effects.shell.patches import read_patch
+from interlock.effects.shell.patches import is_unclear, read_patch
 from interlock.gate.calls.propose import Touches
 from interlock.gate.place import Place
 from interlock.hooks.paths import alternatives, file_in, host_in, resolve
 from interlock.hooks.payload import Fields, PayloadError
+from interlock.model.errors import InterlockError
 
 _PATH = ("file_path", "path", "notebook_path", "dir_path")
 _MOST_EDITED_BYTES = 32 << 20
@@ -145,9 +146,15 @@ def delete(given: Fields, place: Place) -> Use:
 
 
 def patch(given: Fields, place: Place) -> Use:
-    written, deletes = read_patch(
-        given.need(str, "command", "input", "patch"), lambda path: resolve(path, place)
-    )
+    def file_of(path: str) -> str:
+        if is_unclear(path):
+            raise InterlockError(
+                f"{path!r} could mean either of two files",
+                hint="Give the path without a control character, and with no space or `~` at its start.",
+            )
+        return resolve(path, place)
+
+    written, deletes = read_patch(given.need(str, "command", "input", "patch"), file_of)
     if not (written or deletes):
         raise PayloadError("the patch names no file")
     writes = {path: None if text is None else _encode(text) for path, text in written.items()}
