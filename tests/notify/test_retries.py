@@ -62,7 +62,9 @@ def test_retry_after_quiets_the_whole_receiver(lab, listener, form):
     assert len(lab.messages("sent")) == 3
 
 
-@pytest.mark.parametrize(("status", "heard"), [(429, 1), (502, 1), (504, 1), (500, 3)])
+@pytest.mark.parametrize(
+    ("status", "heard"), [(429, 1), (502, 1), (504, 1), ((429, {"Retry-After": "soon"}), 1), (500, 3)]
+)
 def test_an_overloaded_receiver_gets_a_pause(lab, listener, status, heard):
     lab.policy(lab.webhook())
     listener.answers["/hook"] = status

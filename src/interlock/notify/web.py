@@ -128,7 +128,7 @@ async def _post(receiver: Receiver, home: Home, body: bytes, headers: dict[str, 
         raise GoneError
     if not 200 <= status < 300:
         more = ", and redirects are not followed" * (300 <= status < 400)
-        pause = _seconds(retry_after) if retry_after else DELAYS[0] * (status in _OVERLOADED)
+        pause = _seconds(retry_after, otherwise=DELAYS[0] * (status in _OVERLOADED))
         raise UndeliveredError(f"it answered {status}{more}", pause=pause)
 
 
@@ -152,10 +152,10 @@ def _cause(error: BaseException) -> str:
     return f"the exchange failed ({type(error).__name__})"
 
 
-def _seconds(retry_after: str) -> float:
+def _seconds(retry_after: str, *, otherwise: float) -> float:
     with suppress(ValueError, OverflowError):
         if retry_after.isdecimal():
             return int(retry_after)
         when = parsedate_to_datetime(retry_after)
         return when.replace(tzinfo=when.tzinfo or UTC).timestamp() - time.time()
-    return 0
+    return otherwise
