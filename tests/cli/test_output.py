@@ -83,8 +83,52 @@ def test_a_slip_is_answered_with_what_was_meant(project):
     assert str(project.state) in project.interlock("log").err
 
 
-def test_a_missing_file_is_named(project):
-    said = project.interlock("ledger", "verify", "--since", "gone", status=1).err
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("status", "`interlock pending`"),
+        ("init", "None is needed"),
+        ("verify", "ledger verify"),
+        ("shel", "No such command 'shel'.\n"),
+        ("help ledger verfy", "'verify'"),
+        ("skill run ./words/count", "Only a pinned skill runs"),
+        ("skill run words count", "as one word"),
+        ("skill run words/count FILE=a", "--set FILE=VALUE"),
+    ],
+)
+def test_a_guess_is_answered_with_what_to_type(folder, line, said):
+    assert said in folder.interlock(*line.split(), status=125 if line.startswith("skill") else 2).err
+
+
+@pytest.mark.slow
+def test_help_is_a_command_too_and_runs_nothing(folder):
+    for words in ([], ["money", "credit", "buy"], ["run"]):
+        assert folder.interlock("help", *words).out == folder.interlock(*words, "--help").out
+    assert "Usage: interlock run" in folder.interlock("help", "run", "touch", "made").out
+    assert folder.json("log") == []
+
+
+def test_the_log_says_who_and_what_failed(folder):
+    failed = folder.run("exit 3", "--agent", "bot")
+    folder.run("true")
+    plain, marked = folder.interlock("log").out.splitlines()
+    assert plain.endswith("committed  true") and marked.endswith("committed  exit 3  (exit 3)  by bot")
+    assert " 0 MB" not in folder.interlock("show", failed.id).out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["doctor", "policy test"])
+def test_a_policy_in_the_wrong_place_can_be_noticed(folder, command):
+    (folder / "policy.toml").write_text(rule := '[[rule]]\nid = "no"\nverdict = "deny"\ntool = "x"\n')
+    assert f"(none from {folder.state}/policy.toml)" in folder.interlock(*command.split()).out
+    folder.policy(rule)
+    assert f"(1 from {folder.state}/policy.toml)" in folder.interlock(*command.split()).out
+
+
+@pytest.mark.parametrize("option", ["--since", pytest.param("--key", marks=pytest.mark.slow)])
+def test_a_missing_file_is_named(project, option):
+    said = project.interlock("ledger", "verify", option, "gone", status=1).err
     assert said == "interlock: error: cannot use gone: No such file or directory\n"
 
 
@@ -99,7 +143,7 @@ def test_a_tilde_that_no_shell_has_expanded_means_the_home_folder(folder):
 def test_help_fits_a_screen_above_the_prompt_and_names_every_command(project):
     shown = project.interlock("--help").out
     assert len(shown.splitlines()) < 24 and max(map(len, shown.splitlines())) <= 80
-    assert set(app.list_commands(None)) - set(shown.replace(",", " ").split()) == {"hook", "shell"}
+    assert set(app.list_commands(None)) - set(shown.replace(",", " ").split()) == {"help", "hook", "shell"}
     assert "interlock run -- pytest" in project.interlock("run", "--help").out
 
 

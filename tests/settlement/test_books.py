@@ -198,6 +198,8 @@ def test_deposit_takes_whatever_balances_shows(folder, home):
                 (["deposit", "escrow:1", "1"], "not an agent's or a vendor's"),
                 (["withdraw", "outside:deposits", "1"], "not an agent's or a vendor's"),
                 (["withdraw", "bot", "1.01"], "has only 1.00 USD"),
+                (["withdraw", "bott", "1"], "no account is named 'bott'"),
+                (["deposit", "1.00", "bot"], "the account first"),
                 (["statement", "nobody"], "no account is named"),
             ]
         ),

@@ -199,6 +199,7 @@ def test_a_mistake_gets_its_file_line_field_and_fix(place, line, field, words):
         ('[pathway]\nsteps = ["count.sh"]', "[pathway.NAME]"),
         ("[pathways.p]", "did you mean 'pathway'"),
         ("[pathway.p]", "missing key `steps`"),
+        ('[pathway.p.price]\namount = "1"', "correct the name"),
         ("[pathway.p]\nsteps = []", "line 2: pathway.p.steps: it is empty"),
         ('[pathway."a/b"]', "not a pathway's name"),
         ("[pathway.p]\nsummary = “a”", "line 2: not valid TOML"),

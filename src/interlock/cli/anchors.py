@@ -21,7 +21,9 @@ ca_option = click.option(
 
 
 def given_key(given: str) -> str:
-    return read_anchor(Path(given)).decode(errors="replace") if os.path.isfile(given) else given
+    """A key has a `+` in it, so a word without one is meant as a file, even if there is none."""
+    is_file = os.path.isfile(given) or (given.strip() and "+" not in given)
+    return read_anchor(Path(given)).decode(errors="replace") if is_file else given
 
 
 def authority_roots(ca: Path | None) -> "list[Certificate]":

@@ -57,9 +57,16 @@ _MORE = {
     },
 }
 _FOR_HOSTS = dict.fromkeys(("hook", "shell"), "hosts")
-_MODULES = {
-    name: module for section in (_EVERYDAY, *_MORE.values(), _FOR_HOSTS) for name, module in section.items()
+_FOR_PEOPLE = {name: module for section in (_EVERYDAY, *_MORE.values()) for name, module in section.items()}
+_INSTEAD = {
+    "init": "None is needed: `interlock doctor` checks this machine, and `interlock run` starts at once.",
+    "status": "`interlock pending` lists what awaits you, and `interlock doctor` how things are set up.",
+    "diff": "`interlock show ID` has an action's diff.",
+    "deny": "`interlock reject ID` says no.",
+    "verify": "Did you mean `interlock ledger verify`?",
+    "version": "Did you mean `interlock --version`?",
 }
+"""Words that people bring from other tools, and whose spelling would suggest something unrelated."""
 
 
 class _App(LazyGroup):
@@ -70,6 +77,11 @@ class _App(LazyGroup):
             formatter.write_dl([(name, each.get_short_help_str(67)) for name, each in everyday if each])
         with formatter.section("More (see `interlock COMMAND --help`)"):
             formatter.write_dl([(title, ", ".join(names)) for title, names in _MORE.items()])
+
+    def unknown(self, ctx: click.Context, name: str) -> click.UsageError:
+        if name in _INSTEAD:
+            return click.UsageError(f"No such command {name!r}. {_INSTEAD[name]}", ctx)
+        return click.NoSuchCommand(name, possibilities=_FOR_PEOPLE, ctx=ctx)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -84,7 +96,7 @@ class _App(LazyGroup):
 
 @click.group(
     cls=_App,
-    modules=_MODULES,
+    modules={**_FOR_PEOPLE, **_FOR_HOSTS, "help": "help"},
     options_metavar="[--version] [--help]",
     context_settings={"help_option_names": ["-h", "--help"]},
 )

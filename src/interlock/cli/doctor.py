@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from interlock.cli.home import open_home
+from interlock.cli.policy import describe_rules
 from interlock.cli.terminal import json_option, paint, print_json, visible
 from interlock.gate import actions
 from interlock.gate.home import Home
@@ -87,7 +88,7 @@ def _isolation(home: Home, place: Place, scratch: str) -> tuple[str, list[Check]
 def _own_checks(home: Home, place: Place) -> Iterator[Check]:
     try:
         policy = policy_for(home, place)
-        yield Check("policy", True, count(len(policy.rules), "rule"), "\n".join(policy.ignored))
+        yield Check("policy", True, describe_rules(home, policy), "\n".join(policy.ignored))
     except InterlockError as error:
         yield Check("policy", False, str(error), error.hint)
     if why := place.why_read_only:

@@ -23,6 +23,7 @@ from interlock.gate.actions import Row
 from interlock.gate.home import Home
 from interlock.gate.place import Place
 from interlock.gate.reading.history import Story, stories
+from interlock.gate.records import operator
 
 
 def headline(home: Home, each: Story, here: str) -> str:
@@ -31,9 +32,14 @@ def headline(home: Home, each: Story, here: str) -> str:
     command = visible(each.command[:300])
     command = command if len(command) <= 70 else command[:69] + "…"
     rules = f"  [{', '.join(each.rules)}]" if each.verdict != "allow" else ""
+    # A failing command's changes land too, so its state alone would read as success.
+    status = each.outcome and each.outcome.fields["exit_code"]
+    failure = f"  (exit {status})" if status and state != "failed" else ""
+    who = "" if row.agent == "local" or row.agent == operator() else f"  by {row.agent}"
     where = "" if row.workspace == here else f"  in {row.workspace}"
     state = paint(state.ljust(9), COLOURS.get(state))
-    return f"{row.id[:12]}  {local_second(row.created)}  {state}  {command}{visible(rules + where)}"
+    notes = visible(failure + rules + who + where)
+    return f"{row.id[:12]}  {local_second(row.created)}  {state}  {command}{notes}"
 
 
 def summary(home: Home, each: Story) -> dict[str, Any]:

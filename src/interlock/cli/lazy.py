@@ -21,8 +21,12 @@ class LazyGroup(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         try:
             return super().resolve_command(ctx, args)
-        except click.NoSuchCommand as error:  # Click would suggest only those that it has been given.
-            raise click.NoSuchCommand(error.command_name, possibilities=self._modules, ctx=ctx) from None
+        except click.NoSuchCommand as error:
+            raise self.unknown(ctx, error.command_name) from None
+
+    def unknown(self, ctx: click.Context, name: str) -> click.UsageError:
+        """Click would suggest only the commands that it has been given."""
+        return click.NoSuchCommand(name, possibilities=self._modules, ctx=ctx)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self._modules:

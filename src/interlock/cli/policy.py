@@ -9,11 +9,13 @@ from msgspec.structs import replace
 
 from interlock.cli.home import open_home
 from interlock.cli.terminal import COLOURS, json_option, paint, print_json, print_json_array, visible
+from interlock.gate.home import Home
 from interlock.gate.reading.explain import count
 from interlock.gate.rules import policies
 from interlock.gate.rules.replay import replay as replay_history
 from interlock.gate.rules.replay import shadowed
 from interlock.policy import Policy, Profile
+from interlock.policy.rule import BUILT_IN_SOURCE
 
 
 @click.group()
@@ -23,6 +25,13 @@ def policy() -> None:
     Your rules go in policy.toml in Interlock's home. A project's go in its interlock.toml, which can
     only tighten yours until you trust it.
     """
+
+
+def describe_rules(home: Home, loaded: Policy) -> str:
+    """With the files that they are from, so that one in the wrong place is noticed."""
+    files = Counter(rule.source for rule in loaded.rules if rule.source != BUILT_IN_SOURCE)
+    own = ", ".join(f"{number:,} from {file}" for file, number in files.items())
+    return f"{count(len(loaded.rules), 'rule')} ({own or f'none from {home.path}/policy.toml'})"
 
 
 def _mention_ignored(loaded: Policy) -> None:
@@ -77,12 +86,14 @@ def _profile_json(profile: Profile) -> dict[str, Any]:
 @policy.command()
 def test() -> None:
     """Check every rule against its own examples."""
-    loaded = policies.policy_for(*open_home())
+    home, place = open_home()
+    loaded = policies.policy_for(home, place)
     results = loaded.test()
     failed = [result for result in results if not result.passed]
     for result in failed:
         click.echo(visible(f"{result.source}: rule {result.rule}: {result.example!r} {result.problem}"))
-    click.echo(f"{count(len(loaded.rules), 'rule')}, {count(len(results), 'example')}: {len(failed)} failed.")
+    rules = visible(describe_rules(home, loaded))
+    click.echo(f"{rules}, {count(len(results), 'example')}: {len(failed)} failed.")
     _mention_ignored(loaded)
     raise SystemExit(1 if failed else 0)
 

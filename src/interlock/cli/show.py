@@ -31,6 +31,7 @@ from interlock.gate.receipts import receipt_of
 from interlock.gate.records import pack_effects
 from interlock.ledger import Record
 from interlock.model.approval import OPERATOR
+from interlock.model.report import Usage
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _MOST_PATHS = 30
@@ -103,6 +104,13 @@ def _next_steps(id: str, ballot: approvals.Ballot) -> Iterator[str]:
     yield f"\nNext: {yes} or `interlock reject {id}`"
 
 
+def _describe_usage(usage: Usage) -> str:
+    """A small command's memory cannot be told from its keeper's, and is recorded as 0."""
+    sizes = {"memory": usage.peak_memory_bytes >> 20, "stage": usage.stage_bytes >> 20}
+    times = f"{usage.milliseconds / 1000:,.2f} s", f"{usage.cpu_milliseconds / 1000:,.2f} s of CPU"
+    return ", ".join([*times, *(f"{size:,} MB of {name}" for name, size in sizes.items() if size)])
+
+
 def _describe_connection(connection: Connection) -> str:
     return f"{connection.host}:{connection.port}{' (refused)' * (connection.verdict != 'allow')}"
 
@@ -140,9 +148,7 @@ def _describe(home: Home, each: Story, most: int) -> Iterator[str]:
         ),
         "Passed": skill and ("yes" if report.passed else "no"),
         "Cost": report.cost and visible(describe_cost(report.cost)),
-        "Used": (usage := report.usage)
-        and f"{usage.milliseconds / 1000:,.2f} s, {usage.cpu_milliseconds / 1000:,.2f} s of CPU, "
-        f"{usage.peak_memory_bytes >> 20:,} MB of memory, {usage.stage_bytes >> 20:,} MB of stage",
+        "Used": report.usage and _describe_usage(report.usage),
         "Hosts": visible(", ".join(dict.fromkeys(map(_describe_connection, connections(each.records))))),
         "Earned": visible(
             ", ".join(f"{rule}, by the certificate {id[:12]}" for rule, id in each.certificates.items())

@@ -71,6 +71,8 @@ def _move(
         ) from error
     except FundsError as error:
         shown = accounts.short(target, existing)
+        if is_new:
+            raise MoneyError(f"no account is named {shown!r}", hint=SEE_BALANCES) from error
         raise MoneyError(f"{shown} has only {error.has}", hint="No money has moved.") from error
     shown = accounts.short(target, existing)
     done = f"Deposited {moved} for" if move is deposits.deposit else f"Withdrew {moved} from"

@@ -46,7 +46,9 @@ def read_sum(home: Home, place: Place, account: str, amount: str, *codes: str | 
     try:
         return target, Amount.parse(amount, _currency(home, place, (suffix, *codes)))
     except AmountError as error:
-        raise MoneyError(str(error), hint=error.hint) from error
+        is_swapped = re.fullmatch(r"[0-9.]+", name) and amount[:1].isalpha()
+        hint = "Name the account first, then the amount." if is_swapped else error.hint
+        raise MoneyError(str(error), hint=hint) from error
 
 
 def _currency(home: Home, place: Place, codes: Iterable[str | None]) -> str:

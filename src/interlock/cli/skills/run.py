@@ -23,7 +23,18 @@ def _inputs(ctx: click.Context, parameter: click.Parameter, words: tuple[str, ..
     return inputs
 
 
+def _target(ctx: click.Context, parameter: click.Parameter, text: str) -> str:
+    if text.startswith((".", "/")):
+        raise click.UsageError(
+            "Only a pinned skill runs. Pin the folder with `interlock skill add`, then give SKILL/PATHWAY.",
+            ctx,
+        )
+    return text
+
+
 def _refuse_strays(ctx: click.Context, parameter: click.Parameter, words: tuple[str, ...]) -> None:
+    if words and "/" not in ctx.params["target"] and "=" not in words[0]:
+        raise click.UsageError("Write the skill and its pathway as one word: SKILL/PATHWAY.", ctx)
     if words:
         name = words[0].partition("=")[0][:100] if "=" in words[0] else "KEY"
         raise click.UsageError(f"A pathway takes its inputs as --set {name}=VALUE.", ctx)
@@ -38,7 +49,7 @@ def own_hash(name: str) -> str | None:
 
 
 @click.command(cls=RunCommand)
-@click.argument("target", metavar="SKILL/PATHWAY")
+@click.argument("target", metavar="SKILL/PATHWAY", callback=_target)
 @click.argument("strays", nargs=-1, metavar="", callback=_refuse_strays, expose_value=False)
 @click.option("--set", "inputs", multiple=True, callback=_inputs, metavar="KEY=VALUE", help="Give an input.")
 @run_options

@@ -72,6 +72,10 @@ def _pathways(field: Field, tables: dict[str, Any], folder: str, vendor: str) ->
 
 
 def _pathway(field: Field, raw: object, folder: str, vendor: str) -> Pathway:
+    if isinstance(raw, dict) and "steps" not in raw and raw.keys() <= {*PathwayTable.__struct_fields__}:
+        raise field.error(
+            "missing key `steps`", "List the scripts to run. If you meant another pathway, correct the name."
+        )
     table = field.convert(raw, PathwayTable)
     inputs = read_inputs(field.at("inputs"), table.inputs)
     environment = read_environment(field.at("environment"), table.environment, inputs)

@@ -41,7 +41,7 @@ def effects_of(workspace: str, tool: str, pathway: Pathway, values: Mapping[str,
     secrets = secrets_of((*pathway.secrets, *pathway.optional_secrets))
     return [
         prices.start_of(tool, pathway.price),
-        # Without `reads` it sees what its agent may, and claims nothing but its inputs.
+        # Without `reads` it sees what its agent may, and declares nothing but its inputs.
         *on_files("file.read", () if pathway.reads is None else reads),
         *(Effect("file.read", path, _DECLARED) for path in input_paths(workspace, pathway, values)),
         *on_files("file.create", writes),
