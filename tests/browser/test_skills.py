@@ -158,7 +158,7 @@ def browse(page):
         "Destructive",
         "git.example",
         "FORGE_TOKEN",
-        "contains 'tagged'",
+        "contains `tagged`",
         "tree_is_clean",
     ):
         expect(skill).to_contain_text(text)

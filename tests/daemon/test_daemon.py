@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -218,4 +219,5 @@ def test_it_keeps_no_descriptor_of_a_report(warm):
     warm.lands("true")
     for pid in daemons(warm):
         for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
-            assert os.path.realpath(descriptor) != str(warm.root)
+            with suppress(FileNotFoundError):
+                assert os.readlink(descriptor) != str(warm.root)

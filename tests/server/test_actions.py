@@ -134,8 +134,8 @@ def test_lists_are_filtered(bot, auditor):
 
 
 def test_a_file_name_that_is_not_text_is_answered(gateway, bot, auditor):
-    gateway.project.sh("mkdir -p ~/odd; echo x > ~/odd/$'caf\\xe9'")
-    answer = bot.post("/v1/actions", json={"command": "rm ~/odd/*"})
+    gateway.project.sh("mkdir odd; echo x > odd/$'caf\\xe9'")
+    answer = bot.post("/v1/actions", json={"command": "rm odd/*"})
     assert answer.json()["verdict"] != "allow"
     assert "odd/caf" in auditor.get(f"/v1/actions/{answer.json()['id']}").text
 
