@@ -42,7 +42,7 @@ lock: setup
 		--generate-hashes --no-header --output-file requirements/dev.txt
 
 bench:
-	scripts/setup.sh cc:gcc npm:npm rg:ripgrep socat:socat wrk:wrk chromium:chromium
+	scripts/setup.sh cc:gcc npm:npm rg:ripgrep socat:socat wrk:wrk chromium:chromium time:time pg_lsclusters:postgresql
 	benchmarks/run.sh $(ARGS)
 
 setup:

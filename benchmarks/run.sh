@@ -18,7 +18,7 @@ export PATH=$BENCH_FOLDER/node_modules/.bin:$BENCH_FOLDER/opa/bin:$PATH
 command -v opa >/dev/null || micromamba create --quiet --yes --prefix "$BENCH_FOLDER/opa" -c conda-forge opa=1.17.0
 
 [ $# != 0 ] || set -- hook judging run_true real_work workspace_size api ledger relay gateway dashboard \
-    skills chip remote nodes postgres assess autonomy pricing books
+    skills chip remote nodes postgres assess autonomy pricing books large_policy large_inbox large_stage
 for name in "$@"; do
     printf '\n== %s\n' "$name"
     "$BENCH_FOLDER/env/bin/python" -B "benchmarks/$name.py"
