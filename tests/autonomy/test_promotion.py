@@ -307,6 +307,30 @@ def test_automatic_promotion_needs_the_policy_and_new_evidence_each_time(folder)
     assert lab.propose().verdict == "allow"
 
 
+@pytest.mark.parametrize(
+    "how", ["deleted", *(pytest.param(each, marks=pytest.mark.slow) for each in ("erased", "restored"))]
+)
+def test_automatic_promotion_outlives_no_revocation_whose_row_has_gone(folder, how):
+    lab = Lab(folder)
+    first, *_ = lab.earn(6)
+    if how == "restored":
+        back_up(folder)
+    folder.policy(AUTOMATIC)
+    assert lab.propose().verdict == "allow"
+    promotion.revoke(lab.home, grants.listing(lab.home)[0].id)
+    if how == "deleted":
+        lab.home.store.write(lambda tx: tx.execute("DELETE FROM certificates"))
+    elif how == "erased":
+        folder.interlock("ledger", "erase", first)
+    else:
+        restore(folder, "--replace")
+        folder.interlock("resume")
+        folder.policy(AUTOMATIC)
+    assert grants.listing(lab.home) == []
+    lab.earn()  # each of which is asked about
+    assert lab.propose().verdict == "allow"
+
+
 def test_automatic_promotion_assesses_only_when_the_answer_can_have_changed(folder, monkeypatch):
     lab, assessed = Lab(folder, AUTOMATIC), []
     monkeypatch.setattr(

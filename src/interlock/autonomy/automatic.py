@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from interlock.autonomy import certificate_store
+from interlock.autonomy import certificate_store, record
 from interlock.autonomy.assess import assess
 from interlock.autonomy.assessment import Assessment
 from interlock.autonomy.grants import Issued, covers_now, standing
@@ -52,8 +52,11 @@ def promote_if_earned(
     needed, key = settings.approvals + settings.window, (home.path, policy.hash, settings, agent, rule, since)
 
     def assess_anew(*, whole: bool) -> Assessment:
-        size, found = home.ledger.latest().signed.size, assess(home, place, agent, rule, whole=whole)
-        fresh = sum(min(each.index for each in one.receipts) >= since for one in found.evidence)
+        size, view = home.ledger.latest().signed.size, record.verified(home, whole=whole)
+        found = assess(home, place, agent, rule, view=view)
+        # A certificate's row goes with an erasure of its evidence, so the records have the last word.
+        start = max(since, record.last_certified(view, agent, rule))
+        fresh = sum(min(each.index for each in one.receipts) >= start for one in found.evidence)
         if len(_prospects) >= _MOST_PROSPECTS:
             _prospects.clear()
         earned = found.scope if found.authorizing and fresh >= needed else Extent()

@@ -12,10 +12,13 @@ from interlock.gate.home import Home
 from interlock.ledger import Record
 from interlock.ledger.view import Terms, View
 
-_Topic = Literal["asked", "yes", "setback", "use", "standing", "revoked", "erased undo"]
+_Topic = Literal[
+    "asked", "yes", "setback", "use", "standing", "revoked", "erased undo", "certified", "restored"
+]
 
 PARENTS = ("follows", "changes_of", "connection_of", "order")
 """The fields by which a decision belongs to another action."""
+RESTORE = "interlock ledger restore"
 _UNDO, _AGENT = "interlock undo", "interlock agent "
 
 
@@ -51,6 +54,11 @@ def setbacks(view: View, agent: str, rule: str) -> Iterator[Record]:
 def uses(view: View, question: str) -> Iterator[Record]:
     """The records by which other actions went ahead on the yes to this question."""
     return _found(view, _term("use", question))
+
+
+def last_certified(view: View, agent: str, rule: str) -> int:
+    """The index of the last promotion or demotion, or of a restore, which may have dropped one. Else 0."""
+    return max(next(view.find(term), 0) for term in (_term("certified", agent, rule), _term("restored")))
 
 
 def stopped(view: View, agent: str) -> Literal["quarantined", "revoked"] | None:
@@ -116,6 +124,8 @@ def _terms(view: View, record: Record) -> Iterator[str]:
     elif kind == "decision" and fields["verdict"] == "deny":
         if "quarantined" in fields["rules"] and len(fields["rules"]) > 1:
             yield _term("standing", fields["agent"])
+    elif kind in ("promotion", "demotion"):
+        yield _term("certified", fields["agent"], fields["rule"])
     elif fields.get("verdict") == "allow":
         if used := fields.get("approval") or fields.get("question"):
             yield _term("use", used)
@@ -145,6 +155,8 @@ def _of_operator(view: View, decision: Record) -> Iterator[str]:
             yield _term("erased undo")
         for action in details["action"]["args"]["of"] if details else ():
             yield from _against(view, action)
+    elif tool == RESTORE:
+        yield _term("restored")
     elif tool.startswith(_AGENT):
         verb, _, name = tool.removeprefix(_AGENT).partition(" ")
         if verb in ("add", "release", "revoke"):
@@ -160,4 +172,4 @@ def _against(view: View, action: str) -> Iterator[str]:
             yield _term("setback", records[0].fields.get("agent", ""), rule)
 
 
-TERMS = Terms("autonomy 1", _terms)
+TERMS = Terms("autonomy 2", _terms)

@@ -14,7 +14,7 @@ import msgspec
 from interlock.autonomy import certificate_store
 from interlock.autonomy.certificate import Certificate, CertificateError
 from interlock.autonomy.certificate_store import Stored
-from interlock.autonomy.record import PARENTS, is_rejection, is_setback
+from interlock.autonomy.record import PARENTS, RESTORE, is_rejection, is_setback
 from interlock.autonomy.scope import Extent
 from interlock.formats import checkpoint, merkle
 from interlock.gate import actions
@@ -119,7 +119,7 @@ class _Case(NamedTuple):
             return str(fields["why"]) if record.action == self.id else None
         if kind == "decision":
             tool = fields.get("tool")
-            if tool == "interlock ledger restore":
+            if tool == RESTORE:
                 return "the ledger was restored from a backup"
             if tool == f"interlock agent revoke {agent}":
                 return "its agent was revoked"
