@@ -87,6 +87,15 @@ def test_a_deleted_file_and_one_outside_the_workspace_come_back(project, host):
     assert (project.tree(), outside.read_text()) == (before, "old")
 
 
+def test_a_users_file_with_the_name_of_the_ledgers_database_comes_back(project, host):
+    (file := project.path / "interlock.db").write_text("mine")
+    assert host.write("interlock.db", "new", "call").verdict == "allow"
+    file.write_text("new")
+    host.report("call")
+    project.interlock("undo")
+    assert file.read_text() == "mine"
+
+
 def test_an_unknown_tool_is_asked_about_and_approved_once(project, host):
     def send(amount):
         return host.propose(tool="send_invoice", args={"amount": amount, "to": "a@example.com"})

@@ -40,6 +40,8 @@ _HINTS = {
     sqlite3.SQLITE_CONSTRAINT: FAULT_HINT,
 }
 UNWRITABLE_HINT = "Make Interlock's home writable and check its disk for space, or set INTERLOCK_HOME."
+_opened: set[str] = set()
+"""The real path of each database that this process has opened."""
 
 
 def _code(error: BaseException) -> int:
@@ -53,7 +55,7 @@ def _failure(path: Path, error: BaseException) -> LedgerError:
 
 def is_database_file(path: str) -> bool:
     """Never open one but through SQLite: closing any descriptor of it drops all of this process's locks."""
-    return os.path.basename(os.path.realpath(path)) in (FILE, f"{FILE}-wal", f"{FILE}-shm")
+    return os.path.realpath(path).removesuffix("-wal").removesuffix("-shm") in _opened
 
 
 def sync_folder(folder: Path) -> None:
@@ -142,6 +144,7 @@ class SqliteConnection(_Reads, Connection):
             if not path.parent.is_dir():
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 sync_folder(path.parent.parent)
+            _opened.add(os.path.realpath(path))
             connection = sqlite3.connect(path, timeout, isolation_level=None, check_same_thread=False)
         except _FAILURES as error:
             raise _failure(path, error) from error
