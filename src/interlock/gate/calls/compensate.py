@@ -78,7 +78,7 @@ def listing(door: "Door", state: Literal["offered", "requested"]) -> list[Compen
 def unused_after(home: "Home", first: Row) -> list[str]:
     """The calls in that action's workspace, since it, that could be compensated. Newest first."""
     home.store.ensure("compensations", SCHEMA)
-    query = """SELECT id FROM compensations AS c JOIN actions AS a USING (id)
+    query = """SELECT id FROM compensations AS c JOIN actions AS a USING (id, serial)
         WHERE c.state = 'offered' AND a.serial > ? AND a.workspace = ? ORDER BY a.serial DESC LIMIT ?"""
     return [id for (id,) in home.store.query(query, (first.serial, first.workspace_bytes, MOST_LISTED))]
 
