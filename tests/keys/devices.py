@@ -50,12 +50,13 @@ class Authenticator:
     def __init__(self, origin=ORIGIN, step=0):
         self.origin, self.step, self.counter = origin, step, 0
         self.key, self.id = ec.generate_private_key(ec.SECP256R1()), os.urandom(20)
+        self.handle, self.encoding = None, "utf-8"
 
     def _data(self, ceremony, challenge, flags, rp="localhost", **client):
         self.counter += self.step
         said = {"type": ceremony, "challenge": challenge, "origin": self.origin, **client}
         head = hashlib.sha256(rp.encode()).digest() + bytes([flags]) + self.counter.to_bytes(4)
-        return json.dumps(said).encode(), head
+        return json.dumps(said).encode(self.encoding), head
 
     def _credential(self, **response):
         response = {name: url64(value) for name, value in response.items()}
@@ -63,6 +64,7 @@ class Authenticator:
 
     def create(self, options, flags=PRESENT | VERIFIED, **how):
         client, head = self._data("webauthn.create", options["challenge"], flags | HAS_CREDENTIAL, **how)
+        self.handle = options.get("user", {}).get("id")
         point = self.key.public_key().public_numbers()
         cose = b"\xa5\x01\x02\x03\x26\x20\x01\x21\x58\x20%b\x22\x58\x20%b" % (
             point.x.to_bytes(32),
@@ -77,6 +79,7 @@ class Authenticator:
         client, head = self._data(ceremony, challenge, flags, **how)
         signature = self.key.sign(head + hashlib.sha256(client).digest(), ec.ECDSA(hashes.SHA256()))
         credential = self._credential(clientDataJSON=client, authenticatorData=head, signature=signature)
+        credential["response"]["userHandle"] = self.handle
         return {"statement": statement, "credential": credential}
 
     def sign(self, statement, **how):

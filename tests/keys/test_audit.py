@@ -19,11 +19,7 @@ def audit(desk):
 def fields_for(desk, id, device, name="ann", how=None, **changes):
     signed = device.sign(desk.statement(id, name, **changes), **how or {})
     kind = device.enrolled.enrolment.kind
-    parts = (
-        msgspec.to_builtins(signed.credential.response)
-        if kind == "passkey"
-        else {"signature": signed.signature}
-    )
+    parts = signed.credential.response.signed() if kind == "passkey" else {"signature": signed.signature}
     evidence = {"kind": kind, "key": device.enrolled.id, "statement": signed.statement, "signed": parts}
     return {"by": name, "subject": desk.ballot(id).subject, "needs": "signature", "evidence": evidence}
 

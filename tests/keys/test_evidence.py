@@ -124,6 +124,28 @@ def test_a_credentials_id_has_at_most_1023_bytes(desk):
     assert keys.enrol(desk.home, ORIGIN, secret, ann.create(options)).owner == "ann"
 
 
+def test_a_user_handle_must_be_the_owners_and_outlives_a_rotation(desk):
+    ann, bob, id = desk.enrol("ann"), desk.enrol("bob"), desk.ask()
+    desk.project.interlock("ledger", "rotate")
+
+    def sign_in():
+        return keys.sign_in(desk.home, ann.sign(keys.sign_in_options(desk.home, ORIGIN).statement))
+
+    assert sign_in().name == "ann"
+    ann.handle = bob.handle
+    refused(desk, id, ann.sign(desk.statement(id, "ann")), "user handle")
+    for ann.handle in (bob.handle, None):
+        with pytest.raises(EvidenceError, match="user handle"):
+            sign_in()
+    assert desk.approve(id, ann.sign(desk.statement(id, "ann"))).complete
+
+
+def test_client_data_may_start_with_a_byte_order_mark(desk):
+    ann, id = desk.enrol("ann"), desk.ask()
+    ann.encoding = "utf-8-sig"
+    assert desk.approve(id, ann.sign(desk.statement(id, "ann"))).complete
+
+
 def test_a_counter_must_go_up(desk):
     ann, first, second = desk.enrol("ann", step=1), desk.ask(), desk.ask()
     desk.approve(first, ann.sign(desk.statement(first, "ann")))

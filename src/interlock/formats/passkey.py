@@ -4,6 +4,7 @@ The library takes longer to import than most commands take to run, so each funct
 """
 
 import base64
+import codecs
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -34,12 +35,12 @@ def _descriptors(credentials: list[str]) -> list[dict[str, str]]:
 
 
 def creation_options(
-    origin: str, challenge: bytes, name: str, handle: bytes, known: list[str], timeout_ms: int
+    origin: str, challenge: bytes, name: str, handle: str, known: list[str], timeout_ms: int
 ) -> dict[str, Any]:
-    """`known` are the ids of credentials that must not be replaced."""
+    """`handle` is in base64url. `known` are the ids of credentials that must not be replaced."""
     return {
         "rp": {"id": relying_party(origin), "name": "Interlock"},
-        "user": {"id": to_base64url(handle), "name": name, "displayName": name},
+        "user": {"id": handle, "name": name, "displayName": name},
         "challenge": to_base64url(challenge),
         "pubKeyCredParams": [{"type": "public-key", "alg": number} for number in _ALGORITHMS],
         "timeout": timeout_ms,
@@ -74,7 +75,7 @@ def _refusing() -> Iterator[None]:
 
 
 def _check_unframed(response: Mapping[str, str]) -> None:
-    client = canonical.decode(from_base64url(response["clientDataJSON"]))
+    client = canonical.decode(from_base64url(response["clientDataJSON"]).removeprefix(codecs.BOM_UTF8))
     if client.get("crossOrigin") or "topOrigin" in client:
         raise ValueError("it was made in a frame of another site")
 

@@ -9,7 +9,6 @@ import os
 from functools import partial
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from interlock.formats import passkey
@@ -75,8 +74,7 @@ def _enrolment_challenge(link: sessions.Link) -> bytes:
 def enrolment_options(home: Home, origin: str, invitation: str) -> tuple[str, dict[str, Any]]:
     """The invited name, and the options for `navigator.credentials.create`."""
     link = sessions.look(home, invitation, "enrol", origin)
-    # An authenticator keeps one passkey for each host name and handle, and many homes share localhost.
-    handle = hashlib.sha256(f"{home.ledger.vkey()} {origin} {link.name}".encode()).digest()
+    handle = proof.user_handles(home, origin, link.name)[-1]
     known = [key.enrolment.credential for key in _passkeys(home, origin, link.name)]
     challenge = _enrolment_challenge(link)
     return link.name, passkey.creation_options(origin, challenge, link.name, handle, known, LIFETIME_MS)
@@ -129,10 +127,12 @@ def sign_in(home: Home, assertion: Assertion) -> Principal:
         _, origin, expires, nonce, _ = text.split(" ")
         if int(expires) <= now_ms():
             raise ValueError("its challenge has expired")
-        key = proof.usable_key(home, "credential", assertion.credential.id)
+        key = proof.passkey_of(home, assertion.credential)
+        if not assertion.credential.response.userHandle:
+            raise ValueError("it has no user handle")
         if key.enrolment.origin != origin:
             raise ValueError("it was enrolled at another origin")
-        evidence = Evidence("passkey", key.id, text, msgspec.structs.asdict(assertion.credential.response))
+        evidence = Evidence("passkey", key.id, text, assertion.credential.response.signed())
         check_signed(evidence, key.enrolment)
         home.store.write(lambda tx: proof.use(tx, evidence, nonce))
     return Principal(key.owner, agents.check_approver(home.store, key.owner).role)

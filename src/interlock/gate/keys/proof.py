@@ -1,5 +1,6 @@
 """From a statement to evidence: what an approver is given to sign, and what becomes of the signature."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,6 +35,10 @@ class Response(Struct, frozen=True):
     authenticatorData: _Encoded
     clientDataJSON: _Encoded
     signature: _Encoded
+    userHandle: _Text | None = None
+
+    def signed(self) -> dict[str, str]:
+        return {name: getattr(self, name) for name in passkey.ASSERTION_PARTS}
 
 
 class Credential(Struct, frozen=True):
@@ -94,14 +99,29 @@ def usable_key(home: Home, column: str, value: str) -> Key:
     return found[0]
 
 
+def user_handles(home: Home, origin: str, name: str) -> list[str]:
+    """One for each key that the ledger has had, the current last.
+
+    An authenticator keeps one passkey for each host name and handle, and many homes share localhost.
+    """
+    texts = (f"{vkey} {origin} {name}" for vkey in home.ledger.latest().succession.vkeys)
+    return [passkey.to_base64url(hashlib.sha256(text.encode()).digest()) for text in texts]
+
+
+def passkey_of(home: Home, credential: Credential) -> Key:
+    key, handle = usable_key(home, "credential", credential.id), credential.response.userHandle
+    if handle and handle.rstrip("=") not in user_handles(home, key.enrolment.origin, key.owner):
+        raise ValueError("its user handle is not its owner's")
+    return key
+
+
 def verify(home: Home, action: str, proof: Assertion | Signature) -> Evidence:
     """That the statement's approver has signed it, for this action. The rest is for `spend` to check."""
     with refusing("passkey" if isinstance(proof, Assertion) else "signature"):
         read_statement(proof.statement)
         if isinstance(proof, Assertion):
-            key = usable_key(home, "credential", proof.credential.id)
-            signed = msgspec.structs.asdict(proof.credential.response)
-            evidence = Evidence("passkey", key.id, proof.statement, signed)
+            key = passkey_of(home, proof.credential)
+            evidence = Evidence("passkey", key.id, proof.statement, proof.credential.response.signed())
         else:
             signature = sshsig.unarmour(proof.signature)
             key = usable_key(home, "id", key_id(sshsig.signer_of(signature)))
