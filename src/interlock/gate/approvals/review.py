@@ -95,7 +95,9 @@ def _awaiting(home: Home, prefix: str, *also: str) -> Row:
         )
     if row.state not in ("asked", "held", *also):
         problem = _WHY_NOT_PENDING.get(row.state, f"awaits no answer: its state is {row.state}")
-        raise InterlockError(f"{row.id[:12]} {problem}", hint="`interlock pending` lists what does.")
+        raise InterlockError(
+            f"{row.id[:12]} {problem}", hint="`interlock pending` lists what awaits an answer."
+        )
     return row
 
 
