@@ -75,7 +75,12 @@ class Reader(ExitStack):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self._shell = self.enter_context(
             subprocess.Popen(
-                ["bash"], cwd=cwd, env=env, start_new_session=True, pass_fds=[self._terminal], **pipes
+                ["bash", "-o", "pipefail"],
+                cwd=cwd,
+                env=env,
+                start_new_session=True,
+                pass_fds=[self._terminal],
+                **pipes,
             )
         )
         self.callback(self._end)

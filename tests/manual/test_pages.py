@@ -11,6 +11,8 @@ from manual.pages import PAGES, ROOT, anchors, blocks, links, name_of, simple_co
 from interlock.cli.app import app
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
+SHIPPED = sorted(ROOT.glob("src/interlock/**/*.md"))
+"""What agents read."""
 
 
 @every_page
@@ -44,7 +46,9 @@ def command_lines(page):
             continue
         text = re.sub(r"(?<= )\[([-A-Z][^]]*)\]", lambda part: part[1].split(" or ")[0], text)
         for words in simple_commands(text):
-            # Also behind `docker compose exec`, or in a line of a crontab.
+            # Also behind `docker compose exec`, in a line of a crontab, or through a page's own function.
+            if words[0] in ("as_gateway", "as_node"):
+                words[0] = "interlock"
             if words[0] in ("interlock", "docker", "0"):
                 start = next((n for n, word in enumerate(words) if word.split("/")[-1] == "interlock"), None)
                 if start is not None:
@@ -72,7 +76,7 @@ def parse(words):
 
 
 @pytest.mark.slow
-@every_page
+@pytest.mark.parametrize("page", [*PAGES, *SHIPPED], ids=name_of)
 def test_command_lines_parse(page):
     faults = []
     for words in command_lines(page):
@@ -107,7 +111,7 @@ def test_commands_and_options_that_the_prose_mentions_exist():
     assert [unknown_in(f"interlock {each}") for each in ("ledger verfy", "log --nope")] == ["verfy", "--nope"]
     mentions = [
         (name_of(page), span)
-        for page in PAGES
+        for page in (*PAGES, *SHIPPED)
         for span in spans(page)
         if re.match(r"interlock (?!\w+ v1$)", span)
     ]

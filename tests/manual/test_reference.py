@@ -47,6 +47,7 @@ def test_each_scene_and_each_exception_is_still_needed():
         ("new.md", "\nsome output", "NOT_RUN"),
         ("new.md", "toml\n[[rules]]", "unknown key"),
         ("followed.md", "sh\ninterlock undo", "interlock undo"),
+        ("followed.md", "sh\ninterlock undo | cat", "interlock undo"),
         ("followed.md", "sh\ntrue  # exit 75", "true"),
         ("followed.md", "console\n$ echo a\nb", "echo a"),
         ("followed.md", "sh\necho https://example.com", "would leave"),

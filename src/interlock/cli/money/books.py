@@ -71,7 +71,7 @@ def _move(
         ) from error
     except FundsError as error:
         shown = accounts.short(target, existing)
-        if is_new:
+        if is_new and accounts.is_party(target):
             raise MoneyError(f"no account is named {shown!r}", hint=SEE_BALANCES) from error
         raise MoneyError(f"{shown} has only {error.has}", hint="No money has moved.") from error
     shown = accounts.short(target, existing)
