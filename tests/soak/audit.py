@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import msgspec
 from soak.world import FOLDERS, FUNDS, PRICE
@@ -151,5 +151,6 @@ CHECKS = (
 
 
 def complaints(world):
+    """The first few of each check."""
     books = {machine: Books(machine) for machine in world.machines}
-    return [complaint for check in CHECKS for complaint in check(world, books)]
+    return [complaint for check in CHECKS for complaint in islice(check(world, books), 8)]

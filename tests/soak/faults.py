@@ -7,9 +7,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+from fleet_lab import until
 from soak import processes
 from soak.disks import full
-from soak.work import KINDS, Deed
+from soak.work import KINDS, PATIENCE, Deed
 
 from interlock.store import close_all
 
@@ -51,6 +52,8 @@ def kill(world, chance, target, *, surely):
             time.sleep(0.0002)
         restart = _strike(world, target, deed)
         struck.set()
+        if surely and target == "gateway":  # A client outwaits one that is back soon.
+            until(lambda: deed.troubles or deed.is_over, PATIENCE)
         time.sleep(pause)
         restart()
         doing.result()

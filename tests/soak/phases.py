@@ -138,5 +138,5 @@ def soak(seed, seconds):
         f"seed {seed}, {len(world.deeds)} pieces of work. Troubled:",
         {kind: f"{troubled[kind]} of {done[kind]}" for kind in done},
     )
-    print(*complaints[:40], f"{len(complaints)} complaints", sep="\n", file=sys.stderr)
+    print(*complaints, f"{len(complaints)} complaints", sep="\n", file=sys.stderr)
     os._exit(bool(complaints))

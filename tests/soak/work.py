@@ -195,7 +195,7 @@ def through_gateway(deed):
     words = "run", "--url", URL, "--token-file", world.token_file, "-c", script(deed.tag)
     if deed.run(*words).get("rules") == ["no-decision"] and deed.told:
         # Held for want of a gateway. The next try is to land that stage, and not to run the command again.
-        until(lambda: world.fleet.gateway.process.poll() is None, PATIENCE)
+        until(world.gateway_answers, PATIENCE)
         deed.run(*words)
 
 

@@ -5,6 +5,7 @@ import mmap
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import a2a_lab
@@ -133,6 +134,10 @@ class World:
             argv = ["setsid", "--fork", sys.executable, "-I", "-X", "utf8", "-c", program]
             subprocess.run(argv, env=desk.env, stdin=lock, stdout=subprocess.DEVNULL, check=True)
         desk.sh("flock $INTERLOCK_HOME/daemon.starting true")
+
+    def gateway_answers(self):
+        with suppress(httpx2.TransportError):
+            return self.http.get("/health")
 
     def long_lived(self):
         """The ids of the processes in each role."""
