@@ -1,7 +1,9 @@
 """The skills that come with Interlock."""
 
 import json
+import re
 import runpy
+import shlex
 import sqlite3
 import sys
 from contextlib import closing
@@ -15,7 +17,7 @@ from packaging.version import Version
 import interlock.skills
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.skills import blueprint, cases, reading
+from interlock.skills import blueprint, cases, inputs, reading
 from interlock.skills.reading import prose
 
 STARTER = Path(interlock.skills.__file__).parent / "starter"
@@ -41,6 +43,20 @@ def test_every_pathway_is_checked_and_has_cases_of_both_kinds():
             assert pathway.checks and not pathway.hosts and not pathway.secrets
             assert {case.fails for case in pathway.cases} == {True, False}
             assert all(case.expect for case in pathway.cases)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
+def test_what_an_agent_is_shown_names_every_pathway_with_inputs_that_it_takes(name, tmp_path):
+    skill, shown = reading.read(STARTER / name), set()
+    for line in re.findall(
+        f"(?m)^interlock skill run {name}/(.*)", (STARTER / name / "SKILL.md").read_text()
+    ):
+        pathway, *words = shlex.split(line, comments=True)
+        given = dict(word.split("=", 1) for word in words[1::2])
+        inputs.validate(skill.pathway(pathway), given, str(tmp_path), str(tmp_path))
+        shown.add(pathway)
+    assert shown == set(skill.pathways)
 
 
 def test_a_few_cases(folder):
