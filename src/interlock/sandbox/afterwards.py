@@ -10,11 +10,12 @@ _postponer: int | None = None
 
 
 def do(chore: Callable[[], None]) -> None:
-    """Now, unless this process is `postponing`."""
+    """Now, unless this process is `postponing`. Its failure is nobody's concern."""
     if _postponer == os.getpid():
         _chores.append(chore)
     else:
-        chore()
+        with suppress(OSError):
+            chore()
 
 
 @contextmanager

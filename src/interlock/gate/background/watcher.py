@@ -23,7 +23,7 @@ from interlock.gate.running.request import Request
 from interlock.gate.stages.ending import Ending
 from interlock.gate.stages.judge import Start
 from interlock.model.decision import Decision
-from interlock.model.errors import InterlockError, RecoveryError
+from interlock.model.errors import InterlockError
 from interlock.model.report import Report
 from interlock.sandbox.confine import Lingering
 from interlock.sandbox.confine.children import reap_later
@@ -247,10 +247,8 @@ class _Watcher:
             ending.carry_on(self._first)
             try:
                 report = ending.conclude(start, request.prediction.named)
-            except RecoveryError:
-                raise
             except (InterlockError, OSError) as error:
-                raise ending.fail(error) from error
+                report = ending.after(error)
         if report.outcome != "committed":
             raise _NotLandedError(_why_stopped(request, report))
         self._unmirrored |= live.landed()

@@ -19,6 +19,7 @@ from interlock.gate.running.bounds import Bounds
 from interlock.gate.running.foresight import UNCONFINED, unstaged
 from interlock.gate.running.request import Request
 from interlock.model.decision import Decision, Match
+from interlock.model.errors import InterlockError
 from interlock.model.report import Report, Usage
 
 _GRACE_SECONDS = 3
@@ -47,10 +48,15 @@ def _run(request: Request, grant: Grant, environment: Mapping[str, str], questio
             return admitted
         report = Report(id=id, outcome="committed", isolation="none", matches=admitted.matches)
         report = _execute(report, grant, environment, request.bounds())
-        record_outcome(home, id, report, also=lambda tx: actions.advance(tx, id, "running", "committed"))
+        try:
+            record_outcome(home, id, report, also=lambda tx: actions.advance(tx, id, "running", "committed"))
+        except (InterlockError, OSError) as error:
+            note = f"The command has run, but its outcome is not recorded: {error}."
+            return replace(report, notes=(*report.notes, note))
         return report
     finally:
-        stage.discard()
+        with suppress(OSError):
+            stage.discard()
         stage.release()
 
 

@@ -19,9 +19,10 @@ from interlock.gate.running.job import Job
 from interlock.gate.running.outside import run_if_outside
 from interlock.gate.running.request import Request, option_name
 from interlock.gate.running.whole_input import OwnInput, UnreadInputError, give_up
-from interlock.gate.stages.ending import RunError
+from interlock.gate.stages.ending import RunError, despite
 from interlock.gate.stages.landing import recover
 from interlock.model.action import Action
+from interlock.model.errors import InterlockError
 from interlock.model.report import Report
 
 if TYPE_CHECKING:
@@ -161,12 +162,17 @@ def run(
             assert stdin, "no other input is left unread"
             command.args.update(stdin.fix(home, script or " ".join(argv)))
             continue
-        # Once for each, or a command whose files keep changing would be asked about without end.
-        if report.outcome in unheard and _panel_approves(request, report):
-            unheard.remove(report.outcome)
-            answered = waiting.after_answer(request, report, home.find(report.id).state)
-        else:
-            answered = waiting.await_answer(request, report, wait, on_wait)
+        try:
+            # Once for each, or a command whose files keep changing would be asked about without end.
+            if report.outcome in unheard and _panel_approves(request, report):
+                unheard.remove(report.outcome)
+                answered = waiting.after_answer(request, report, home.find(report.id).state)
+            else:
+                answered = waiting.await_answer(request, report, wait, on_wait)
+        except (InterlockError, OSError) as error:
+            if report.exit_code is None or isinstance(error, RunError):
+                raise
+            answered = despite(error, report)
         if answered:
             return replace(answered, notes=(*answered.notes, *stdin.notes)) if stdin else answered
 

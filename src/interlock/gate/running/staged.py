@@ -16,7 +16,7 @@ from interlock.gate.running.whole_input import UnreadInputError
 from interlock.gate.stages.ending import Ending
 from interlock.gate.stages.judge import Start
 from interlock.model.decision import Decision
-from interlock.model.errors import InterlockError, RecoveryError
+from interlock.model.errors import InterlockError
 from interlock.model.report import Report
 from interlock.model.settings import NetworkSettings
 from interlock.sandbox import confine
@@ -52,10 +52,8 @@ def run(request: Request) -> Report:
     except UnreadInputError:
         stage.discard()
         raise
-    except RecoveryError:
-        raise
     except (InterlockError, OSError) as error:
-        raise ending.fail(error if request.job else with_choice(error)) from error
+        report = ending.after(error if request.job else with_choice(error))
     finally:
         stage.release()
         start.index.close()

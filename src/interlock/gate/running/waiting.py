@@ -10,6 +10,7 @@ from interlock.gate.home import Home
 from interlock.gate.reading.history import story
 from interlock.gate.running.request import Request
 from interlock.gate.stages.ending import rejected
+from interlock.gate.stages.landing import LANDED
 from interlock.model.report import Report
 
 _POLL_SECONDS = 0.1
@@ -39,7 +40,7 @@ def after_answer(request: Request, report: Report, state: State) -> Report | Non
     home, referral = request.home, request.referral
     if state == "rejected":
         report = rejected(report, story(home, home.find(report.id)).status.note)
-    elif report.outcome == "held" and state not in ("held", "expired", "failed"):
+    elif report.outcome == "held" and state in LANDED:
         landed = story(home, home.find(report.id)).report
         notes = ("A person approved only some of the changes: see `interlock show`.",) * (
             landed.changes != report.changes

@@ -22,7 +22,7 @@ from interlock.model.action import Action
 from interlock.model.change import Change
 from interlock.model.decision import Decision, Match
 from interlock.model.effect import Effect
-from interlock.model.errors import InterlockError, StageError
+from interlock.model.errors import InterlockError, RecoveryError, StageError
 from interlock.model.report import Report
 from interlock.policy import Policy
 from interlock.sandbox import afterwards
@@ -42,6 +42,11 @@ class RunError(InterlockError):
     def __init__(self, cause: InterlockError, report: Report) -> None:
         super().__init__(str(cause), hint=cause.hint)
         self.report = report
+
+
+def despite(error: InterlockError | OSError, report: Report) -> Report:
+    """The outcome stands. An error in its place would have the caller run the command again."""
+    return replace(report, notes=(*report.notes, f"Afterwards, Interlock failed: {error}."))
 
 
 def rejected(report: Report, note: str | None) -> Report:
@@ -68,6 +73,7 @@ class Ending:
         self._action = action
         self._stage = stage
         self._effects: list[Effect] = []
+        self._recorded: Report | None = None
         self.report = Report(id=stage.id, outcome="failed")
         """What is known so far. Whoever ran the command fills in how that went."""
         self.secrets: Collection[bytes] = ()
@@ -124,13 +130,25 @@ class Ending:
             self.report = replace(held.report, matches=(), notes=())
             return self._conclude(manifest, dry_run=False, essence=noted["essence"])
 
-    def fail(self, error: InterlockError | OSError) -> RunError:
+    def after(self, error: InterlockError | OSError) -> Report:
+        """The outcome, if it is recorded already. Otherwise this drops the stage and raises RunError."""
+        if self._recorded is not None:
+            # The stage is now a hold or the undo store, and so the only copy of something.
+            return despite(error, self._recorded)
+        if isinstance(error, RecoveryError):
+            raise RunError(error, self._failure(error)) from error
+        raise self._fail(error) from error
+
+    def _failure(self, error: InterlockError) -> Report:
+        return replace(self.report, outcome="failed", matches=(), notes=(str(error),))
+
+    def _fail(self, error: InterlockError | OSError) -> RunError:
         if isinstance(error, OSError):
             error = StageError(
                 f"cannot use the stage: {error}",
                 hint=f"Check that {self._home.path} is writable and has room.",
             )
-        report = replace(self.report, outcome="failed", matches=(), notes=(str(error),))
+        report = self._failure(error)
         # Freeing the stage first may be what makes room for the record.
         with suppress(OSError):
             self._stage.drop_contents()
@@ -201,6 +219,7 @@ class Ending:
                 rebase(manifest)
             else:
                 land(self._home, self._stage, manifest, self._state, commit)
+                self._recorded = report
                 return report
         except ConflictError as error:
             stopping += (_conflict_match(error),)
@@ -310,6 +329,7 @@ class Ending:
             self._stage.id, report, also=also, effects=self._effects, fields=fields, details=details
         )
         self._home.ledger.write(entry, beside)
+        self._recorded = report
 
 
 def _is_idle(change: Change) -> bool:

@@ -11,6 +11,7 @@ from interlock.gate.home import Home
 from interlock.gate.records import Also, record_outcome
 from interlock.model.errors import InterlockError, RecoveryError, StageError
 from interlock.model.report import Report
+from interlock.sandbox import afterwards
 from interlock.sandbox.git import state as git_state
 from interlock.sandbox.git.reader import Git
 from interlock.sandbox.stage.journal import Journal, Landing, unfinished
@@ -18,7 +19,7 @@ from interlock.sandbox.stage.rebase import rebase
 from interlock.sandbox.stage.stage import Manifest, Stage
 from interlock.store import Transaction
 
-_LANDED: tuple[State, ...] = ("committed", "partly-undone", "undone")
+LANDED: tuple[State, ...] = ("committed", "partly-undone", "undone")
 _BLOCK = 4096
 
 
@@ -79,7 +80,7 @@ def land(
                 landing.finish()
         landing.set_folder_times()
     if not changes_something(manifest) and stage.id not in unfinished(home.path):
-        stage.discard()
+        afterwards.do(stage.discard)
 
 
 def committing(id: str, manifest: Manifest, state: State) -> Also:
@@ -112,7 +113,7 @@ def _uninterrupted() -> Iterator[None]:
 def _settle(home: Home, landing: Landing, stage: Stage, *, keep_edits: bool = False) -> bool:
     """Finish a landing that is recorded, or roll back one that is not. True if it has landed."""
     row = actions.get(home.store, stage.id)
-    if row is not None and row.state in _LANDED:
+    if row is not None and row.state in LANDED:
         landing.finish()
         return True
     if (edited := landing.roll_back(keep_edits=keep_edits)) and row is not None:

@@ -1,0 +1,77 @@
+"""Interlock fails after the command has run. Nothing may be lost, and nobody may be told to run it again."""
+
+import json
+import os
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from interlock.gate.home import Home
+
+pytestmark = pytest.mark.slow
+
+
+def failing(project, injection, *words):
+    """Run with a system call made to fail, in Interlock's own process."""
+    report = project.root / "report.json"
+    strace = ["strace", "-o", os.devnull, "-e", f"inject={injection}"]
+    done = project.call(*strace, "interlock", "run", "--report", report, *words)
+    assert "has not run" not in done.stderr
+    assert "Traceback" not in done.stderr
+    return done, json.loads(report.read_text())
+
+
+def test_a_landing_keeps_its_undo_when_its_processes_cannot_be_looked_after(project):
+    project.lands("true")
+    project.sh("echo only copy > notes.txt; touch $INTERLOCK_HOME/logs")
+    result = project.lands("echo replaced > notes.txt; sleep 60 &")
+    assert "Afterwards, Interlock failed" in result.err
+    assert (project / "notes.txt").read_text() == "replaced\n"
+    assert project.json("ps") == []
+    project.interlock("undo")
+    assert (project / "notes.txt").read_text() == "only copy\n"
+
+
+def test_an_empty_stage_that_cannot_be_removed_fails_no_command(project):
+    done, report = failing(project, "rmdir:error=EIO", "-c", "exit 3")
+    assert (done.returncode, report["outcome"], done.stderr) == (3, "committed", "")
+
+
+def test_a_landing_that_cannot_be_rolled_back_says_that_the_command_ran(project):
+    before = project.tree()
+    done, report = failing(project, "renameat2:error=EIO:when=2+", "-c", "echo x | tee -a assets/*; exit 3")
+    assert (done.returncode, report["outcome"], report["exit_code"]) == (125, "failed", 3)
+    assert "interlock recover" in done.stderr
+    assert "were not applied" not in done.stderr
+    project.interlock("recover")
+    assert project.tree() == before
+
+
+def test_a_run_outside_whose_outcome_cannot_be_recorded_keeps_its_status(project):
+    if (project.state / "database").exists():
+        pytest.skip("the trigger is SQLite's")
+    script = "echo ran >> ../sent; exit 3"
+    project.interlock("approve", project.run(script, "--unconfined").id)
+    with closing(sqlite3.connect(project.state / "interlock.db")) as database:
+        database.execute(
+            "CREATE TRIGGER broken BEFORE UPDATE ON actions WHEN new.state = 'committed' "
+            "BEGIN SELECT RAISE(ABORT, 'no room'); END"
+        )
+    result = project.run(script, "--unconfined")
+    assert (project.root / "sent").read_text() == "ran\n"
+    assert (result.status, result.exit_code) == (3, 3)
+    assert "not recorded" in result.err
+
+
+@pytest.mark.parametrize("change", ["UPDATE actions SET state = 'denied'", "DELETE FROM actions"])
+def test_a_wait_reports_no_landing_that_has_not_happened(project, change):
+    project.sh("echo work > note1.txt")
+    report = project.root / "report.json"
+    process = project.start("run", "--wait", "60", "--report", report, "-c", "rm note?.txt")
+    while "Waiting" not in (line := process.stderr.readline()):
+        assert line
+    Home(str(project.state)).store.write(lambda tx: tx.execute(change, ()))
+    assert "has not run" not in process.communicate()[1]
+    assert process.returncode == 75
+    assert json.loads(report.read_text())["exit_code"] == 0
