@@ -8,6 +8,7 @@ import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import median_low
 
 from fleet_lab import until
 from soak import audit, processes
@@ -15,7 +16,7 @@ from soak.faults import FAULTS
 from soak.work import CALLS, KINDS, PATIENCE, Deed
 from soak.world import World
 
-_LEAST_ROUNDS, _CALLS_A_ROUND = 6, 25
+_LEAST_ROUNDS, _CALLS_A_ROUND = 9, 25
 _MOST_GROWTH_KIB, _MOST_MORE_DESCRIPTORS = 3 << 10, 2
 
 
@@ -77,7 +78,7 @@ def answer_what_waits(world, chance):
 
 
 def stay_flat(world, seconds):
-    """The first third of the rounds fills caches. Yields a complaint if a process grows from the second to the last."""
+    """Yields a complaint for each process that keeps growing. The first third of the rounds fills caches."""
     end, rounds = time.monotonic() + seconds, []
     warm = [kind for kind in KINDS if kind not in ("run without daemon", "background")]
     while len(rounds) < _LEAST_ROUNDS or time.monotonic() < end:
@@ -85,17 +86,13 @@ def stay_flat(world, seconds):
         rounds.append({role: processes.weigh(ids) for role, ids in world.long_lived().items()})
     third = len(rounds) // 3
     for role in rounds[0]:
-        before, after = (
-            [min(each) for each in zip(*(weights[role] for weights in part), strict=True)]
-            for part in (rounds[third : 2 * third], rounds[-third:])
-        )
-        print(line := f"{role}: {before[0]} to {after[0]} KiB, {before[1]} to {after[1]} descriptors")
-        if (
-            not before[0]
-            or after[0] - before[0] > _MOST_GROWTH_KIB
-            or after[1] - before[1] > _MOST_MORE_DESCRIPTORS
-        ):
-            yield f"over {len(rounds)} rounds, {line}"
+        memory, descriptors = zip(*(weights[role] for weights in rounds), strict=True)
+        small, large = median_low(memory[third : 2 * third]), median_low(memory[-third:])
+        # These come and go: a process closes its database before it forks, for one.
+        few, many = max(descriptors[:third]), min(descriptors[-third:])
+        print(line := f"{role}, {len(rounds)} rounds: {small} to {large} KiB, {few} to {many} descriptors")
+        if not small or large - small > _MOST_GROWTH_KIB or many - few > _MOST_MORE_DESCRIPTORS:
+            yield f"{line}. Memory: {memory}. Descriptors: {descriptors}"
 
 
 def shut_down(world, mounts):

@@ -113,13 +113,13 @@ def undo(deed):
 
 
 def background(deed):
-    world, tag = deed.world, deed.tag
+    world, tag, began_in_calm = deed.world, deed.tag, deed.world.is_calm
     report = deed.run(
         "run", "-c", f"(sleep 0.2; {calling(tag)}; echo {tag} >> new/{tag}; sleep 600) &> /dev/null &"
     )
     if report.get("outcome") == "committed":
         file, soon = world.desk / "new" / tag, time.monotonic() + 3
-        until(lambda: (file.exists() and file.read_text()) or (not world.is_calm and time.monotonic() > soon))
+        until(lambda: (file.exists() and file.read_text()) or (not began_in_calm and time.monotonic() > soon))
         deed.command("stop", report["id"])
 
 
