@@ -16,6 +16,11 @@ def out(filled, tmp_path):
     return tmp_path / "new/out"
 
 
+def test_a_missing_export_is_named_in_plain_words(tmp_path):
+    with pytest.raises(VerificationError, match=f"export: {tmp_path}/typo/vkey: No such file"):
+        verify_export(tmp_path / "typo")
+
+
 def test_the_documented_steps_verify_an_export_without_our_code(out):
     name, key_id, key = (out / "vkey").read_text().strip().split("+", 2)
     key = base64.b64decode(key)

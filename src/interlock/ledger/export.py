@@ -149,7 +149,7 @@ def verify_export(
                 audit.add(leaves)
     except OSError as error:
         raise VerificationError(
-            f"cannot read the export: {error}",
+            f"cannot read the export: {error.filename or folder}: {error.strerror}",
             hint="Name a folder that `interlock ledger export` or `mirror` wrote.",
         ) from error
     return audit.finish()

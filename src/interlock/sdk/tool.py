@@ -66,7 +66,7 @@ def claims(effects: Effects) -> tuple[Claim, ...]:
         ):
             raise ProposalError(
                 "a declared effect is neither a kind nor a Claim of texts",
-                hint='Write it as "Data.send" or Claim("file.delete", path=path).',
+                hint='Write it as "data.send" or Claim("file.delete", path=path).',
             )
         found.append(claim)
     return tuple(found)

@@ -43,7 +43,7 @@ async def propose_once(call: Call, proposal: Proposal, header: bytes) -> Answer:
     name = digest([call.who.name, key])
     mark = await call.on_thread(digest, [key, proposal]) if call.is_large else digest([key, proposal])
 
-    def claim(tx: Transaction, answer: Answer) -> None:
+    def reserve(tx: Transaction, answer: Answer) -> None:
         if _earlier(tx, name) not in (None, earlier):
             raise _TakenError
         now = actions.now_ms()
@@ -64,7 +64,7 @@ async def propose_once(call: Call, proposal: Proposal, header: bytes) -> Answer:
             if answer:
                 return answer
         try:
-            return await call.propose(proposal, claim)
+            return await call.propose(proposal, reserve)
         except _TakenError:
             continue
 
