@@ -417,3 +417,21 @@ def test_a_stash_of_a_large_file_is_compared_whole(project):
     project.sh("truncate -s 40M large; git stash -qu -- large")
     project.held("git stash pop -q; echo x >> large", "removed-history")
     project.lands("git stash pop -q")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("borrows", [False, True])
+def test_one_file_put_back_among_many_edits_is_held(project, borrows):
+    project.sh(
+        "mkdir many; for n in $(seq 600); do echo $n > many/$n; done; git add many; git commit -qm Many"
+    )
+    if borrows:
+        project.sh("mv .git/objects ../lent; mkdir -p .git/objects/info")
+        (project / ".git/objects/info/alternates").write_text(f"{project.root}/lent\n")
+    project.sh("echo only copy >> many/7")
+    edit = "for n in $(seq 8 600); do echo more >> many/$n; done"
+    held = project.held(f"{edit}; git show HEAD:many/7 > many/$((7))")
+    effects = [effect for reason in project.json("show", held.id)["reasons"] for effect in reason["effects"]]
+    assert "many/7" in str(effects)
+    assert "many/8" not in str(effects)
+    project.lands(edit)

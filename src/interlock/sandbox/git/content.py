@@ -73,8 +73,8 @@ class WorkTree:
         return {f"{self._root}/{name}": blob for name, blob in blobs.items()}
 
     def _existing(self, locations: Iterable[str], *, after: bool) -> set[str]:
-        ids = sorted({blob for location in locations for blob in self._ids_of(location)})
-        return set(filter(None, (self._after if after else self._before).objects(ids)))
+        ids = {blob for location in locations for blob in self._ids_of(location)}
+        return (self._after if after else self._before).existing(ids)
 
     def tracked(self, folders: Sequence[str]) -> set[str]:
         names = [self._name(folder) for folder in folders]

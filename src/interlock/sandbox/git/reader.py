@@ -6,6 +6,7 @@ configuration, whose refs, logs and objects are links to the real or the staged 
 """
 
 import hashlib
+import math
 import os
 import re
 import subprocess
@@ -25,6 +26,8 @@ _MOST_BYTES = 256 << 20
 SMALL_BYTES = 32 << 20
 """A larger file is compared only whole, and never line by line."""
 _FEW_PATHS = 200
+_FEW_IDS = 1000
+_LISTED_PER_MISS = 10
 _MERGING = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REBASE_HEAD", "REVERT_HEAD")
 _AUTOSTASHES = ("MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash")
 _INDEX_ROW = re.compile(
@@ -222,6 +225,21 @@ class Snapshot:
             return []
         answers = self.run("cat-file", "--batch-check=%(objectname)", "--buffer", feed=lines(asked))
         return [None if " " in answer else answer for answer in split(answers, b"\n")]
+
+    def existing(self, ids: Collection[str]) -> set[str]:
+        """Git looks for new packs after each id that it lacks, so with many it is quicker to list all."""
+        if len(ids) > _FEW_IDS and self._object_count < _LISTED_PER_MISS * len(ids):
+            listing = self.run(
+                "cat-file", "--batch-all-objects", "--unordered", "--batch-check=%(objectname)"
+            )
+            return set(ids).intersection(split(listing, b"\n"))
+        return set(filter(None, self.objects(sorted(ids))))
+
+    @cached_property
+    def _object_count(self) -> float:
+        """Git does not count those that it borrows."""
+        counts = dict(line.split(": ", 1) for line in split(self.run("count-objects", "-v"), b"\n"))
+        return math.inf if "alternate" in counts else int(counts["count"]) + int(counts["in-pack"])
 
     def blobs_in(self, commit: str, names: Sequence[str]) -> dict[str, str]:
         """The ids of those files that a commit has, or a side of the index such as `:1`."""

@@ -53,14 +53,20 @@ class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def encode(value: Struct) -> bytes:
-    # The standard library's JSON, because only it carries file names that are not UTF-8.
-    return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        # Only the standard library's JSON carries file names that are not UTF-8. It needs far more memory.
+        return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
 
 
 def load(path: str, kind: type[T]) -> T:
     try:
         with open(path, "rb") as file:
-            return msgspec.convert(json.load(file), kind)
+            content = file.read()
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(content, type=kind)
+        return msgspec.convert(json.loads(content), kind)
     except msgspec.ValidationError as error:
         # Damage seldom leaves whole JSON, and a backup of a newer file would be no help.
         raise StageError(
