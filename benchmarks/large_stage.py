@@ -49,8 +49,8 @@ class Project:
         printed = self.step(title, "run", "-c", script + HOLD, status=HELD)
         return re.search(r"interlock (?:show|approve) (\w+)", printed)[1]
 
-    def cycle(self, title, script, *, lands=True):
-        """Every way that a stage can go. The workspace ends as it began."""
+    def cycle(self, title, script):
+        """The longest way that a stage can go. The workspace ends as it began."""
         print(title)
         self.sh("echo work > note1.txt")
         held = self.hold("hold", script)
@@ -58,39 +58,28 @@ class Project:
         self.step("diff", "show", "--all", held)
         self.step("approve", "approve", held)
         self.step("undo", "undo")
-        if lands:
-            self.step("run", "run", "-c", script)
-            self.step("", "undo")
-        self.step("reject", "reject", self.hold("", script))
+
+    def collect(self):
+        print("All that those have kept")
         self.step("gc", "gc", "--max-days", "0")
 
 
 def many_files(folder, env, share):
-    count = 50_000 // share
-    shapes = {"flat": lambda number: "", "deep": lambda number: "/".join(f"{number // 10:04}") + "/a/b/c/d/e"}
-    for shape, folder_of in shapes.items():
-        project = Project(folder / shape, env)
-        for number in range(count):
-            (path := project.path / "old" / folder_of(number)).mkdir(parents=True, exist_ok=True)
-            (path / f"{number}.txt").write_text(f"value {number}\n" * 20)
-        project.sh("git init -q && git add -A && git commit -qm Start && sync")
-        project.cycle(f"{count:,} files created, {shape}", "cp -r old new")
-        edit = "find old -type f -exec truncate -s -1 {} +"
-        project.cycle(f"{count:,} files edited, {shape}", edit)
-        project.cycle(f"{count:,} files deleted, {shape}", "rm -r old", lands=False)
+    project = Project(folder / "files", env)
+    make_repository(project.path, env, count := 50_000 // share)
+    project.cycle(f"{count:,} files created", "mkdir new && cp -r pkg* new")
+    project.cycle(f"{count:,} files edited", "find pkg* -type f -exec truncate -s -1 {} +")
+    project.cycle(f"{count:,} files deleted", "rm -r pkg*")
+    project.collect()
 
 
 def large_file(folder, env, share):
-    size = 1000 // share
-    for kind, source in (("text", "seq inf"), ("binary", "cat /dev/urandom")):
-        project = Project(folder / kind, env)
-        project.sh(
-            f"git init -q && git commit -qm Start --allow-empty; {source} | head -c {size}MB > old; sync"
-        )
-        project.cycle(f"{size:,} MB of {kind}, created", "cp old new")
-        project.cycle(f"{size:,} MB of {kind}, appended to", "echo more >> old")
-        project.cycle(f"{size:,} MB of {kind}, deleted", "rm ol?", lands=False)
-        project.sh("rm old")
+    size, project = 1000 // share, Project(folder / "file", env)
+    project.sh(f"git init -q && git commit -qm Start --allow-empty; seq inf | head -c {size}MB > old; sync")
+    project.cycle(f"{size:,} MB of text, created", "cp old new")
+    project.cycle(f"{size:,} MB of text, appended to", "echo more >> old")
+    project.cycle(f"{size:,} MB of text, deleted", "rm ol?")
+    project.collect()
 
 
 def large_repository(folder, env, share):

@@ -60,6 +60,6 @@ def make_repository(path, env, files):
         folder = path / f"pkg{number // 2500}/mod{number // 50}"
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"file{number}.py").write_text(f"VALUE = {number}\n" * 20)
-    subprocess.run(
-        "git init -q && git add -A && git commit -qm Start && sync", shell=True, cwd=path, env=env, check=True
-    )
+    # The threshold puts the objects in one pack, as in a clone.
+    script = "git init -q && git -c core.bigFileThreshold=1 add -A && git commit -qm Start && sync"
+    subprocess.run(script, shell=True, cwd=path, env=env, check=True)
