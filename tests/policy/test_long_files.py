@@ -1,4 +1,5 @@
 import fnmatch
+import gc
 import shlex
 
 import pytest
@@ -22,6 +23,8 @@ def test_an_edit_to_a_long_file_has_only_its_own_examples_checked(tmp_path, monk
     home, judged, predict = Home.of(place), [], policies.predict_at
     monkeypatch.setattr(policies, "predict_at", lambda *given: judged.append(given) or predict(*given))
 
+    thresholds = gc.get_threshold()
+
     def load(text):
         judged.clear()
         (tmp_path / "state/policy.toml").write_text(text)
@@ -35,6 +38,7 @@ def test_an_edit_to_a_long_file_has_only_its_own_examples_checked(tmp_path, monk
     for _ in range(2):
         with pytest.raises(PolicyError, match="line 40: example 'tool7 now' of rule 'r7' should match"):
             load(text.replace('command = "tool7"', 'command = "other"'))
+    assert gc.get_threshold() == thresholds
 
 
 @seeded

@@ -1,11 +1,13 @@
 """Reads the policy that is in force in a workspace."""
 
+import gc
 import hashlib
 import os
 import re
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import Literal
 
@@ -37,6 +39,7 @@ _CLOCK_TICK_NS = 20_000_000
 _NOTHING_KNOWN = (False, False, None)
 _MOST_LOADED, _MOST_LOADED_RULES = 16, 50_000
 _RULE_KILOBYTES = 6
+_OBJECTS_BETWEEN_COLLECTIONS = 99_999
 _loaded: list[tuple[object, Policy]] = []
 """The newest first."""
 
@@ -97,6 +100,18 @@ def _read(path: str) -> Source | None:
     return Source(path, data)
 
 
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Nearly all that loading makes is kept, so searching it for garbage again and again is wasted."""
+    usual = gc.get_threshold()[0]
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        if usual != _OBJECTS_BETWEEN_COLLECTIONS:  # or another thread has raised it, and will put it back
+            gc.set_threshold(usual)
+
+
 def _load(
     home: Home, place: Place, project: Source | None, *, trusted: bool, user: Source | None = None
 ) -> Policy:
@@ -110,7 +125,7 @@ def _load(
     for known, loaded in _loaded:
         if known == key:  # Comparing a long file is ten times quicker than hashing it.
             return loaded
-    with passed_examples(home.path) as passed:
+    with _collecting_seldom(), passed_examples(home.path) as passed:
         loaded = policy.load(
             user,
             project,
