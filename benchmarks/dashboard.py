@@ -93,7 +93,8 @@ def through_http(client, paths):
     return (time.perf_counter() - started) * 1000
 
 
-_PAINTED = """([selector, address]) => new Promise(done => {
+_PAINTED = """([selector, address]) => new Promise((done, fail) => {
+    setTimeout(() => fail(new Error(`${selector} did not appear`)), 30_000);
     const start = address ? performance.now() : 0;
     if (address) location.hash = address;
     const painted = () => requestAnimationFrame(() => setTimeout(() => done(performance.now() - start)));
@@ -109,11 +110,11 @@ def loaded(page, origin, address, selector):
     return page.evaluate(_PAINTED, [selector, None])
 
 
-def floor(page, origin):
-    """As `loaded`, for an answer that has no style, script or data."""
+def floor(page, icon):
+    """As `loaded`, for a file that has no style, script or data."""
     page.goto("about:blank")
-    page.goto(f"{origin}/health", wait_until="commit")
-    return page.evaluate(_PAINTED, ["body", None])
+    page.goto(icon, wait_until="commit")
+    return page.evaluate(_PAINTED, ["svg", None])
 
 
 def opened(page, origin, address, selector):
@@ -147,11 +148,12 @@ def main(records=1_000_000, rounds=15):
             page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
             page.goto(f"{origin}/#signin={token}")
             page.wait_for_selector("nav")
+            icon = origin + page.get_attribute("link[rel=icon]", "href")
             for title, how in ("from another page", opened), ("loading the whole dashboard", loaded):
                 print(f"In Chromium, {title}")
                 shows = {name: partial(how, page, origin, *view[:2]) for name, view in pages.items()}
                 if how is loaded:
-                    shows["floor: an empty page"] = partial(floor, page, origin)
+                    shows["floor: the icon alone"] = partial(floor, page, icon)
                 report(
                     alternate({name: lambda _, show=show: show() for name, show in shows.items()}, rounds, 1)
                 )
