@@ -12,7 +12,7 @@ test: lint
 
 test-full: lint
 	scripts/setup.sh $(TEST_TOOLS) notify-send:libnotify-bin dbus-daemon:dbus-daemon systemd-analyze:systemd ip:iproute2 \
-		xz:xz-utils go:golang-go /usr/share/gocode/src/golang.org/x/mod/go.mod:golang-golang-x-mod-dev
+		xz:xz-utils pipx:pipx go:golang-go /usr/share/gocode/src/golang.org/x/mod/go.mod:golang-golang-x-mod-dev
 	conformance=$$(scripts/conformance.sh) || echo "No MCP conformance suite, so its tests will skip." >&2; \
 		linters=$$(scripts/linters.sh) || echo "No linters, so their tests will skip." >&2; \
 		model=$$(scripts/model.sh) || echo "No model, so its tests will skip." >&2; \

@@ -1,6 +1,8 @@
 """Follows the README and the guides, which need no set-up but their own."""
 
+import os
 import re
+import subprocess
 
 import pytest
 from manual.pages import FOLLOWED, ROOT, blocks, name_of, typed
@@ -10,13 +12,9 @@ from interlock.daemon import control
 
 pytestmark = pytest.mark.slow
 
-# These change the machine, or are what started this test.
-SET_UP = {
-    "sudo apt install bubblewrap git pipx",
-    "pipx install . && pipx ensurepath",
-    "make demo",
-    "make test",
-}
+INSTALL = "pipx install . && pipx ensurepath"
+# These change the machine, have a test of their own, or are what started this test.
+SET_UP = {"sudo apt install bubblewrap git pipx", INSTALL, "make demo", "make test"}
 SAVING = re.compile(r"(Save|Add) this (?:as|to) `([^`]+)`:$")
 
 
@@ -42,6 +40,23 @@ def test_a_page_does_what_it_says(page, reader):
                 reader.enter(command, comment)
                 ran += 1
     assert ran > 5
+
+
+@pytest.mark.timeout(900)
+def test_the_readme_installs_a_command_that_works(folder):
+    """With today's releases of the dependencies, from pip's index, and not with the lock."""
+    assert INSTALL in (ROOT / "README.md").read_text()
+    env = {name: value for name, value in os.environ.items() if re.match("PIP_|SSL_|(?i:https_proxy)", name)}
+    env |= {
+        "HOME": str(folder.home),
+        "PATH": "/usr/bin:/bin",
+        "SHELL": "/bin/bash",
+        "INTERLOCK_NO_DAEMON": "1",
+    }
+    subprocess.run(["bash", "-c", INSTALL], cwd=ROOT, env=env, check=True)
+    new_terminal = ["bash", "-lic", "interlock run -c 'echo idea > notes.md'"]
+    subprocess.run(new_terminal, cwd=folder.path, env=env, check=True, start_new_session=True)
+    assert (folder.path / "notes.md").read_text() == "idea\n"
 
 
 def test_the_demo_tells_its_story(folder):
