@@ -12,6 +12,7 @@ from interlock.cli.home import complete_ids, open_home
 from interlock.cli.run import report_as_json
 from interlock.cli.terminal import (
     COLOURS,
+    is_plain,
     json_option,
     local_second,
     paint,
@@ -36,6 +37,7 @@ from interlock.model.report import Usage
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _MOST_PATHS = 30
 _MOST_DIFF_LINES = 600
+_LINES_A_WRITE = 200
 
 
 @click.command()
@@ -80,11 +82,8 @@ def show(id: str, everything: bool, reveal: bool, as_json: bool) -> None:
             report_as_json(each.report) | summary(home, each) | more | ballot_as_json(home, place, each.row)
         )
         return
-    for line in _describe(home, each, most=1 << 62 if everything else _MOST_PATHS):
-        click.echo(line)
-    for line in islice(lines, None if everything else _MOST_DIFF_LINES):
-        header = line.startswith("diff ")
-        click.echo("\n" * header + paint(visible(line, keep="\t"), _DIFF_COLOURS.get(line[:1]), bold=header))
+    _print(_describe(home, each, most=1 << 62 if everything else _MOST_PATHS))
+    _print(_painted(islice(lines, None if everything else _MOST_DIFF_LINES)))
     if next(lines, None) is not None:
         click.echo(f"\nThe diff goes on. To see all of it: interlock show {each.row.id[:12]} --all")
     for line in waiting:
@@ -92,6 +91,18 @@ def show(id: str, everything: bool, reveal: bool, as_json: bool) -> None:
     if each.row.is_pending:
         for line in _next_steps(each.row.id[:12], approvals.state_of(home, each.row, place=place)):
             click.echo(line)
+
+
+def _print(lines: Iterator[str]) -> None:
+    while batch := list(islice(lines, _LINES_A_WRITE)):
+        click.echo("\n".join(batch))
+
+
+def _painted(diff_lines: Iterator[str]) -> Iterator[str]:
+    plain = is_plain()
+    for line in diff_lines:
+        text, header = visible(line, keep="\t"), line.startswith("diff ")
+        yield "\n" * header + (text if plain else paint(text, _DIFF_COLOURS.get(line[:1]), bold=header))
 
 
 def _next_steps(id: str, ballot: approvals.Ballot) -> Iterator[str]:

@@ -30,10 +30,17 @@ _LAST_SECOND = 2**37
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 
 
-def paint(text: str, colour: str | None = None, *, bold: bool = False, stream: TextIO | None = None) -> str:
+def is_plain(stream: TextIO | None = None) -> bool:
     stream = stream or sys.stdout
-    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb" or not (stream and stream.isatty())
-    return text if plain else click.style(text, fg=colour, bold=bold or None)
+    return (
+        not (stream and stream.isatty())
+        or bool(os.environ.get("NO_COLOR"))
+        or os.environ.get("TERM") == "dumb"
+    )
+
+
+def paint(text: str, colour: str | None = None, *, bold: bool = False, stream: TextIO | None = None) -> str:
+    return text if is_plain(stream) else click.style(text, fg=colour, bold=bold or None)
 
 
 def local_minute(milliseconds: int) -> str:
