@@ -27,7 +27,7 @@ _LFS_FILTER = {
 
 def runs_program(key: str, value: str) -> bool:
     key = key.lower()
-    if (key, value) in _LFS_FILTER:
+    if (key, value) in _LFS_FILTER or key == "protocol.version":
         return False
     if key.startswith("alias."):
         # `rebase -x`, `-c core.pager=…` and their like run programs too.

@@ -13,6 +13,7 @@ from interlock.effects.shell.losses import COMMITS, FILES, INDEX, Content, Step,
 from interlock.effects.shell.removals import LISTED, Removals
 from interlock.effects.shell.selections import Selection, pathspecs
 from interlock.effects.shell.values import Value, texts
+from interlock.formats.git_settings import runs_program
 from interlock.model.effect import UNKNOWN_TEXT
 from interlock.model.errors import StageError
 
@@ -377,6 +378,9 @@ def new_work_tree(call: Call) -> Value:
     operands = call.operands
     if call.argv[1] == "worktree" and not call.fits("add"):
         return call.output()
+    for key, _, value in (setting.text.partition("=") for setting in call.values("-c")):
+        if UNKNOWN_TEXT in key or (value not in ("", "/dev/null") and runs_program(key, value)):
+            call.unknown("a git setting that runs a program")
     name = posixpath.basename(operands[0].text.rstrip("/")).removesuffix(".git") if operands else ""
     folder = operands[1] if operands[1:] else Value(name)
     report, path = call.shell.report, absolute(folder.text, call.state.cwd)
