@@ -135,6 +135,7 @@ def test_a_node_joins_serves_and_is_revoked(fleet, new):
         new.place.workspace,
         new.home.ledger.vkey(),
     )
+    assert f"this home is the node {new.name}." in new.project.interlock("node", "list").err
     assert membership.load(new.home).gateway_key == fleet.gateway.home.ledger.vkey()
     for secret in (new.project.state / "node.json", *operator.state.glob("authority/*")):
         assert stat.S_IMODE(secret.stat().st_mode) == 0o600

@@ -131,15 +131,15 @@ def signed_part(result: Result) -> dict[str, object]:
 def check_receipt(outcome: Outcome, envelope: str, key: str) -> None:
     """That the node with this verifier key has recorded this outcome of the envelope with this id."""
     record = verify_receipt(outcome.receipt, key)
-    claimed: dict[str, object] = {
+    stated: dict[str, object] = {
         "envelope": envelope,
         "run": outcome.run,
         "id": outcome.id,
         "result": signed_part(outcome.result),
     }
     # Without its details, a node has only the record to tell of a pathway's run.
-    claimed |= {"skill": pack_skill(outcome.skill)} if outcome.skill else {}
-    if record.kind != "order" or any(record.fields.get(name) != value for name, value in claimed.items()):
+    stated |= {"skill": pack_skill(outcome.skill)} if outcome.skill else {}
+    if record.kind != "order" or any(record.fields.get(name) != value for name, value in stated.items()):
         raise VerificationError(
             "the node's receipt is not of this outcome of this envelope",
             hint="Compare with `interlock log` on the node.",

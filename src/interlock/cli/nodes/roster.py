@@ -70,7 +70,14 @@ def list_(as_json: bool) -> None:
         print_json(msgspec.to_builtins(nodes))
         return
     if not nodes:
-        say("there is no node. `interlock node invite NAME` invites one.")
+        from interlock.fleet.link import membership
+
+        own = membership.read(home)
+        say(
+            f"this home is the node {own.name}. The list of nodes is on its gateway."
+            if own
+            else "there is no node. `interlock node invite NAME` invites one."
+        )
     names = max((len(each.name) for each in nodes), default=0)
     labels = max((len(_labels(each)) for each in nodes), default=0)
     for each in nodes:

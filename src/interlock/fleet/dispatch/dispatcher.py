@@ -68,7 +68,7 @@ class Dispatcher:
         self._workers = ThreadPoolExecutor(_WORKERS)
         self._watchers: dict[str, set[asyncio.Event]] = {}
         self._attended: set[tuple[Link, str]] = set()
-        self._claimed: dict[str, Envelope] = {}
+        self._reserved: dict[str, Envelope] = {}
         """Those that this process has yet to deliver. About one that is forgotten, the node is asked."""
         self._tasks: list[asyncio.Task[None]] = []
         if hub is not None:
@@ -114,20 +114,20 @@ class Dispatcher:
         """As `intake.submit`."""
         node, runs = submission.order.node, set[str]()
 
-        def claimed(envelope: Envelope) -> None:
+        def reserved(envelope: Envelope) -> None:
             """Before the commit, or a sweep could take the order for one that is lost."""
-            self._claimed[envelope.run] = envelope
+            self._reserved[envelope.run] = envelope
             runs.add(envelope.run)
 
         is_held = (link := self._hub and self._hub.links.get(node)) and _has_compared(link)
         try:
             return await self.on_thread(
-                intake.submit, self.home, self._place, agent, submission, claimed if is_held else None
+                intake.submit, self.home, self._place, agent, submission, reserved if is_held else None
             )
         finally:
             for run in runs:
                 self._take(node, run)
-                asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._claimed.pop, run, None)
+                asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._reserved.pop, run, None)
 
     def _wake(self, run: str) -> None:
         for changed in self._watchers.get(run, ()):
@@ -226,7 +226,7 @@ class Dispatcher:
                 await self.on_thread(partial(steps.drop, self.home, row, note=note))
             await asyncio.sleep(_AGAIN_SECONDS)
             return ""
-        envelope = self._claimed.pop(row.run, None)
+        envelope = self._reserved.pop(row.run, None)
         if row.state == "queued":
             if (envelope := await self.on_thread(steps.send, self.home, self._place, row)) is None:
                 return ""

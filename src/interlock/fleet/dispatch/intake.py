@@ -40,11 +40,11 @@ def submit(
     place: Place,
     agent: str,
     submission: Submission,
-    claimed: Callable[[Envelope], object] | None = None,
+    reserved: Callable[[Envelope], object] | None = None,
 ) -> Ending | None:
     """None once it is in the queue. Submitting it again changes nothing.
 
-    A gateway that holds the node's link gives `claimed`, and so spares a transaction.
+    A gateway that holds the node's link gives `reserved`, and so spares a transaction.
     """
     order, id = submission.order, submission.order.id
     if order.agent != agent:
@@ -61,8 +61,8 @@ def submit(
             return
         row = queue.add(tx, ruling.id, id, agent, node.name, msgspec.json.encode(submission))
         # The approvals that an envelope carries are found through this decision's record.
-        if claimed and all(each.verdict == "allow" for each in ruling.reasons):
-            claimed(steps.claim(tx, row, node, submission, ruling.bounds))
+        if reserved and all(each.verdict == "allow" for each in ruling.reasons):
+            reserved(steps.reserve(tx, row, node, submission, ruling.bounds))
         else:
             queue.announce(tx, row)
 

@@ -42,7 +42,7 @@ def bar(home: Home, agent: str, node: roster.Node) -> Match | None:
     return choosing.barring(home, agent)(node)
 
 
-def claim(
+def reserve(
     tx: Transaction, row: Row, node: roster.Node, given: Submission, bounds: Bounds, **more: object
 ) -> Envelope:
     """Whoever commits this is the one who may deliver the envelope, once."""
@@ -55,7 +55,7 @@ def claim(
 
 
 def send(home: Home, place: Place, row: Row) -> Envelope | None:
-    """Claim an order that has waited in the queue, or drop it if it may no longer go."""
+    """Reserve an order that has waited in the queue, or drop it if it may no longer go."""
     node = roster.find(home, row.node)
     data = queue.content(home.store, row.run, "submission")
     if match := stop_for(home.store, row.agent) or bar(home, row.agent, node):
@@ -67,7 +67,7 @@ def send(home: Home, place: Place, row: Row) -> Envelope | None:
     else:
         given, approvals = msgspec.json.decode(data, type=Submission), carried(home, place, row.run)
         bounds = Umpire(home, place, row.agent, row.node).bounds(row.run)
-        return home.store.write(lambda tx: claim(tx, row, node, given, bounds, approvals=approvals))
+        return home.store.write(lambda tx: reserve(tx, row, node, given, bounds, approvals=approvals))
     return None
 
 

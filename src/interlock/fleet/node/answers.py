@@ -126,7 +126,7 @@ def take(home: Home, place: Place, answer: NodeAnswer) -> Reply:
     try:
         changes = _act(home, place, told, answer)
     except InterlockError as error:
-        details = {"problem": str(error), "claimed": answer.by}
+        details = {"problem": str(error), "by": answer.by}
         home.ledger.append("refusal", answer.id, {"verb": answer.verb}, details)
         problem, hint = (vault.text(text)[:4000] for text in (str(error), error.hint))
         return Reply(standing=standing_of(home, place, answer.id), problem=problem, hint=hint)

@@ -129,7 +129,7 @@ class Ordered(Referral):
             return Report(id=request.id, outcome="asked")
 
     def _obstacle(self) -> Match | None:
-        # A claimed name brings its quarantine too.
+        # A relayed name brings its quarantine too.
         if stop := agents.obstacle(self._home.store, self._sender.envelope.order.agent):
             return stop
         try:

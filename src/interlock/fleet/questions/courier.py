@@ -89,7 +89,7 @@ class Courier:
     async def _deliver(self, link: Link, id: str, answer: NodeAnswer) -> None:
         """After a lost link it goes again. The node uses a signature once, and lands a stage once."""
         try:
-            if not await asyncio.to_thread(self._store.write, partial(_claim, id, answer)):
+            if not await asyncio.to_thread(self._store.write, partial(_reserve, id, answer)):
                 return
             reply = await link.ask(answer, Reply)
         except (LinkLostError, LedgerError):
@@ -105,7 +105,7 @@ class Courier:
         await asyncio.to_thread(self._store.write, lambda tx: tx.execute(*done))
 
 
-def _claim(id: str, answer: NodeAnswer, tx: Transaction) -> bool:
+def _reserve(id: str, answer: NodeAnswer, tx: Transaction) -> bool:
     """A yes that has waited is not passed on if it could no longer be given."""
     if answer.verb != "reject":
         is_operator = answer.by.startswith(f"{OPERATOR}:")

@@ -60,7 +60,7 @@ class Node(Struct, frozen=True):
     name: str
     state: State
     labels: dict[str, str]
-    """The operator's, never the node's own claim."""
+    """The operator's, never the node's own."""
     gateway: str | None
     """The id of the hub that holds its link, while it is online."""
     seen: int | None
