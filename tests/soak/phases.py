@@ -17,7 +17,9 @@ from soak.work import CALLS, KINDS, PATIENCE, Deed
 from soak.world import World
 
 _LEAST_ROUNDS, _CALLS_A_ROUND = 9, 25
-_MOST_GROWTH_KIB, _MOST_MORE_DESCRIPTORS = 3 << 10, 2
+_MOST_GROWTH_KIB = 3 << 10
+_MOST_MORE_DESCRIPTORS = 4
+"""A database takes two more at its first checkpoint, and a gateway has two databases."""
 
 
 def succeed(world, kinds):
@@ -82,7 +84,7 @@ def stay_flat(world, seconds):
     end, rounds = time.monotonic() + seconds, []
     warm = [kind for kind in KINDS if kind not in ("run without daemon", "background")]
     while len(rounds) < _LEAST_ROUNDS or time.monotonic() < end:
-        succeed(world, [*warm, *CALLS * _CALLS_A_ROUND])
+        succeed(world, [*warm, "run --on", *CALLS * _CALLS_A_ROUND])
         rounds.append({role: processes.weigh(ids) for role, ids in world.long_lived().items()})
     third = len(rounds) // 3
     for role in rounds[0]:
