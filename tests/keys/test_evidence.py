@@ -10,7 +10,7 @@ from interlock.gate import keys
 from interlock.gate.actions import now_ms
 from interlock.gate.approvals import review
 from interlock.gate.identity import agents
-from interlock.gate.keys import EvidenceError, passkeys, proof
+from interlock.gate.keys import EvidenceError, files, passkeys, proof
 from interlock.model.errors import InterlockError, VerificationError
 
 
@@ -144,6 +144,17 @@ def test_client_data_may_start_with_a_byte_order_mark(desk):
     ann, id = desk.enrol("ann"), desk.ask()
     ann.encoding = "utf-8-sig"
     assert desk.approve(id, ann.sign(desk.statement(id, "ann"))).complete
+
+
+def test_a_key_that_cannot_be_used_gets_its_next_step(desk):
+    stranger, id = KeyFile(desk.project.root / "stranger"), desk.ask()
+    with pytest.raises(EvidenceError) as caught:
+        keys.verify(desk.home, id, stranger.sign(desk.statement(id, "ann")))
+    assert "interlock key add NAME" in caught.value.hint
+    with pytest.raises(InterlockError, match="key file absent/ann: No such"):
+        files.read_text("absent/ann")
+    with pytest.raises(InterlockError, match="key file: No such"):
+        files.read_text("A1b2/" * 14)
 
 
 def test_a_counter_must_go_up(desk):

@@ -31,9 +31,11 @@ def read_text(path: str) -> str:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
             data = file.read(_MOST_BYTES + 1)
     except OSError as error:
-        # Not with the name, which may be a key that was given in its place.
+        # The name may be a key that was given in its place.
+        name = "" if re.search(r"\n|PRIVATE|[A-Za-z0-9+/]{40}", path) else f" {path}"
         raise InterlockError(
-            f"cannot read the key file: {error.strerror}", hint="Give the path of a file that holds the key."
+            f"cannot read the key file{name}: {error.strerror}",
+            hint="Give the path of a file that holds the key.",
         ) from None
     if len(data) > _MOST_BYTES:
         raise LimitError(f"{path} is too large to be a key", hint="Give a file that holds one key.")

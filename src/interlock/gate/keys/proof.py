@@ -31,6 +31,10 @@ class EvidenceError(InterlockError):
     """A passkey's assertion or a signature does not show what it should."""
 
 
+class _NotEnrolledError(ValueError):
+    pass
+
+
 class Response(Struct, frozen=True):
     authenticatorData: _Encoded
     clientDataJSON: _Encoded
@@ -67,9 +71,12 @@ def refusing(what: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise EvidenceError(
-            f"the {what} is refused: {error}", hint="Try again. `interlock key list` shows the enrolled keys."
-        ) from error
+        step = "Try again."
+        if isinstance(error, _NotEnrolledError):
+            command = "invite NAME" if what == "passkey" else "add NAME FILE.pub"
+            step = f"Enrol it with `interlock key {command}`."
+        hint = f"{step} `interlock key list` shows the enrolled keys."
+        raise EvidenceError(f"the {what} is refused: {error}", hint=hint) from error
 
 
 def _aim(home: Home, action: str) -> tuple[str, str, int]:
@@ -92,7 +99,7 @@ def statement(home: Home, action: str, approver: str, subject: str) -> str:
 
 def usable_key(home: Home, column: str, value: str) -> Key:
     if not (found := ring.select(home, f"{column} = ?", value)):
-        raise ValueError("its key is not enrolled")
+        raise _NotEnrolledError("its key is not enrolled")
     if found[0].revoked:
         raise ValueError("its key has been revoked")
     ring.check_owner(home.store, found[0].owner)
