@@ -115,14 +115,14 @@ class Jobs:
             await asyncio.sleep(0.01)
             raise OvertakenError
         running = replace(own, phase="sending", state=WORKING, said=None, held=None, lease=_lease())
-        claimed, stop = asyncio.ensure_future(self.delegations.move(own, running, also)), asyncio.Event()
-        _working[own.id] = (work := asyncio.create_task(self._work(claimed, job, stop))), stop
+        taken, stop = asyncio.ensure_future(self.delegations.move(own, running, also)), asyncio.Event()
+        _working[own.id] = (work := asyncio.create_task(self._work(taken, job, stop))), stop
         work.add_done_callback(lambda _: _working.pop(own.id))
-        await asyncio.shield(claimed)
+        await asyncio.shield(taken)
 
-    async def _work(self, claimed: "asyncio.Future[Delegation]", job: Job, stop: asyncio.Event) -> None:
+    async def _work(self, taken: "asyncio.Future[Delegation]", job: Job, stop: asyncio.Event) -> None:
         with suppress(OvertakenError):
-            own = await claimed
+            own = await taken
             try:
                 # Again, since the operator may have switched it off while the question was open.
                 Job.of(self._door, job.call.name, job.call.inputs, job.task, job.user)

@@ -164,13 +164,13 @@ class Rule(Struct, frozen=True, eq=False, kw_only=True):
         return NO if self.verdict == "allow" and fit != EXACT else fit
 
     def _names(self, patterns: Patterns[Glob], name: str) -> bool:
-        """A name that a gateway relays is a claim: it brings that name's limits, and none of its rights."""
+        """A name that a gateway relays brings that name's limits, and none of its rights."""
         if not name.startswith(RELAYED):
             return bool(name_fits(patterns, name))
-        claimed = name.removeprefix(RELAYED)
+        relayed = name.removeprefix(RELAYED)
         if self.verdict != "allow" and not self.overrides:
-            return bool(name_fits(patterns, name) or name_fits(patterns, claimed))
-        return bool(name_fits(patterns, name)) and not any(each.fits(claimed) for each in patterns.exclude)
+            return bool(name_fits(patterns, name) or name_fits(patterns, relayed))
+        return bool(name_fits(patterns, name)) and not any(each.fits(relayed) for each in patterns.exclude)
 
     @property
     def tests_call(self) -> bool:

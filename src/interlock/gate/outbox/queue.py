@@ -14,7 +14,7 @@ DELAYS = (5, 30, 120, 600, 1800, 3600, 2 * 3600, 4 * 3600, 8 * 3600, 8 * 3600)
 """The seconds between attempts, about a day in all."""
 PAYMENTS = "payments"
 """The channel of requests to Stripe."""
-_CLAIM_MS = 30_000
+_TAKEN_MS = 30_000
 """Longer than an attempt may take. If its sender dies, a message is due again after this."""
 _KEPT_MS = 30 * 24 * 3600 * 1000
 _SCHEMA = (
@@ -84,7 +84,7 @@ class Outbox:
 
     async def attempt(self, messages: Sequence[Message], send: Callable[[], Awaitable[None]]) -> None:
         """Try once for messages of one channel, unless another process has taken any of them."""
-        if not self._store.write(lambda tx: _claim(tx, messages)):
+        if not self._store.write(lambda tx: _take(tx, messages)):
             return
         try:
             await send()
@@ -131,11 +131,11 @@ class Outbox:
         )
 
 
-def _claim(tx: Transaction, messages: Sequence[Message]) -> bool:
+def _take(tx: Transaction, messages: Sequence[Message]) -> bool:
     query = "SELECT 1 FROM outbox WHERE id = ? AND state = 'waiting' AND attempts = ?"
     if not all(tx.query(query, (each.id, each.attempts)) for each in messages):
         return False
-    until = actions.now_ms() + _CLAIM_MS
+    until = actions.now_ms() + _TAKEN_MS
     for each in messages:
         tx.execute("UPDATE outbox SET attempts = attempts + 1, due = ? WHERE id = ?", (until, each.id))
     return True
