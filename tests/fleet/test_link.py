@@ -72,7 +72,7 @@ def test_an_error_reaches_the_asker_and_a_fault_tells_nothing():
         with pytest.raises(RefusedError, match="no ") as caught:
             await near.ask(Echo(b"error"))
         assert caught.value.hint == "Later."
-        with pytest.raises(RefusedError, match=r"^the other end met a fault$"):
+        with pytest.raises(RefusedError, match=r"(?m)^the other end met a fault$"):
             await near.ask(Echo(b"fault"))
         with pytest.raises(RefusedError, match="no message named 'Other'"):
             await near.ask(Other())

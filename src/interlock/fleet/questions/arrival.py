@@ -215,8 +215,8 @@ def _update(
         if state != row.state == "held" and copy.question:
             tx.execute(
                 "UPDATE actions SET state = ?, fingerprint = NULL "
-                "WHERE id = ? AND state IN ('asked', 'approved')",
-                ("used" if state == "committed" else "withdrawn", copy.question),
+                f"WHERE {actions.named_by('?')} AND state IN ('asked', 'approved')",
+                ("used" if state == "committed" else "withdrawn", *[copy.question] * 3),
             )
 
     if state == row.state:
