@@ -2,7 +2,7 @@
 
 import os
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from interlock.model.report import Usage
 from interlock.sandbox.confine.processes import Table
@@ -77,10 +77,12 @@ class Meter:
     def _stage_bytes(self) -> int:
         total, folders = 0, list(self.uppers)
         while folders:
-            with suppress(OSError), os.scandir(folders.pop()) as entries:
-                for entry in entries:
+            with suppress(OSError), ExitStack() as stack:
+                # Through a descriptor, the kernel does not walk the whole path again for each file.
+                stack.callback(os.close, opened := os.open(folder := folders.pop(), os.O_DIRECTORY))
+                for entry in stack.enter_context(os.scandir(opened)):
                     if entry.is_dir(follow_symlinks=False):
-                        folders.append(entry.path)
+                        folders.append(f"{folder}/{entry.name}")
                     else:
                         found = entry.stat(follow_symlinks=False)
                         total += min(found.st_size, found.st_blocks * 512) // max(found.st_nlink, 1)

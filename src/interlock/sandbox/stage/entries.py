@@ -1,5 +1,6 @@
 """Reads what a path holds, without ever following a link."""
 
+import errno
 import hashlib
 import os
 import signal
@@ -20,6 +21,8 @@ else:
     import fcntl
 
     _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+_UNNOTICED = _READ | getattr(os, "O_NOATIME", 0)
+"""Otherwise each new file that is read has to go to disk once more. Only its owner may ask for that."""
 _CHUNK = 1 << 20
 
 
@@ -63,8 +66,10 @@ def enter_folder(path: str, entry: Entry, stack: ExitStack) -> None:
 
 def _open(path: str) -> int:
     try:
-        return os.open(path, _READ)
-    except PermissionError:
+        return os.open(path, _UNNOTICED)
+    except PermissionError as error:
+        if error.errno == errno.EPERM:
+            return os.open(path, _READ)
         with permitted(path, stat.S_IRUSR):
             return os.open(path, _READ)
 
