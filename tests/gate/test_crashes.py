@@ -113,6 +113,14 @@ def crash(project, script, call="renameat2", number=3):
     ).returncode
 
 
+def test_a_journal_that_was_being_written_goes_with_its_stage(folder):
+    crash(folder, "echo x > new", "rename", 3)
+    (draft,) = folder.state.rglob("*.draft")
+    assert "journal" in str(draft.relative_to(folder.state))
+    assert folder.json("log")[0]["state"] == "failed"
+    assert not list(folder.state.rglob("*.draft"))
+
+
 def test_a_crash_after_the_record_keeps_the_landing(project):
     crash(project, "echo x >> README.md", "rmdir", 1)
     assert os.listdir(project.state / "journals")

@@ -94,9 +94,9 @@ def _flush(path: str, *, whole_file_system: bool) -> None:
         os.close(descriptor)
 
 
-def write_durably(path: str, data: bytes) -> None:
-    """Create or replace a file, whole or not at all."""
-    draft = path + ".draft"
+def write_durably(path: str, data: bytes, draft: str | None = None) -> None:
+    """Create or replace a file, whole or not at all. A kill can leave the `draft` behind."""
+    draft = draft or path + ".draft"
     try:
         with open(draft, "wb") as file:
             file.write(data)

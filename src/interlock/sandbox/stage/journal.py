@@ -55,7 +55,7 @@ class Landing:
 
     def _save(self, journal: Journal) -> None:
         os.makedirs(parent_of(self._path), exist_ok=True)
-        disk.write_durably(self._path, encode(journal))
+        disk.write_durably(self._path, encode(journal), self._stage.journal_draft)
         self.journal = journal
 
     def note_locks(self, locks: list[str]) -> None:

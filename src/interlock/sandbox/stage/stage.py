@@ -98,6 +98,8 @@ class Stage:
         self.replaced = f"{self.folder}/replaced"
         self.scratch = f"{self.folder}/scratch"
         self.landed = f"{self.folder}/landed"
+        self.journal_draft = f"{self.folder}/journal.draft"
+        """Here, so that one that a kill has left goes with the stage's files."""
         self.output = f"{self.folder}/output"
         """What a held run has printed, where that was kept from its caller."""
         self.rescued = f"{home}/rescued/{id[:12]}"
@@ -230,6 +232,8 @@ class Stage:
         """Remove all but the record of what changed."""
         for folder in (self.tree, self.replaced, self.scratch):
             disk.remove_tree(folder)
+        with suppress(FileNotFoundError):
+            os.unlink(self.journal_draft)
 
     def drop_contents(self) -> None:
         """Also remove all else that tells what the files held."""
