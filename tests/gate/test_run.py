@@ -172,3 +172,7 @@ def test_a_script_given_as_a_program_is_pointed_to_the_option(project):
         127,
         "interlock: echo hi: command not found. For a script, use -c.\n",
     )
+
+
+def test_a_script_without_its_quotes_is_refused_with_advice(folder):
+    assert "whole script in quotes" in folder.interlock("run", "-c", "echo", "a", status=125).err

@@ -125,7 +125,8 @@ class RunCommand(CarryingCommand):
         if given.get("follow") is not None:
             _refuse(ctx, set(given) - _FOR_FOLLOWING, "does not go with --follow")
         elif "script" in given and (given["script"] is None) == (not given["argv"]):
-            raise click.UsageError("Give either -c SCRIPT or -- COMMAND.", ctx)
+            advice = " Put the whole script in quotes." * bool(given["argv"])
+            raise click.UsageError(f"Give either -c SCRIPT or -- COMMAND.{advice}", ctx)
         elif not given["on"]:
             _refuse(ctx, {*_ROUTING, "cwd"}, "needs --on")
         if given["url"] is None:
