@@ -213,6 +213,14 @@ def test_rows_are_read_under_the_heading_of_their_file(home, tmp_path, encoding)
     assert PLACEHOLDER.sub("X", vault.text(data.decode())) == rows.format("X", "X")
 
 
+def test_a_first_cell_waits_for_the_rest_of_its_row(home, tmp_path):
+    (table := tmp_path / "users.csv").write_text("password,id\n")
+    vault = fresh(home)
+    vault.expect_rows_of([str(table)])
+    got = streamed(vault, b"open ", b"sesame,1\nall ", b"done\nno ", b"end")
+    assert PLACEHOLDER.sub("X", got.decode()) == "X,1\nall done\nno end"
+
+
 def test_ordinary_lines_come_out_at_once_and_unchanged(home):
     output = fresh(home).output("stdout")
     for piece in (*ORDINARY.splitlines(keepends=True), "Continue? [y/N] ", "...", " 50%\r"):

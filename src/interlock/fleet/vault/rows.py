@@ -61,6 +61,11 @@ def headings_of(paths: Iterable[str]) -> list[str]:
     return list(filter(None, found))[:_MOST_HEADINGS]
 
 
+def may_begin_secret(headings: Sequence[str], line: bytes) -> bool:
+    """Whether an unfinished line is one, if it turns out to be a row. Only a later separator shows that."""
+    return any(any(secret_files.columns(heading + os.fsdecode(line))) for heading in headings)
+
+
 def under(headings: Sequence[str], text: str) -> Iterator[tuple[int, int]]:
     """The secrets in each line that would fit under one of these headings."""
     for heading in headings:

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
-from interlock.fleet.vault import finding
+from interlock.fleet.vault import finding, rows
 from interlock.fleet.vault.finding import SECRET, Found
 from interlock.fleet.vault.readings import Span, open_wide_line
 from interlock.fleet.vault.values import MOST_WATCHED, Values, Watch
@@ -131,6 +131,8 @@ class Stream:
         stop = word if re.search(rb"[^.#=*>]", data[word:]) else len(data)  # progress dots come through
         if number := _NUMBER_SO_FAR.search(data, max(line, word - 60), word):
             stop = number.start()
+        if rows.may_begin_secret(self._scrubber.headings, data[line:stop]):
+            stop = line
         stop = min(stop, wide, self._scrubber.unfinished(data))
         for begin, end, *_ in reversed(spans):
             # More of the line can still lengthen a value, or show that it is none.
