@@ -1,5 +1,5 @@
 BIN := .venv/bin
-TEST_TOOLS := strace:strace patch:patch setpriv:util-linux ps:procps curl:curl ssh:openssh-client gpg:gnupg cc:gcc openssl:openssl spin:spin chromium:chromium pg_lsclusters:postgresql
+TEST_TOOLS := strace:strace patch:patch setpriv:util-linux ps:procps curl:curl ssh:openssh-client gpg:gnupg cc:gcc /usr/include/stdio.h:libc6-dev openssl:openssl spin:spin chromium:chromium pg_lsclusters:postgresql
 
 .PHONY: demo test test-full guards fuzz lint fix lock bench setup
 
@@ -42,7 +42,7 @@ lock: setup
 		--generate-hashes --no-header --output-file requirements/dev.txt
 
 bench:
-	scripts/setup.sh cc:gcc npm:npm rg:ripgrep socat:socat wrk:wrk chromium:chromium time:time pg_lsclusters:postgresql
+	scripts/setup.sh cc:gcc /usr/include/stdio.h:libc6-dev npm:npm rg:ripgrep socat:socat wrk:wrk chromium:chromium time:time pg_lsclusters:postgresql
 	benchmarks/run.sh $(ARGS)
 
 setup:
