@@ -44,6 +44,7 @@ def test_a_landing_that_cannot_be_rolled_back_says_that_the_command_ran(project)
     assert (done.returncode, report["outcome"], report["exit_code"]) == (125, "failed", 3)
     assert "interlock recover" in done.stderr
     assert "were not applied" not in done.stderr
+    assert any("may be in the workspace" in note for note in report["notes"])
     project.interlock("recover")
     assert project.tree() == before
 

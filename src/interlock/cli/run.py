@@ -18,12 +18,12 @@ from interlock.cli.terminal import complain, say, visible
 from interlock.formats.secrets import conceal
 from interlock.gate.home import Home
 from interlock.gate.place import Place
-from interlock.gate.reading.explain import describe_reached, describe_report
+from interlock.gate.reading.explain import describe_reached, describe_report, how_far
 from interlock.gate.running import run as gate
 from interlock.gate.running.whole_input import OwnInput
 from interlock.gate.stages.ending import RunError
-from interlock.model.errors import InterlockError, RecoveryError
-from interlock.model.report import Report
+from interlock.model.errors import InterlockError
+from interlock.model.report import UNSETTLED, Report
 
 AWAITING_APPROVAL, DENIED, OWN_FAILURE = 75, 77, 125
 _EXIT_CODES = {"held": AWAITING_APPROVAL, "asked": AWAITING_APPROVAL, "denied": DENIED, "failed": OWN_FAILURE}
@@ -214,7 +214,11 @@ def carry_out(
     except (InterlockError, OSError) as error:
         report = error.report if isinstance(error, RunError) else report
         complain(error)
-        say(_how_far(report, error), *[visible(describe_reached(report.reached))] * bool(report.reached))
+        say(
+            how_far(report),
+            *[UNSETTLED] * (UNSETTLED in report.notes),
+            *[visible(describe_reached(report.reached))] * bool(report.reached),
+        )
     except Exception as error:
         sys.excepthook(type(error), error, error.__traceback__)
         say("This is a fault in Interlock. `interlock log` shows how far the action got.")
@@ -223,14 +227,6 @@ def carry_out(
     if report_file:
         report_file.write(report_as_json(report))
     raise SystemExit(exit_status(report))
-
-
-def _how_far(report: Report, error: Exception) -> str:
-    if report.exit_code is None:
-        return "The command has not run."
-    if isinstance(error.__cause__, RecoveryError):
-        return "The command ran. Some of its changes may be in the workspace until `interlock recover`."
-    return "The command ran, but its changes were not applied."
 
 
 def exit_status(report: Report) -> int | None:

@@ -9,6 +9,8 @@ from interlock.model.decision import Match
 Outcome = Literal["committed", "held", "asked", "denied", "previewed", "failed"]
 Isolation = Literal["staged", "confined", "none"]
 CostState = Literal["quoted", "escrowed", "paid", "refunded"]
+UNSETTLED = "Some of its changes may be in the workspace until `interlock recover` is run there."
+"""The note of a failed run whose landing could not be rolled back."""
 
 
 class Changes(Struct, frozen=True):

@@ -11,7 +11,7 @@ from interlock.cli.run import OWN_FAILURE, exit_status, report_as_json
 from interlock.cli.run_on.errand import Errand
 from interlock.cli.terminal import say, visible
 from interlock.formats.secrets import scrub
-from interlock.gate.reading.explain import count, describe_report
+from interlock.gate.reading.explain import count, describe_report, how_far
 from interlock.model.report import Report
 
 _MOST_NAMES = 20
@@ -38,8 +38,7 @@ def describe(errand: Errand) -> list[str]:
         )
     lines = describe_report(report, errand.ending.workspace)
     if report.outcome == "failed" and report.skill is None:
-        ran = "has not run" if report.exit_code is None else "ran, but its changes were not applied"
-        lines.insert(0, f"failed {report.id[:12]}. The command {ran}.")
+        lines.insert(0, f"failed {report.id[:12]}. {how_far(report)}")
     if report.outcome in ("asked", "held"):
         lines.append(f"That is done on the gateway{f', or on {errand.node}' * bool(errand.ending.action)}.")
     if errand.has_lost_output:

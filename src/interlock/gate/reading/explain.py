@@ -10,7 +10,7 @@ from interlock.gate.stages.judge import relative
 from interlock.model.approval import Demand
 from interlock.model.decision import Answer, Match
 from interlock.model.effect import UNKNOWN_TEXT, Effect
-from interlock.model.report import Changes, Cost, Report
+from interlock.model.report import UNSETTLED, Changes, Cost, Report
 
 _VERBS = {
     "file.read": "reads",
@@ -107,6 +107,17 @@ def describe_cost(cost: Cost) -> str:
     return f"{'up to ' * (not is_fixed)}{cost.most} {cost.currency}{items} for {cost.vendor}, {when}"
 
 
+def how_far(report: Report) -> str:
+    """Of a run in which Interlock itself has failed."""
+    if report.exit_code is None:
+        return "The command has not run."
+    return (
+        "The command ran."
+        if UNSETTLED in report.notes
+        else "The command ran, but its changes were not applied."
+    )
+
+
 def describe_report(report: Report, workspace: str) -> list[str]:
     """What the agent must know. Nothing, when its command simply ran and landed for free."""
     id = report.id[:12]
@@ -141,7 +152,7 @@ def describe_report(report: Report, workspace: str) -> list[str]:
             else f"{ran}, but its changes were not applied."
         )
         lines = [f"denied {id}. {what}", *reasons]
-    elif report.outcome == "failed" and report.skill is not None:
+    elif report.outcome == "failed" and report.skill is not None and UNSETTLED not in report.notes:
         lines = [f"failed {id}. {report.skill.name} did not pass, so nothing has landed."]
     elif report.outcome == "previewed":
         lines = [f"previewed {id}. {ran}, and its changes were not applied: {changes}."]

@@ -23,7 +23,7 @@ from interlock.model.change import Change
 from interlock.model.decision import Decision, Match
 from interlock.model.effect import Effect
 from interlock.model.errors import InterlockError, RecoveryError, StageError
-from interlock.model.report import Report
+from interlock.model.report import UNSETTLED, Report
 from interlock.policy import Policy
 from interlock.sandbox import afterwards
 from interlock.sandbox.stage.rebase import ConflictError, rebase
@@ -136,11 +136,11 @@ class Ending:
             # The stage is now a hold or the undo store, and so the only copy of something.
             return despite(error, self._recorded)
         if isinstance(error, RecoveryError):
-            raise RunError(error, self._failure(error)) from error
+            raise RunError(error, self._failure(error, UNSETTLED)) from error
         raise self._fail(error) from error
 
-    def _failure(self, error: InterlockError) -> Report:
-        return replace(self.report, outcome="failed", matches=(), notes=(str(error),))
+    def _failure(self, error: InterlockError, *notes: str) -> Report:
+        return replace(self.report, outcome="failed", matches=(), notes=(str(error), *notes))
 
     def _fail(self, error: InterlockError | OSError) -> RunError:
         if isinstance(error, OSError):
