@@ -5,6 +5,7 @@ import json
 import socket
 import threading
 import time
+import traceback
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -129,3 +130,9 @@ def test_no_repr_shows_the_token(fake):
     gate = Gate(url=fake.url, token=TOKEN)
     assert repr(gate) == f"Gate(url='{fake.url}')"
     assert TOKEN not in repr(vars(gate))
+
+
+def test_a_traceback_shows_the_next_step():
+    with pytest.raises(InterlockError) as caught:
+        Gate(url="127.0.0.1:1", token="x")
+    assert caught.value.hint and caught.value.hint in "".join(traceback.format_exception(caught.value))

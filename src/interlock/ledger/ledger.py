@@ -144,8 +144,8 @@ class Ledger:
         try:
             return receipt, verify_receipt(receipt, signer.verifier.vkey)
         except VerificationError as error:
-            error.hint = "Run `interlock ledger verify` to find what was changed."
-            raise
+            hint = "Run `interlock ledger verify` to find what was changed."
+            raise VerificationError(str(error), hint=hint) from None
 
     def export(self, folder: Path) -> int:
         """Write the ledger, without details, into `folder`. Return the number of records."""

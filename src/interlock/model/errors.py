@@ -7,6 +7,8 @@ class InterlockError(Exception):
     def __init__(self, message: str, *, hint: str = "") -> None:
         super().__init__(message)
         self.hint = hint
+        if hint:
+            self.add_note(hint)  # which a traceback shows
 
 
 class PolicyError(InterlockError):
