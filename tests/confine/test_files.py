@@ -47,7 +47,7 @@ def test_the_rest_is_read_only(anywhere, where):
 
 def test_nothing_is_writable_without_layers(anywhere):
     result = anywhere.run("touch new", staged=False)
-    assert "nothing is writable" in result.exit.hint
+    assert "Nothing is writable" in result.exit.hint
     assert not os.listdir(anywhere.workspace)
 
 

@@ -39,7 +39,7 @@ _OUTSIDE = "a person can run it outside Interlock"
 
 def explain(status: int, stderr: str, spec: Spec, plan: Plan) -> str | None:
     if status == 128 + signal.SIGSYS:
-        return f"the sandbox runs only 64-bit programs; if this one is not, {_OUTSIDE}"
+        return f"The sandbox runs only 64-bit programs; if this one is not, {_OUTSIDE}."
     withheld = environment.withheld(spec)
     # Where two lines would give a hint, the later one is nearer to the failure.
     for line in reversed(stderr.splitlines()):
@@ -54,12 +54,12 @@ def explain(status: int, stderr: str, spec: Spec, plan: Plan) -> str | None:
     # Python, for one, does not say which port it tried.
     if refusals and not any(re.search(_PORT, line) for line in refusals):
         return (
-            "the sandbox has its own localhost; if the server runs outside Interlock, "
-            "a person can add its port to `[network] host_ports` in the policy"
+            "The sandbox has its own localhost; if the server runs outside Interlock, "
+            "a person can add its port to `[network] host_ports` in the policy."
         )
     # A program that misses a module or its settings does not say where they were.
     if plan.elsewhere is Access.UNSHOWN and re.search(_MISSING, stderr):
-        return f"the sandbox shows only the granted paths; if what is missing lies elsewhere, {_GRANT}"
+        return f"The sandbox shows only the granted paths; if what is missing lies elsewhere, {_GRANT}."
     return None
 
 
@@ -71,35 +71,37 @@ def _about_files(line: str, spec: Spec, plan: Plan) -> str | None:
         if access is Access.INSTALLATION and blocked:
             return (
                 f"{place!r} is part of Interlock's own installation, which is read-only in the sandbox; "
-                "install Interlock outside the workspace, for example with pipx"
+                "install Interlock outside the workspace, for example with pipx."
             )
         if access is Access.HIDDEN and (blocked or os.path.exists(path)):
             if place == plan.state:
-                return f"Interlock's home is hidden in the sandbox; {_OUTSIDE}"
+                return f"Interlock's home is hidden in the sandbox; {_OUTSIDE}."
             return (
-                f"the sandbox hides {place!r}; a person can change `reveal` or `hide` "
-                "under [sandbox] in the policy"
+                f"The sandbox hides {place!r}; a person can change `reveal` or `hide` "
+                "under [sandbox] in the policy."
             )
         if unreached and _is_unshown(path, plan):
-            return f"the sandbox shows only the granted paths, and {path!r} is not among them; {_GRANT}"
+            return f"The sandbox shows only the granted paths, and {path!r} is not among them; {_GRANT}."
         if unreached and not plan.is_staged(path) and _is_socket(path):
-            return f"the sandbox cannot reach the host's socket {path!r}; if the command needs it, {_OUTSIDE}"
+            return (
+                f"The sandbox cannot reach the host's socket {path!r}; if the command needs it, {_OUTSIDE}."
+            )
     if re.search(_NO_REPOSITORY, line) and _is_unshown(f"{plan.workspace}/.git", plan):
-        return f"the sandbox shows only the granted paths, and .git holds every committed file; {_GRANT}"
+        return f"The sandbox shows only the granted paths, and .git holds every committed file; {_GRANT}."
     if read_only and not spec.layers:
         return (
-            f"nothing is writable in the sandbox, because the workspace {plan.workspace!r} is too wide; "
-            "run the command from a project's folder"
+            f"Nothing is writable in the sandbox, because the workspace {plan.workspace!r} is too wide; "
+            "run the command from a project's folder."
         )
     if read_only:
         return (
-            f"the sandbox is read-only outside the workspace; write under {plan.workspace!r} or /tmp, "
-            "or have a person add a cache folder to `caches` under [sandbox] in the policy"
+            f"The sandbox is read-only outside the workspace; write under {plan.workspace!r} or /tmp, "
+            "or have a person add a cache folder to `caches` under [sandbox] in the policy."
         )
     if re.search(_OVERFLOW, line) and os.geteuid():
         return (
-            "the sandbox can change only files that have your user and your primary group; "
-            "a person can fix that with chown or chgrp"
+            "The sandbox can change only files that have your user and your primary group; "
+            "a person can fix that with chown or chgrp."
         )
     return None
 
@@ -128,15 +130,15 @@ def _is_socket(path: str) -> bool:
 
 def _about_network(line: str, spec: Spec) -> str | None:
     if re.search(_NO_NETWORK, line) and spec.proxy:
-        return f"the sandbox has no network but $HTTPS_PROXY; if the command cannot use that, {_OUTSIDE}"
+        return f"The sandbox has no network but $HTTPS_PROXY; if the command cannot use that, {_OUTSIDE}."
     if re.search(_NO_NETWORK, line):
-        return f"the sandbox has no network; if the command needs it, {_OUTSIDE}"
+        return f"The sandbox has no network; if the command needs it, {_OUTSIDE}."
     if re.search(_REFUSED, line):
         for port in re.findall(_PORT, line):
             if int(port) in _host_ports() and int(port) not in spec.ports.publish:
                 return (
-                    f"the sandbox has its own localhost and cannot reach the host's port {port}; "
-                    "a person can add it to `[network] host_ports` in the policy"
+                    f"The sandbox has its own localhost and cannot reach the host's port {port}; "
+                    "a person can add it to `[network] host_ports` in the policy."
                 )
     return None
 
@@ -150,11 +152,11 @@ def _host_ports() -> Iterator[int]:
 
 def _about_variables(line: str, withheld: set[str]) -> str | None:
     if _NO_AGENT in line and "SSH_AUTH_SOCK" in withheld:
-        return f"the sandbox cannot reach the SSH agent; if the command needs it, {_OUTSIDE}"
+        return f"The sandbox cannot reach the SSH agent; if the command needs it, {_OUTSIDE}."
     named = withheld.intersection(re.findall(r"\w+", line))
     if named and re.search(_NOT_SET, line):
         return (
-            f"the sandbox withholds the variable {min(named)}; a person can add it to `pass_env` "
-            "under [sandbox] in the policy"
+            f"The sandbox withholds the variable {min(named)}; a person can add it to `pass_env` "
+            "under [sandbox] in the policy."
         )
     return None

@@ -16,7 +16,7 @@ _BLIND_SECONDS = 30
 
 
 def limit_hint(what: str, setting: str) -> str:
-    return f"the command {what}; a person can raise `{setting}` under [limits] in the policy"
+    return f"The command {what}; a person can raise `{setting}` under [limits] in the policy."
 
 
 class Meter:
