@@ -19,7 +19,7 @@ BOUNDS = {
 FILES, APPROVAL = "assertion violated 0", "by_another"
 OFF = {
     "INTENT": ("one run", "violated (row[a]=="),
-    "CLAIM": ("one run", "violated (row[a]=="),
+    "OCCUPY": ("one run", "violated (row[a]=="),
     "ASKED_ALREADY": ("two answers", "(row[b]!="),
     "COMPARE_AND_SWAP": ("three tries", APPROVAL),
     "ANOTHER_APPROVES": ("two answers", APPROVAL),

@@ -59,7 +59,7 @@ bool halted, lapsed[TRIES];
 byte file[FILES], slot[TRIES * FILES], before[TRIES * FILES], rescued[FILES];
 bool journal[TRIES], applied[TRIES * FILES];
 bit script;
-byte lock = NOBODY, claim[TRIES] = NOBODY;
+byte lock = NOBODY, occupant[TRIES] = NOBODY;
 
 /* Only for the properties */
 byte expected[FILES], seen[TRIES * FILES], faults = FAULTS;
@@ -68,7 +68,7 @@ bool by_another[TRIES], spent[TRIES];
 inline let_go() {
     atomic {
         if :: lock == _pid -> lock = NOBODY :: else fi;
-        for (b : 0 .. LAST) { if :: claim[b] == _pid -> claim[b] = NOBODY :: else fi };
+        for (b : 0 .. LAST) { if :: occupant[b] == _pid -> occupant[b] = NOBODY :: else fi };
         a = 0; b = 0; f = 0; q = 0; ok = 0; edited = 0; is_approved = 0; was_running = 0
     }
 }
@@ -238,8 +238,8 @@ proctype proposer(byte id) {
     LOCALS;
     atomic {
         a = id;
-#ifndef OFF_CLAIM
-        claim[a] = _pid
+#ifndef OFF_OCCUPY
+        occupant[a] = _pid
 #endif
     };
 #ifdef ASKING
@@ -297,12 +297,12 @@ end: false
 
 /* landing.recover, for one action */
 inline recover() {
-    atomic { ok = (claim[a] == NOBODY); if :: ok -> claim[a] = _pid :: else fi };
+    atomic { ok = (occupant[a] == NOBODY); if :: ok -> occupant[a] = _pid :: else fi };
     if
     :: ok ->
        exclusive();
        if :: was_running && row[a] == running -> fail(a) :: else fi;
-       atomic { lock = NOBODY; claim[a] = NOBODY }
+       atomic { lock = NOBODY; occupant[a] = NOBODY }
     :: else
     fi
 }

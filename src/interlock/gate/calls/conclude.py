@@ -67,7 +67,7 @@ def _wind_up_if_crashed(home: Home, row: Row) -> None:
 
     note = "Recorded late, so the changes include whatever else happened in the workspace until then."
     report = Report(id=row.id, outcome="committed", isolation="confined", notes=(note,))
-    if (stage := home.stage(row.id)).claim():
+    if (stage := home.stage(row.id)).occupy():
         try:
             # The snapshot stays for the next try. Meanwhile `gc` and the other commands must work.
             with suppress(InterlockError, OSError):

@@ -129,7 +129,7 @@ def _while_halting(state: str, work: Callable[[Transaction], None]) -> bool:
 
 def _is_claimed(home: Home, id: str) -> bool:
     stage = home.stage(id)
-    is_free = stage.claim()
+    is_free = stage.occupy()
     stage.release()
     return not is_free
 

@@ -106,7 +106,7 @@ def _sweep(home: Home, oldest_ms: int) -> None:
     control.live_jobs(home)
     kept = {id for (id,) in home.store.query("SELECT id FROM actions WHERE kept IS NOT NULL", ())}
     for item in list_folder(f"{home.path}/stages"):
-        # A stage is claimed a moment after its folder is made.
+        # A stage is occupied a moment after its folder is made.
         if (
             item.name in kept
             or not (entry := read_entry(item.path))
@@ -115,7 +115,7 @@ def _sweep(home: Home, oldest_ms: int) -> None:
             continue
         with ExitStack() as stack:
             stack.callback((stage := home.stage(item.name)).release)
-            if stage.claim() and item.name not in unfinished(home.path):
+            if stage.occupy() and item.name not in unfinished(home.path):
                 row = actions.get(home.store, item.name)
                 if (row is not None and row.kept is None and row.state != "running") or (
                     row is None and not os.path.exists(stage.landed)

@@ -40,7 +40,7 @@ def run_if_outside(request: Request) -> Report | None:
 def _run(request: Request, grant: Grant, environment: Mapping[str, str], question: Match | None) -> Report:
     home, id, prediction = request.home, request.id, request.prediction
     stage = home.stage(id)
-    stage.create(())  # Its claim tells other processes that the action is alive.
+    stage.create(())  # Its lock tells other processes that the action is alive.
     try:
         effects = unstaged((*prediction.effects, *grant.effects))
         admitted = request.admit(effects, "none", "running", grant.names, question)

@@ -36,7 +36,7 @@ def run(request: Request) -> Report:
         roots, Period.begin(), actions.last_landing(home.store, place.workspace), FirstIndex(place.workspace)
     )
     try:
-        # Claimed before it is recorded, so that no other process takes it for a crashed run's.
+        # Occupied before it is recorded, so that no other process takes it for a crashed run's.
         stage.create(roots)
         grant = grants.grant_for(request)
         # What a job declares is judged as it stands, its writes too.

@@ -173,7 +173,7 @@ def recover(home: Home, *, keep_edits: bool = False) -> dict[str, InterlockError
         row.id: row for row in (*interrupted, *actions.select(home.store, "state = 'running'"))
     }.values():
         stage = home.stage(row.id)
-        if home.is_elsewhere(row.id) or not stage.claim():
+        if home.is_elsewhere(row.id) or not stage.occupy():
             continue
         try:
             with exclusive(home, row.workspace, keep_edits=keep_edits):

@@ -30,8 +30,8 @@ def diagnose(scratch: str) -> list[Check]:
     return checks
 
 
-def _check(name: str, ok: bool, claim: str, fix: str = "see the message above") -> Check:
-    return Check(name, True, claim) if ok else Check(name, False, f"not true here: {claim}", fix)
+def _check(name: str, ok: bool, fact: str, fix: str = "see the message above") -> Check:
+    return Check(name, True, fact) if ok else Check(name, False, f"not true here: {fact}", fix)
 
 
 def _leaves(folder: str, program: str, argv: list[str], name: str) -> bool:

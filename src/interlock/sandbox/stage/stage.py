@@ -105,11 +105,11 @@ class Stage:
         self.rescued = f"{home}/rescued/{id[:12]}"
         self._manifest = f"{self.folder}/manifest"
         self._excerpts = f"{self.folder}/excerpts"
-        self._claim: int | None = None
+        self._lock: int | None = None
 
     def create(self, roots: Iterable[str]) -> None:
         os.makedirs(self.folder, 0o700)
-        self.claim()
+        self.occupy()
         os.mkdir(self.scratch)
         self._make_tree(roots)
 
@@ -128,7 +128,7 @@ class Stage:
             os.makedirs(self.tree + root)
             disk.copy_attributes(root, self.tree + root)
 
-    def claim(self) -> bool:
+    def occupy(self) -> bool:
         """Mark the stage as in use until `release` or the end of this process. False if it is."""
         import fcntl
 
@@ -141,13 +141,13 @@ class Stage:
         except BlockingIOError:
             os.close(descriptor)
             return False
-        self._claim = descriptor
+        self._lock = descriptor
         return True
 
     def release(self) -> None:
-        if self._claim is not None:
-            os.close(self._claim)
-            self._claim = None
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
 
     def undo_store(self) -> str:
         """The tree that holds what a landed stage replaced."""
