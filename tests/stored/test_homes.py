@@ -164,7 +164,7 @@ def test_newer_tables_are_refused(old, part):
         "skills": [("skill", "remove", "lines")],
         "tasks": [("task", "close", old.facts["task"])],
     }
-    refuses(old, commands.get(part, everyday(old)), f"the {part} tables", "upgrade")
+    refuses(old, commands.get(part, everyday(old)), f"the {part} tables", "Upgrade")
 
 
 def test_a_newer_backup_is_refused(old):
