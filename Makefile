@@ -1,5 +1,5 @@
 BIN := .venv/bin
-TEST_TOOLS := strace:strace patch:patch setpriv:util-linux ps:procps curl:curl ssh:openssh-client gpg:gnupg cc:gcc /usr/include/stdio.h:libc6-dev openssl:openssl spin:spin chromium:chromium pg_lsclusters:postgresql
+TEST_TOOLS := strace:strace patch:patch setpriv:util-linux ps:procps curl:curl ssh:openssh-client gpg:gnupg cc:gcc /usr/include/stdio.h:libc6-dev openssl:openssl pip:python3-pip spin:spin chromium:chromium pg_lsclusters:postgresql
 
 .PHONY: demo test test-full guards fuzz lint fix lock bench setup
 

@@ -23,7 +23,8 @@ cp -r .dockerignore .github Dockerfile LICENSE ./*.md benchmarks deploy docs exa
 [ ! -d ../shared ] || cp -r --no-preserve=mode ../shared "$scratch/shared"
 cd "$scratch/project"
 
-pytest=(env -u PYTHONDONTWRITEBYTECODE "INTERLOCK_TEST_BROWSER=$browser" "HOME=$scratch/home" "PATH=$scratch/env/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin"
+# A job in the background ignores Ctrl-C, and so would the commands that tests interrupt.
+pytest=(env --default-signal=INT,QUIT -u PYTHONDONTWRITEBYTECODE "INTERLOCK_TEST_BROWSER=$browser" "HOME=$scratch/home" "PATH=$scratch/env/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin"
     pytest -q -n "$(($(nproc) + 1))" --dist worksteal)
 if [ "$(id -u)" = 0 ]; then
     "${pytest[@]}" -m "root and ($marks)" "$@" || [ $? = 5 ]
