@@ -378,8 +378,12 @@ def new_work_tree(call: Call) -> Value:
     operands = call.operands
     if call.argv[1] == "worktree" and not call.fits("add"):
         return call.output()
-    for key, _, value in (setting.text.partition("=") for setting in call.values("-c")):
-        if UNKNOWN_TEXT in key or (value not in ("", "/dev/null") and runs_program(key, value)):
+    for setting in call.values("-c"):
+        key, equals, value = setting.text.partition("=")
+        value = value if equals else "true"
+        # A value that is not known may be any of those that make a harmless key run something.
+        readings = {value.replace(UNKNOWN_TEXT, each) for each in (UNKNOWN_TEXT, "!")} - {"", "/dev/null"}
+        if UNKNOWN_TEXT in key or any(runs_program(key, each) for each in readings):
             call.unknown("a git setting that runs a program")
     name = posixpath.basename(operands[0].text.rstrip("/")).removesuffix(".git") if operands else ""
     folder = operands[1] if operands[1:] else Value(name)
