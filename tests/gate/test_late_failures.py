@@ -3,6 +3,8 @@
 import json
 import os
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -76,3 +78,38 @@ def test_a_wait_reports_no_landing_that_has_not_happened(project, change):
     assert "has not run" not in process.communicate()[1]
     assert process.returncode == 75
     assert json.loads(report.read_text())["exit_code"] == 0
+
+
+def test_another_landing_that_is_stuck_is_not_taken_for_this_one(project):
+    process = project.start("run", "-c", "echo begun >&2; read line; touch mine", stdin=subprocess.PIPE)
+    assert process.stderr.readline() == "begun\n"
+    failing(project, "renameat2:error=EIO:when=2+", "-c", "echo x | tee -a assets/*")
+    project.sh("echo edited | tee -a assets/*")
+    said = process.communicate("\n")[1]
+    assert process.returncode == 125 and "interlock recover" in said
+    assert "were not applied" in said and "may be in the workspace" not in said
+
+
+LOSES_THE_ANSWER = """
+import sys
+from interlock.client import main
+from interlock.ledger import Ledger
+from interlock.model.errors import LedgerError
+
+def write(ledger, entry, *more, real=Ledger.write):
+    written = real(ledger, entry, *more)
+    if entry.kind == "outcome":
+        raise LedgerError("the connection was lost at the commit")
+    return written
+
+Ledger.write = write
+sys.exit(main())
+"""
+
+
+def test_a_hold_that_is_durable_though_its_write_has_failed_keeps_its_stage(project):
+    project.sh("echo work > note1.txt")
+    done = project.call(sys.executable, "-c", LOSES_THE_ANSWER, "run", "-c", "rm note?.txt; echo new > made")
+    assert done.returncode == 75 and "lost at the commit" in done.stderr
+    project.interlock("approve", project.json("pending")[0]["id"])
+    assert (project / "made").read_text() == "new\n"

@@ -74,6 +74,8 @@ class Ending:
         self._stage = stage
         self._effects: list[Effect] = []
         self._recorded: Report | None = None
+        self._doubtful: Report | None = None
+        """A hold whose write has failed, and may be durable all the same."""
         self.report = Report(id=stage.id, outcome="failed")
         """What is known so far. Whoever ran the command fills in how that went."""
         self.secrets: Collection[bytes] = ()
@@ -132,11 +134,18 @@ class Ending:
 
     def after(self, error: InterlockError | OSError) -> Report:
         """The outcome, if it is recorded already. Otherwise this drops the stage and raises RunError."""
+        if isinstance(error, RunError):
+            raise error
+        if self._doubtful is not None:
+            try:
+                row = actions.get(self._home.store, self._stage.id)
+            except InterlockError as unknown:
+                # The stage stays. If it is not held, recovery drops it.
+                raise RunError(unknown, self._failure(unknown)) from error
+            self._recorded = self._doubtful if row and row.state != self._state else None
         if self._recorded is not None:
             # The stage is now a hold or the undo store, and so the only copy of something.
             return despite(error, self._recorded)
-        if isinstance(error, RecoveryError):
-            raise RunError(error, self._failure(error, UNSETTLED)) from error
         raise self._fail(error) from error
 
     def _failure(self, error: InterlockError, *notes: str) -> Report:
@@ -221,6 +230,8 @@ class Ending:
                 land(self._home, self._stage, manifest, self._state, commit)
                 self._recorded = report
                 return report
+        except RecoveryError as error:
+            raise RunError(error, self._failure(error, UNSETTLED)) from error
         except ConflictError as error:
             stopping += (_conflict_match(error),)
         except StageError as error:
@@ -328,8 +339,9 @@ class Ending:
         entry = outcome_entry(
             self._stage.id, report, also=also, effects=self._effects, fields=fields, details=details
         )
+        self._doubtful = report if report.outcome == "held" else None
         self._home.ledger.write(entry, beside)
-        self._recorded = report
+        self._recorded, self._doubtful = report, None
 
 
 def _is_idle(change: Change) -> bool:
