@@ -8,6 +8,7 @@ import sys
 from contextlib import closing
 
 import pytest
+from skill_lab import write_skill
 
 from interlock.gate.home import Home
 
@@ -113,3 +114,26 @@ def test_a_hold_that_is_durable_though_its_write_has_failed_keeps_its_stage(proj
     assert done.returncode == 75 and "lost at the commit" in done.stderr
     project.interlock("approve", project.json("pending")[0]["id"])
     assert (project / "made").read_text() == "new\n"
+
+
+NO_ROOM_FOR_A_SECOND_STEP = """
+import os, sys
+from interlock.client import main
+
+def mkdir(path, *more, real=os.mkdir, **options):
+    if str(path).endswith("/step-1"):
+        raise OSError(28, "No space left on device")
+    real(path, *more, **options)
+
+os.mkdir = mkdir
+sys.exit(main())
+"""
+
+
+def test_a_step_that_cannot_start_does_not_hide_that_the_first_has_run(folder):
+    toml = '[pathway.go]\nsummary = "Two steps."\nsteps = ["a.sh", "b.sh"]\n'
+    steps = {"a.sh": "#!/bin/sh\necho first\n", "b.sh": "#!/bin/sh\necho second\n", "count.sh": None}
+    folder.interlock("skill", "add", write_skill(folder.root / "two", toml, steps))
+    done = folder.call(sys.executable, "-c", NO_ROOM_FOR_A_SECOND_STEP, "skill", "run", "two/go")
+    assert (done.returncode, done.stdout) == (1, "first\n")
+    assert "b.sh could not start" in done.stderr and "has not run" not in done.stderr

@@ -59,7 +59,7 @@ def test_what_was_sent_is_named_when_the_disk_is_full(lab, online):
     assert process.stdout.readline() == "ready\n"
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (0, 0))
     said = process.communicate("\n")[1]
-    assert process.returncode == 125 and "What was sent to files.test cannot be taken back." in said, said
+    assert process.returncode == 125 and "cannot be taken back" in said and "has not run" not in said, said
 
 
 def test_the_daemon_serves_the_proxy_too(lab, folder):

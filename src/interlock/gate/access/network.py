@@ -11,6 +11,7 @@ from interlock.gate.home import Home
 from interlock.gate.running.request import Request
 from interlock.ledger import Record
 from interlock.model.decision import Verdict
+from interlock.model.errors import LedgerError
 from interlock.sandbox.confine import Proxy
 from interlock.sandbox.proxy.variables import variables
 
@@ -68,7 +69,11 @@ class Traffic:
     """An action's connections so far."""
 
     def __init__(self, home: Home, id: str) -> None:
-        self._id, self._connections = id, connections(home.ledger.of_action(id))
+        try:
+            self._id, self._connections = id, connections(home.ledger.of_action(id))
+        except LedgerError as error:
+            unknown = "it is not known which hosts the command reached, and what it sent cannot be taken back"
+            raise LedgerError(f"{error}, so {unknown}", hint=error.hint) from error
 
     def reached(self) -> list[str]:
         """The hosts that it was let through to. What it sent there cannot be held back or undone."""

@@ -40,7 +40,6 @@ def run(request: Request) -> Report:
             stage.discard()
             return admitted
         exit = _execute(request, spec, rights)
-        traffic = network.Traffic(home, id)
         report = Report(
             id=id,
             outcome="committed",
@@ -49,10 +48,10 @@ def run(request: Request) -> Report:
             matches=admitted.matches,
             interrupted=exit.interrupted,
             usage=exit.usage,
-            reached=tuple(traffic.reached()),
-            notes=_notes(request, exit, traffic),
         )
         try:
+            traffic = network.Traffic(home, id)
+            report = replace(report, reached=tuple(traffic.reached()), notes=_notes(request, exit, traffic))
             with exclusive(home, place.workspace):
                 report = hindsight.wind_up(home, place.workspace, report, request)
         except (InterlockError, OSError) as error:

@@ -74,15 +74,19 @@ def _execute(request: Request, grant: grants.Grant, stage: Stage, start: Start, 
         )
         ending.secrets = request.entrusted.union(spec.loans.masks)
         exit, result = request.job.execute(spec, stage.tree) if request.job else (confine.run(spec), None)
-        exit = replace(exit, hint=bounds.explain(exit.status, exit.usage) or exit.hint)
-        ending.hidden = None if spec.shown is None and not exit.hidden else exit.hidden
-        traffic = network.Traffic(request.home, request.id)
+        # First of all, so that no later failure says that the command has not run.
         ending.report = replace(
             ending.report,
             exit_code=exit.status,
             isolation="staged" if start.roots else "confined",
             interrupted=exit.interrupted,
             usage=exit.usage,
+        )
+        exit = replace(exit, hint=bounds.explain(exit.status, exit.usage) or exit.hint)
+        ending.hidden = None if spec.shown is None and not exit.hidden else exit.hidden
+        traffic = network.Traffic(request.home, request.id)
+        ending.report = replace(
+            ending.report,
             reached=tuple(traffic.reached()),
             notes=(*exit.notes, *stopped, *grant.notes, *_notes(request, exit, traffic)),
             skill=result,

@@ -14,6 +14,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from interlock.gate.place import Place
+from interlock.model.errors import SandboxError
 from interlock.model.report import Product, SkillResult, StepResult, Usage
 from interlock.sandbox import confine
 from interlock.sandbox.stage.disk import remove_tree
@@ -93,10 +94,16 @@ class Execution:
         is_heard = kind == "step" and any(not (each.path or each.script) for each in self._pathway.checks)
         try:
             for step in steps:
-                spec = replace(
-                    self._spec_for(step), private=private, on_output=self._hear if is_heard else None
-                )
-                self._exits.append(exit := confine.run(spec))
+                try:
+                    spec = replace(
+                        self._spec_for(step), private=private, on_output=self._hear if is_heard else None
+                    )
+                    self._exits.append(exit := confine.run(spec))
+                except (SandboxError, OSError) as error:
+                    if not self._exits:
+                        raise
+                    # An error would say that nothing has run.
+                    return [f"The {kind} {step.path} could not start: {error}."]
                 if self._seconds and time.monotonic() - self._began > self._seconds:
                     self._exits[-1] = replace(exit, hint=None)
                     return [
