@@ -36,7 +36,7 @@ def test_members_have_angles_of_their_own():
         ('[model]\nprovider = "openai"', "line 1: a model needs a name"),
         (MODEL.replace("openai", "OpenAl"), "line 2: unknown provider 'OpenAl'; did you mean 'openai'"),
         (MODEL.replace("127.0.0.1", "models.example"), "line 3: a model cannot be asked at this URL"),
-        (MODEL + f'secret = "sk-{"a" * 40}"', "line 5: 'secret' takes the name of a secret, not its value$"),
+        (MODEL + f'secret = "sk-{"a" * 40}"', "line 5: 'secret' takes the name of a secret, not its value\n"),
         ('[model.a]\nprovider = "anthropic"\nmodel = "m"', "line 1: model 'a' needs a key"),
         (MODEL + '[panel.p]\nmodel = "locl"', "line 6: unknown model 'locl'; did you mean 'local'"),
         (MODEL + "[panel.p]\nquorum = 1", "member 'safety' of panel 'p' has no model"),

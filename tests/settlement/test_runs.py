@@ -277,7 +277,7 @@ from interlock.client import main
 kind, when = sys.argv.pop(1), sys.argv.pop(1)
 real = Writer.write
 def write(self, entries):
-    is_it = any(entry.kind == kind for entry in entries)
+    is_it = any(each and each.kind == kind for entry in entries for each in (entry, entry.beside))
     outcomes = None if is_it and when == "before" else real(self, entries)
     return os._exit(9) if is_it else outcomes
 Writer.write = write
