@@ -1,6 +1,7 @@
 """Holds every page against the product: its links, and its command lines, run or not."""
 
 import re
+import runpy
 import shlex
 from urllib.parse import unquote, urlsplit
 
@@ -31,6 +32,13 @@ def test_the_contents_list_every_page():
     assert {page.name for page in ROOT.glob("docs/*.md")} - set(links(ROOT / "docs/README.md")) == {
         "README.md"
     }
+
+
+def test_the_chart_shows_every_row_of_its_table():
+    chart = runpy.run_path(ROOT / "benchmarks/chart.py")
+    table = (ROOT / "docs/performance.md").read_text(encoding="utf-8").split("\n## ")[1].split("\n### ")[0]
+    assert len(list(chart["rows"]())) == table.count("\n| ") - 1 > 0
+    assert chart["CHART"].read_text(encoding="utf-8") == chart["draw"]()
 
 
 def command_lines(page):
