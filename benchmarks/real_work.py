@@ -7,11 +7,13 @@ import io
 import os
 import shutil
 import tarfile
+import tempfile
 import time
 from functools import partial
 
 from timing import alternate, make_repository, milliseconds, scratch, verdict
 
+CONTENDERS = ("bare", "floor", "staged")
 # The script, and what to clear away before each round.
 WORK = {
     "git status, 5,000 files": ("git status --short", None),
@@ -52,15 +54,21 @@ def make_archive(path):
 
 
 def main():
-    with scratch() as (folder, env):
+    with scratch() as (folder, shared), tempfile.TemporaryDirectory(dir="/tmp") as temporary:
+        # pytest clears away its older folders. Each contender is to clear its own, and not another's.
+        env = {name: shared | {"TMPDIR": f"{temporary}/{name}"} for name in CONTENDERS}
         make_archive(folder / "files.tar")
-        for name in ("bare", "floor", "staged"):
+        for name in CONTENDERS:
+            os.mkdir(env[name]["TMPDIR"])
             (folder / name).mkdir()
             add_sources(folder / name)
-            make_repository(folder / name, env, 5000)
-        # The floor keeps nothing, so it is given what the others have after their first rounds.
+            make_repository(folder / name, shared, 5000)
+        # Git reads each file that is as new as its index, until it may write the index in a later second.
         time.sleep(1)
-        milliseconds(["bash", "-c", "pytest -q tests; git status"], folder / "floor", env)
+        for name in CONTENDERS:
+            milliseconds(["git", "status"], folder / name, shared)
+        # The floor keeps nothing, so it is given the bytecode that the others have after their first rounds.
+        milliseconds(["pytest", "-q", "--collect-only", "tests"], folder / "floor", shared)
 
         def work(name, script, output, number):
             if output:
@@ -73,12 +81,12 @@ def main():
                 "floor": ["unshare", "-mc", "--keep-caps", "sh", "-ec", OVERLAYS, layers, script],
                 "staged": ["interlock", "run", "-c", script],
             }
-            return milliseconds(argv[name], folder / name, env)
+            return milliseconds(argv[name], folder / name, env[name])
 
         for title, (script, output) in WORK.items():
             print(title)
             bare, floor, staged = alternate(
-                {name: partial(work, name, script, output) for name in ("bare", "floor", "staged")}, 7, 2
+                {name: partial(work, name, script, output) for name in CONTENDERS}, 7, 2
             ).values()
             print(f"  floor against bare: {floor / bare:.2f}x")
             verdict("staged against bare", staged / bare, "1.10x + 30 ms", staged <= 1.1 * bare + 30)
