@@ -4,7 +4,6 @@ Takes the number of rounds and the seconds of each. Needs `opa` and `wrk` on the
 """
 
 import json
-import os
 import socket
 import statistics
 import subprocess
@@ -12,9 +11,8 @@ import sys
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
-from timing import scratch, verdict
+from timing import cpu_seconds, scratch, verdict
 
 TOOLS = 100
 LIMIT = 5000
@@ -74,13 +72,9 @@ class Contender:
             time.sleep(0.1)
         raise SystemExit(f"{self.argv} has ended: {self.log.read_text()}")
 
-    def cpu_seconds(self):
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
     def load(self, seconds, connections=32):
         """Requests a second and a CPU-second, and the median and 99th percentile in milliseconds."""
-        before = self.cpu_seconds()
+        before = cpu_seconds(self.process)
         argv = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", self.script, self.url]
         last = subprocess.run(argv, check=True, capture_output=True, text=True).stdout.splitlines()[-1]
         requests, microseconds, errors, median, p99 = map(float, last.split())
@@ -88,7 +82,7 @@ class Contender:
             raise SystemExit(f"{errors:.0f} requests to {self.url} failed")
         return (
             requests / microseconds * 1e6,
-            requests / (self.cpu_seconds() - before),
+            requests / (cpu_seconds(self.process) - before),
             median / 1e3,
             p99 / 1e3,
         )

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import uvloop
-from timing import BIN, scratch, verdict
+from timing import BIN, cpu_seconds, scratch, verdict
 
 from interlock.fleet import roster
 from interlock.fleet.authority import certificates
@@ -55,10 +55,6 @@ class Gateway:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
 
-    def cpu_seconds(self):
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
     def stop(self, how):
         self.process.send_signal(how)
         self.process.wait()
@@ -88,12 +84,12 @@ async def stay(address, tls, handlers, up):
 
 
 async def until_all(up, count, gateway, title):
-    started, used = time.monotonic(), gateway.cpu_seconds()
+    started, used = time.monotonic(), cpu_seconds(gateway.process)
     while len(up) < count:
         if time.monotonic() > started + 300:
             raise SystemExit(f"only {len(up)} of {count} nodes are connected")
         await asyncio.sleep(0.02)
-    cost = (gateway.cpu_seconds() - used) / count * 1000
+    cost = (cpu_seconds(gateway.process) - used) / count * 1000
     print(f"  {title:44} {time.monotonic() - started:8.1f} s    {cost:.1f} ms of the gateway's CPU each")
 
 
@@ -108,9 +104,9 @@ async def measure(folder, env, count, idle):
         nodes = [await enrol(home, place, f"node-{number}") for number in range(count)]
         staying = [asyncio.ensure_future(stay(*node, handlers, up)) for node in nodes]
         await until_all(up, count, gateway, f"{count} nodes connect at the same instant")
-        links, used = set(up), gateway.cpu_seconds()
+        links, used = set(up), cpu_seconds(gateway.process)
         await asyncio.sleep(idle)
-        share = (gateway.cpu_seconds() - used) / idle
+        share = (cpu_seconds(gateway.process) - used) / idle
         if up != links or sum(node.state == "online" for node in roster.listing(home)) != count:
             raise SystemExit("not every node stayed online")
         held, peak = gateway.megabytes(), gateway.megabytes("VmHWM")

@@ -5,9 +5,10 @@ import time
 from contextlib import ExitStack
 from functools import partial
 
-from timing import alternate, make_repository, milliseconds, scratch
+from timing import alternate, cpu_seconds, make_repository, milliseconds, scratch
 
 MOST_EXTRA_MILLISECONDS = 15
+ORDERS = 100
 
 
 def main():
@@ -57,6 +58,10 @@ def main():
         extra = medians["on a node"] - medians["local"]
         met = "met" if extra <= MOST_EXTRA_MILLISECONDS else "MISSED"
         print(f"  more on a node: {extra:.1f} ms, target {MOST_EXTRA_MILLISECONDS} ms: {met}")
+        used = cpu_seconds(gateway)
+        for number in range(ORDERS):
+            call(remote, number)
+        print(f"  the gateway's CPU for each: {(cpu_seconds(gateway) - used) / ORDERS * 1000:.1f} ms")
 
 
 if __name__ == "__main__":

@@ -51,6 +51,11 @@ def alternate(contenders, rounds, warm_up=5):
     return medians
 
 
+def cpu_seconds(process):
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 def verdict(title, ratio, target, met):
     print(f"  {title}: {ratio:.2f}x, target {target}: {'met' if met else 'MISSED'}")
 
