@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from interlock.model.change import is_within
-from interlock.sandbox.confine.paths import passes_through, steps
+from interlock.sandbox.confine.paths import RealPaths, passes_through
 
 _PARTS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share", "ssl", "pyvenv.cfg")
 _WHOLE = ("conda-meta", "pkg/tool", "lib/jvm.cfg", "Cellar", "shims")
@@ -28,6 +28,7 @@ class Toolchain:
         """What lies in the folders `system` is seen in any case."""
         self._workspace, self._system = workspace, tuple(f"{folder}/" for folder in sorted(system))
         self._private = {workspace, "/tmp", *homes, *(f"{home}/.local/share" for home in homes)}
+        self._real = RealPaths()
         self._searched: set[str] = set()
         self.paths: set[str] = set()
         """No link leads to one of them, though it may be a link itself."""
@@ -50,12 +51,12 @@ class Toolchain:
         """With the links on the way to it. Returns the real path, if that is shown."""
         if not os.path.isabs(path) or not os.path.exists(path):
             return None
-        real = os.path.realpath(path)
+        real = (steps := self._real.steps(path))[-1]
         # A command can plant a link in the workspace, which must not open anything for the next one.
-        is_planted = real != os.path.normpath(path) and passes_through(path, self._workspace)
+        is_planted = real != os.path.normpath(path) and passes_through(steps, self._workspace)
         if is_planted or self._is_too_wide(real):
             return None
-        self.paths.update(filter(os.path.islink, steps(path)), [real])
+        self.paths.update(filter(self._real.is_link, steps), [real])
         return real
 
     def add_programs(self, folder: str) -> None:
@@ -69,10 +70,10 @@ class Toolchain:
             self._follow(link)
 
     def _follow(self, link: str) -> None:
-        program = os.path.realpath(link)
-        if not os.path.isfile(program) or not os.access(program, os.X_OK):
+        if not os.access(link, os.X_OK) or not os.path.isfile(link):
             return
-        if passes_through(link, self._workspace):
+        program = (steps := self._real.steps(link))[-1]
+        if passes_through(steps, self._workspace):
             # The one link out of a workspace that is believed: a virtual environment's, to a real Python.
             prefix = glob.escape(os.path.dirname(os.path.dirname(program)))
             is_python = re.search(r"/bin/(python|pypy)[\d.t]*\Z", program) and glob.glob(
@@ -80,7 +81,7 @@ class Toolchain:
             )
             if not is_python or is_within(program, self._workspace):
                 return
-        self.paths.update(filter(os.path.islink, steps(link)), [program])
+        self.paths.update(filter(self._real.is_link, steps), [program])
         if found := re.match(r".*?/node_modules(?=/)", program):
             self.add(found[0])
         elif os.path.basename(folder := os.path.dirname(program)) == "bin":
@@ -96,7 +97,7 @@ class Toolchain:
             self.add(prefix)
         elif not is_within(prefix, self._workspace) or os.path.isfile(f"{prefix}/pyvenv.cfg"):
             for part in (f"{prefix}/{part}" for part in _PARTS):
-                if os.path.islink(part):
+                if self._real.is_link(part):
                     self.paths.add(part)
                 else:
                     self.add(part)

@@ -9,7 +9,7 @@ from interlock.gate.place import Place
 from interlock.model.change import is_within
 from interlock.model.errors import InterlockError
 from interlock.sandbox.confine import caches
-from interlock.sandbox.confine.paths import steps
+from interlock.sandbox.confine.paths import RealPaths
 from interlock.sandbox.confine.toolchain import CERTIFICATES, PREFIXES
 from interlock.sandbox.git.layout import common_dir, git_dir_in, read_small
 from interlock.sandbox.git.reader import Git, GitError
@@ -40,9 +40,9 @@ class Surroundings:
 
     def __init__(self, place: Place) -> None:
         self._place, given = place, place.environment
-        home = place.user_home
+        home, self._real = place.user_home, RealPaths()
         cached = filter(os.path.isabs, caches.folders(home, given))
-        self._writable = {place.workspace, *place.roots, *map(os.path.realpath, (*_TEMPORARY, *cached))}
+        self._writable = {place.workspace, *place.roots, *map(self._real, (*_TEMPORARY, *cached))}
         # A stray variable, such as GOCACHE=/usr, must not take the system's programs away.
         self._installed = {f"{home}/.cargo/bin", *_SYSTEM_PATH}
         folders = (*given.get("PATH", "").split(":"), *_SYSTEM_PATH)
@@ -54,7 +54,7 @@ class Surroundings:
     def _is_trusted(self, path: str) -> bool:
         if path in self._installed and not is_within(path, self._place.workspace):
             return True
-        return os.path.isabs(path) and self._writable.isdisjoint(steps(path))
+        return os.path.isabs(path) and self._writable.isdisjoint(self._real.steps(path))
 
     def for_sandbox(self) -> dict[str, str]:
         """The caller's variables still say where its credentials lie, but show nothing more."""
@@ -110,7 +110,7 @@ def _check_pointer(folder: str, name: str) -> None:
 
 def _check_way(path: str) -> None:
     """A step's git must find there the same settings as we do."""
-    if "%(prefix)/" in path or "/proc" in steps(path):
+    if "%(prefix)/" in path or "/proc" in RealPaths().steps(path):
         raise InterlockError(
             f"git's settings depend on which process reads them: {path[:200]!r}",
             hint="Name the file by a plain path, without /proc or %(prefix).",
