@@ -23,7 +23,7 @@ from interlock.gate.stages.ending import RunError
 from interlock.model.action import RELAYED
 from interlock.model.errors import InterlockError
 from interlock.model.report import Report
-from interlock.sandbox import confine
+from interlock.sandbox import afterwards, confine
 from interlock.sandbox.confine import linux, stdio
 
 _LOOK_SECONDS = 5
@@ -71,6 +71,7 @@ def main() -> None:
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
         confine.prepare()
+        afterwards.catch_up()
         if not linux.wait_for([control.fileno()], _LOOK_SECONDS):
             continue
         if not (streams := socket.recv_fds(control, 1, 3)[1]):
@@ -79,7 +80,8 @@ def main() -> None:
         for stream, descriptor in enumerate(streams):
             os.dup2(descriptor, stream)
             os.close(descriptor)
-        done = _carry_out(work)
+        with afterwards.postponing():
+            done = _carry_out(work)
         stdio.discard(0, 1, 2)
         with suppress(BrokenPipeError):
             control.sendall(channel.frame(done))
