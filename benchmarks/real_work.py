@@ -1,6 +1,7 @@
 """Ordinary work through `interlock run`, beside the bare command with its writes synced.
 
 The floor is the same on bare overlays over the workspace and /tmp, with no Interlock, and nothing landing.
+So it has no older folders of pytest's to clear away.
 """
 
 import io
