@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Coroutine
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -29,6 +29,7 @@ from interlock.gate.reading.explain import describe_demand
 from interlock.gate.records import digest
 from interlock.model.decision import Answer
 from interlock.model.effect import Effect
+from interlock.model.errors import LedgerError
 from interlock.model.proposal import Proposal
 from interlock.store import Transaction
 
@@ -173,7 +174,8 @@ class Delivery:
             try:
                 await lease
                 if self.delegation.phase == "sending":
-                    await self._failed(error)
+                    with suppress(LedgerError):  # Then its lease runs out, which ends it.
+                        await self._failed(error)
             finally:
                 await self._tell(error)
         await self._follow()
@@ -183,7 +185,8 @@ class Delivery:
             try:
                 await asyncio.wait_for(answered.wait(), _LEASE_MS / 4000)
             except TimeoutError:
-                await self._move(replace(self.delegation, lease=now_ms() + _LEASE_MS))
+                with suppress(LedgerError):  # There may be room again by the time of the answer.
+                    await self._move(replace(self.delegation, lease=now_ms() + _LEASE_MS))
 
     async def _move(self, new: Delegation) -> None:
         try:
@@ -222,17 +225,25 @@ class Delivery:
 
     async def _follow(self) -> None:
         """So that the gate learns the outcome although the caller never asks for it."""
-        caller, action = self._caller, self.delegation.action
         waited, pause = 0.0, 0.5
         while waited < _FOLLOW_SECONDS:
-            own = caller.delegations.get(self.delegation.id)
-            if (own.phase, own.action) != ("sent", action) or own.state not in ACTIVE:
-                return
             await asyncio.sleep(pause)
             waited, pause = waited + pause, min(pause * 1.5, 60)
-            try:
-                await caller.task(own, history=0)
-            except A2AError as error:
-                if error.reason == "TASK_NOT_FOUND":
-                    await caller.conclude(action, ok=False, note="The agent has lost the task.")
+            with suppress(LedgerError):
+                if not await self._look():
                     return
+
+    async def _look(self) -> bool:
+        """Ask the upstream, unless the outcome is on record. Says whether to look again."""
+        caller, action = self._caller, self.delegation.action
+        own = caller.delegations.get(self.delegation.id)
+        is_recorded = own.state not in ACTIVE and caller.door.own(action).state != "allowed"
+        if (own.phase, own.action) != ("sent", action) or is_recorded:
+            return False
+        try:
+            await caller.task(own, history=0)
+        except A2AError as error:
+            if error.reason == "TASK_NOT_FOUND":
+                await caller.conclude(action, ok=False, note="The agent has lost the task.")
+                return False
+        return True

@@ -27,7 +27,7 @@ from interlock.gate.reading.explain import describe_changes
 from interlock.gate.reading.history import story
 from interlock.gate.records import Also
 from interlock.gate.rules.policies import policy_for
-from interlock.model.errors import InterlockError
+from interlock.model.errors import InterlockError, LedgerError
 from interlock.sdk.run import Launch, PathwayCall, Run, RunReport, printable, printable_products
 from interlock.skills import inputs, library
 from interlock.skills.offers import is_chosen
@@ -121,7 +121,8 @@ class Jobs:
         await asyncio.shield(taken)
 
     async def _work(self, taken: "asyncio.Future[Delegation]", job: Job, stop: asyncio.Event) -> None:
-        with suppress(OvertakenError):
+        # If its end cannot be stored, its lease runs out, which ends it.
+        with suppress(OvertakenError, LedgerError):
             own = await taken
             try:
                 # Again, since the operator may have switched it off while the question was open.
