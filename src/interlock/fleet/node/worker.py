@@ -74,16 +74,18 @@ def main() -> None:
         afterwards.catch_up()
         if not linux.wait_for([control.fileno()], _LOOK_SECONDS):
             continue
-        if not (streams := socket.recv_fds(control, 1, 3)[1]):
+        try:
+            streams = socket.recv_fds(control, 1, 3)[1]
+            work: Work = channel.receive(control)
+        except (ConnectionError, EOFError):  # The node has let it go, or has died.
             return
-        work: Work = channel.receive(control)
         for stream, descriptor in enumerate(streams):
             os.dup2(descriptor, stream)
             os.close(descriptor)
         with afterwards.postponing():
             done = _carry_out(work)
         stdio.discard(0, 1, 2)
-        with suppress(BrokenPipeError):
+        with suppress(ConnectionError):
             control.sendall(channel.frame(done))
 
 
