@@ -201,4 +201,5 @@ def python(page, project):
     (project / "test_shop.py").write_text(imports + page.take("interlock_gate"))
     (project / "shop.py").write_text(SHOP)
     (project / "policy.toml").write_text("")
-    assert "1 passed" in page.enter("python -m pytest -q test_shop.py")
+    # Without a folder of its own, it would clear away those of earlier runs of this suite.
+    assert "1 passed" in page.enter("python -m pytest -q --basetemp=../pytest test_shop.py")
