@@ -2,14 +2,16 @@
 
 import json
 import os
+import sqlite3
 import stat
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import preloaded
+import pytest
 
 BIN = Path(sys.executable).parent
 GIT_CONFIG = "[user]\nname = Test\nemail = test@example.com\n[advice]\ndetachedHead = false\n"
@@ -138,6 +140,20 @@ class Project:
         self.interlock("check", "-c", "true")
         self.sh("flock $INTERLOCK_HOME/daemon.starting true")
         return self
+
+    @contextmanager
+    def refusing(self, writes):
+        """Those fail as on a full disk. Name them as a trigger does: `UPDATE ON actions`."""
+        if (self.state / "database").exists():
+            pytest.skip("the trigger is SQLite's")
+        with closing(sqlite3.connect(self.state / "interlock.db")) as database:
+            database.execute(
+                f"CREATE TRIGGER broken BEFORE {writes} BEGIN SELECT RAISE(ABORT, 'no room'); END"
+            )
+            try:
+                yield
+            finally:
+                database.execute("DROP TRIGGER broken")
 
     def wait_for_pending(self):
         deadline = time.monotonic() + 60

@@ -2,10 +2,8 @@
 
 import json
 import os
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 
 import pytest
 from skill_lab import write_skill
@@ -53,16 +51,10 @@ def test_a_landing_that_cannot_be_rolled_back_says_that_the_command_ran(project)
 
 
 def test_a_run_outside_whose_outcome_cannot_be_recorded_keeps_its_status(project):
-    if (project.state / "database").exists():
-        pytest.skip("the trigger is SQLite's")
     script = "echo ran >> ../sent; exit 3"
     project.interlock("approve", project.run(script, "--unconfined").id)
-    with closing(sqlite3.connect(project.state / "interlock.db")) as database:
-        database.execute(
-            "CREATE TRIGGER broken BEFORE UPDATE ON actions WHEN new.state = 'committed' "
-            "BEGIN SELECT RAISE(ABORT, 'no room'); END"
-        )
-    result = project.run(script, "--unconfined")
+    with project.refusing("UPDATE ON actions WHEN new.state = 'committed'"):
+        result = project.run(script, "--unconfined")
     assert (project.root / "sent").read_text() == "ran\n"
     assert (result.status, result.exit_code) == (3, 3)
     assert "not recorded" in result.err

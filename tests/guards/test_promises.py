@@ -1,7 +1,6 @@
 """Promises in their plainest form, where no other test rests on one guard alone."""
 
 import json
-import sqlite3
 
 import pytest
 
@@ -16,11 +15,8 @@ NO_PUSH = '[[rule]]\nid = "no-push"\nverdict = "deny"\ncommand = "git push"\nrea
 
 def test_nothing_runs_if_its_intent_cannot_be_written(folder):
     folder.lands("true")
-    with sqlite3.connect(folder.state / "interlock.db") as database:
-        database.execute(
-            "CREATE TRIGGER refuse BEFORE INSERT ON ledger_records BEGIN SELECT RAISE(ABORT, 'no'); END"
-        )
-    result = folder.run("echo ran")
+    with folder.refusing("INSERT ON ledger_records"):
+        result = folder.run("echo ran")
     assert result.out == ""
     assert (result.status, result.outcome) == (125, "failed")
 

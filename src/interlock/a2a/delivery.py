@@ -237,8 +237,9 @@ class Delivery:
         """Ask the upstream, unless the outcome is on record. Says whether to look again."""
         caller, action = self._caller, self.delegation.action
         own = caller.delegations.get(self.delegation.id)
-        is_recorded = own.state not in ACTIVE and caller.door.own(action).state != "allowed"
-        if (own.phase, own.action) != ("sent", action) or is_recorded:
+        if (own.phase, own.action) != ("sent", action):
+            return False
+        if own.state not in ACTIVE and caller.door.own(action).state != "allowed":
             return False
         try:
             await caller.task(own, history=0)
